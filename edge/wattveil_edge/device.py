@@ -1,7 +1,7 @@
 """The device's state machine: find the study, judge each plan, and see its answers delivered."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from wattveil_edge.budget import DeviceBudget, Refused
@@ -14,6 +14,7 @@ from wattveil_protocol.line import Line
 from wattveil_protocol.machine import Effect, Entry, Note, Topics, earliest
 from wattveil_protocol.messages import (
     HEARTBEAT_S,
+    REVISION,
     Call,
     Charter,
     Declaration,
@@ -34,11 +35,15 @@ _FIRST_HELLO_S = 1.0
 
 @dataclass(frozen=True)
 class Ending:
-    """`time` is by the server's clock."""
+    """A finished study. Its `serial` counts the fleet's studies, and is 0 if release 0.1.0 finished it."""
 
     time: float
     study: bytes
     settings: Settings
+    serial: int = 0
+
+    def is_after(self, other: "Ending") -> bool:
+        return (self.serial, self.time) > (other.serial, other.time)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +56,23 @@ class ModelReceived(Entry):
 
 @dataclass
 class _Membership:
-    """Rounds up to `last_round` are over for this device, or under way. It never enters one twice."""
+    """Rounds up to `last_round` are over for this device, or under way. It never enters one twice.
+
+    With an `objection` it has declined the study, and has no `declaration`.
+    """
 
     study: bytes
     session: bytes
     settings: Settings
-    declaration: Declaration
+    declaration: Declaration | None
     beat: int
     last_round: int
+    objection: str = ""
 
 
 class Device:
+    """One device's side of every study. `held_model` tells which finished model it holds intact, if any."""
+
     def __init__(
         self,
         name: str,
@@ -71,6 +82,8 @@ class Device:
         contributor: Contributor,
         budget: DeviceBudget,
         randomness: Randomness = system_randomness,
+        *,
+        held_model: Callable[[], Ending | None] = lambda: None,
     ) -> None:
         self.subscriptions = (topics.to_all, topics.to_device(name))
         self.rejected_frames = 0
@@ -82,13 +95,15 @@ class Device:
         self._line = Line(channel, topics.from_device(name), LEAST_FRAME_BYTES)
         self._member: _Membership | None = None
         self._round: DeviceRound | None = None
-        self._challenge = os.urandom(8)
+        self._challenge, self._instance = os.urandom(8), os.urandom(4)
+        self._held_model = held_model
+        self._serial = held.serial if (held := held_model()) else 0
         self._hello_at = self._quiet_until = self._busy_until = 0.0
         self._hello_wait_s = _FIRST_HELLO_S
 
     @property
     def study(self) -> bytes | None:
-        return self._member.study if self._member else None
+        return self._member.study if self._member and not self._member.objection else None
 
     def is_busy(self, now: float) -> bool:
         """Whether the server may be about to wait for it."""
@@ -126,7 +141,7 @@ class Device:
     def _wants(self, label: Label) -> bool:
         if label.kind is Charter:
             return True
-        if self._member is None or label.study != self._member.study:
+        if self._member is None or label.study != self.study:
             return False
         if label.kind in (Plan, Result):
             return label.number > self._member.last_round
@@ -142,11 +157,22 @@ class Device:
         self._hello_at = now + self._hello_wait_s
         self._hello_wait_s = min(2 * self._hello_wait_s, HEARTBEAT_S)
         if (member := self._member) is None:
-            hello = Hello(self._challenge, b"", 0, 0, RELEASE, None)
+            hello = Hello(self._challenge, b"", 0, 0, RELEASE, None, REVISION)
             return self._line.post(hello, bytes(STUDY_BYTES), greeting_number())
         member.beat += 1
         done_with = member.last_round - bool(self._round)
-        hello = Hello(self._challenge, member.session, member.beat, done_with, RELEASE, member.declaration)
+        hello = Hello(
+            self._challenge,
+            member.session,
+            member.beat,
+            done_with,
+            RELEASE,
+            member.declaration,
+            REVISION,
+            self._instance,
+            self._serial,
+            member.objection,
+        )
         return self._line.post(hello, member.study, greeting_number())
 
     def _join(self, study: bytes, charter: Charter, now: float) -> Sequence[Effect]:
@@ -156,17 +182,25 @@ class Device:
         old, self._member, self._round = self._member, None, None
         self._line.settle()
         self._line.frame_bytes = charter.settings.link.chunk_bytes
-        try:
-            declaration = self._contributor.join(study, charter.settings)
-        except InputError as error:
-            self._hello_at = self._quiet_until = now + HEARTBEAT_S
-            return [Note(f"cannot join study {study.hex()}: {error}", trouble=True)]
-        last_round = max(charter.last_round, old.last_round if old and old.study == study else 0)
+        settings, objection = charter.settings, self._budget.objection_to_study(study, charter.settings)
+        declaration, entries = None, list[Entry]()
+        if objection:
+            entries.append(Refused(study, 0, objection))
+        else:
+            entries += self._budget.pin(study, settings)
+            try:
+                declaration = self._contributor.join(study, settings)
+            except InputError as error:
+                self._hello_at = self._quiet_until = now + HEARTBEAT_S
+                return [*entries, Note(f"cannot join study {study.hex()}: {error}", trouble=True)]
+            entries.append(Note(f"joined study {study.hex()} with up to {declaration.rows} rows"))
+        seen = old.last_round if old and old.study == study else 0
+        last_round = max(charter.last_round, seen, self._budget.last_round(study))
         self._member = _Membership(
-            study, charter.session, charter.settings, declaration, charter.beat, last_round
+            study, charter.session, settings, declaration, charter.beat, last_round, objection or ""
         )
         self._hello_wait_s = HEARTBEAT_S
-        return [Note(f"joined study {study.hex()} with up to {declaration.rows} rows"), *self._hello(now)]
+        return [*entries, *self._hello(now)]
 
     def _answer(self, member: _Membership, label: Label, message: Message, now: float) -> Sequence[Effect]:
         self._line.settle()
@@ -177,8 +211,7 @@ class Device:
                 member.last_round, self._round = label.number, None
                 if self._name not in message.names:
                     return []
-                ending = Ending(message.ended, member.study, member.settings)
-                entries, reply = [ModelReceived(message.model, ending)], Kept()
+                entries, reply = self._take_model(member, message)
             elif self._round:
                 entries, reply = self._round.take(message)
         except PeerError as error:
@@ -195,6 +228,13 @@ class Device:
         if isinstance(message, Plan) and message.weight_bits and message.model.trained_rounds:
             effects.append(ModelReceived(message.model))
         return effects
+
+    def _take_model(self, member: _Membership, result: Result) -> Answer:
+        ending = Ending(result.ended, member.study, member.settings, result.serial)
+        if (held := self._held_model()) and held.is_after(ending):
+            return [], Refusal("the model that it holds is from a later study")
+        self._serial = result.serial
+        return [ModelReceived(result.model, ending)], Kept()
 
     def _consider(self, member: _Membership, number: int, plan: Plan, now: float) -> Answer:
         member.last_round, self._round = number, None

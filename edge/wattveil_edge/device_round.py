@@ -69,7 +69,7 @@ class DeviceRound:
         if not (roster.devices <= len(self._plan.cohort) and 1 <= roster.ring_bits <= MOST_BITS):
             raise PeerError("the roster does not fit the plan")
         try:
-            self._sizing = size_sum(roster.devices, self._settings)
+            self._sizing = size_sum(roster.devices, self._settings, robust=roster.robust)
         except ValueError as error:
             raise PeerError(str(error)) from error
         self._ring_bits, self._blocks = roster.ring_bits, self._plan.blocks

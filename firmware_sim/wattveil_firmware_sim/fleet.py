@@ -150,7 +150,7 @@ class VirtualFleet:
             self.study.identity.public,
             self.study.topics,
             self._simulated.contributors[name],
-            DeviceBudget(self.policy, self.stores[name].charges()),
+            DeviceBudget(self.policy, self.stores[name].charges(), self.stores[name].joined()),
             self._randomness(name),
         )
         return Vanishing(name, device, self._dropouts) if self._dropouts else device

@@ -82,6 +82,8 @@ class Mechanism:
     def ring_bits(self, blocks: Sequence[Block], sizing: Sizing, units: int) -> int:
         """Wide enough for `units` terms all at their bound on one coordinate, plus noise and rounding."""
         noise_steps = STEPS_PER_DEVIATION * math.sqrt(sizing.devices) if self.device_share else 0.0
+        if self.server_adds:
+            noise_steps = max(block.deviation / self.step(block, sizing) for block in blocks)
         noise_steps *= max(block.loudest for block in blocks)
         signal_steps = max(units * block.bound / self.step(block, sizing) for block in blocks)
         largest = math.ceil(signal_steps + RING_DEVIATIONS * noise_steps + sizing.devices / 2)
@@ -104,9 +106,10 @@ def study_cap(privacy: Privacy) -> float:
     return mu * mu
 
 
-def size_sum(devices: int, settings: Settings) -> Sizing:
+def size_sum(devices: int, settings: Settings, *, robust: bool = True) -> Sizing:
     """A small group tolerates no dropout: it would leave too few to hide among."""
     rates = settings.secure_sum
     if devices == 2 and settings.paper_a.on:
         return Sizing(devices, dropouts=0, colluders=0, degree=1, threshold=1)
-    return size_round(devices, 0.0 if settings.groups.size else rates.dropout_rate, rates.collusion_rate)
+    dropout_rate = 0.0 if settings.groups.size else rates.dropout_rate
+    return size_round(devices, dropout_rate, rates.collusion_rate, robust=robust)

@@ -38,6 +38,8 @@ RoundKind: TypeAlias = Literal[
     "statistics", "training", "evaluation", "rehearsal", "descriptors", "neighbours"
 ]
 MOST_DECLARED_ROWS = 10_000_000
+# Revision 2 added fields, which a device or server of revision 1 (release 0.1.0) ignores.
+REVISION = 2
 # A device that has nothing else to send says Hello this often.
 HEARTBEAT_S = 60.0
 
@@ -65,6 +67,8 @@ class Hello:
     """Without the server's current `session` it asks for a Charter. With it, it says that it is there.
 
     `beat` only ever grows. The device will send nothing more for rounds up to `done_with`.
+    `instance` is new at each start, and `serial` is that of the finished model that the device holds.
+    With an `objection`, the device declines the study and declares nothing.
     """
 
     challenge: bytes
@@ -73,6 +77,10 @@ class Hello:
     done_with: int
     version: str
     declaration: Declaration | None
+    revision: int = 1
+    instance: bytes = b""
+    serial: int = 0
+    objection: str = ""
 
 
 @dataclass(frozen=True)
@@ -238,13 +246,14 @@ class Terms:
 
 @dataclass(frozen=True)
 class Roster:
-    """A device sizes the graph itself, from `devices` and the Charter."""
+    """A device sizes the graph itself, from `devices`, `robust` and the Charter."""
 
     seat: int
     devices: int
     ring_bits: int
     neighbours: tuple[RoundKeys, ...]
     terms: Terms | None = None
+    robust: bool = False
 
 
 @dataclass(frozen=True)
@@ -276,11 +285,19 @@ class Revealed:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The study's finished model, for the devices in `names`. `ended` is by the server's clock."""
+    """The study's finished model, for the devices in `names`.
+
+    `serial` counts the fleet's finished studies. Release 0.1.0 orders them by the time that they `ended`.
+    """
 
     model: Model
     names: tuple[str, ...]
     ended: float
+    serial: int = 0
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.ended) and 0 <= self.serial < 2**62):
+            raise ValueError("the study's time or serial number is impossible")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ _LONGEST_RETRY_S = 15.0
 _CONNECT_TIMEOUT_S = 30.0
 # A connection that ends sooner than this does not reset the backoff.
 _STEADY_S = 10.0
+# Two clients with one id throw each other out at every retry, while the broker stays up.
+_RIVAL_DROPS, _RIVAL_GAP_S = 3, 2 * _LONGEST_RETRY_S
 
 
 def configure(client: paho.Client, address: BrokerAddress) -> None:
@@ -66,6 +68,7 @@ class Connection:
         self._meaning = ""
         self._retry_at = self._opened_at = self._heard_at = self._sent_at = self._pinged_at = 0.0
         self._retry_s = _FIRST_RETRY_S
+        self._client_id, self._quick_drops = client_id, 0
         self._client = client = paho.Client(
             CallbackAPIVersion.VERSION2,
             client_id,
@@ -203,6 +206,13 @@ class Connection:
 
     def _fail(self, reason: str) -> None:
         now = time.monotonic()
+        is_quick = self.ready and now - self._opened_at < _RIVAL_GAP_S
+        self._quick_drops = self._quick_drops + 1 if is_quick else 0
+        if self._quick_drops >= _RIVAL_DROPS:
+            reason = (
+                f"the broker at {self._address} keeps closing this connection, as it does when another "
+                f"client has the id {self._client_id}: is this folder running on two gateways or servers?"
+            )
         if self.ready and now - self._opened_at > _STEADY_S:
             self._retry_s = _FIRST_RETRY_S
         # The jitter keeps a fleet from storming a broker that has just come back.

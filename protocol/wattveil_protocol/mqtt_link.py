@@ -80,6 +80,11 @@ class MqttLink:
     def ready(self) -> bool:
         return all(connection.ready for connection in self._connections.values())
 
+    @property
+    def failure(self) -> str:
+        """Why a connection is down, if one has failed."""
+        return next((each.failure for each in self._connections.values() if each.failure), "")
+
     def publish(self, node: Node, messages: Sequence[Publish]) -> None:
         self._apply(node, messages)
 
@@ -87,8 +92,7 @@ class MqttLink:
         """For a command that should fail, and not retry, when the broker is not there."""
         give_up_at = time.monotonic() + timeout_s
         while not self.ready:
-            failure = next((each.failure for each in self._connections.values() if each.failure), "")
-            if failure or time.monotonic() > give_up_at:
+            if (failure := self.failure) or time.monotonic() > give_up_at:
                 raise InputError(failure or f"the broker at {self._address} does not answer: check its URL")
             time.sleep(0.01)
 

@@ -6,15 +6,17 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.files import write_file
 from wattveil_protocol.machine import Note
 
-_LIVE_FILE, _LIVE_VERSION = "status.json", 1
+_LIVE_FILE, _LIVE_VERSION = "status.json", 2
 _LIVE_GAP_S = 1.0
 # `is_locked` holds the lock for an instant, so a service that starts just then tries again.
 _LOCK_TRIES, _LOCK_GAP_S = 10, 0.05
@@ -57,10 +59,9 @@ class Journal:
 
     def __init__(self, folder: Path, log: Callable[[str], None]) -> None:
         self._folder, self._log = folder, log
-        self._live: dict[str, Any] = {
-            "version": _LIVE_VERSION,
-            "last_error": read_live(folder).get("last_error"),
-        }
+        self._live: dict[str, Any] = {"version": _LIVE_VERSION, "last_error": None}
+        with contextlib.suppress(InputError):  # Nothing rests on this file, so a service writes it anew.
+            self._live["last_error"] = read_live(folder).get("last_error")
         self._written: dict[str, Any] = {}
         self._due_at = 0.0
         for draft in folder.glob(".*.part"):  # Left by a process that was killed while it wrote.
@@ -99,10 +100,43 @@ class Journal:
                 self._written = dict(self._live)
 
 
+@dataclass(frozen=True)
+class _LastError:
+    time: str
+    text: str
+
+
+@dataclass(frozen=True)
+class _StatusFile:
+    """The type of all that either service may show."""
+
+    version: int
+    last_error: _LastError | None = None
+    connected: bool = False
+    study: str | None = None
+    live: dict[str, Any] | None = None
+    activity: str | None = None
+    paused: str | None = None
+    online: tuple[str, ...] = ()
+    late: tuple[str, ...] = ()
+    other_data: tuple[str, ...] = ()
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(count, int) for count in (self.live or {}).values()):
+            raise TypeError("the counts of live readings are not numbers")
+
+
 def read_live(folder: Path) -> dict[str, Any]:
     """What a service last showed, or nothing."""
+    path = folder / _LIVE_FILE
     try:
-        live = json.loads((folder / _LIVE_FILE).read_bytes())
-    except (OSError, ValueError):
+        live: dict[str, Any] = json.loads(path.read_bytes())
+        if live["version"] > _LIVE_VERSION:
+            return {}
+        converter.structure(live, _StatusFile)
+    except OSError:
         return {}
-    return live if isinstance(live, dict) and live.get("version") == _LIVE_VERSION else {}
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        raise InputError(f"{path} is damaged: delete it, as nothing else rests on it") from None
+    return live

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from typing import Annotated, Literal, TypeAlias
 
+from wattveil_protocol.clock import today
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.hours import parse_hours
@@ -260,6 +261,12 @@ class Rounds:
     least_cohort: Annotated[
         int, About("No round runs with fewer devices. Only paper-a allows 2.", 2, 10_000)
     ] = 5
+    most_rows: Annotated[
+        int | None,
+        About(
+            "A device that declares more is left out. Unset: 20 times the median, or 30,000.", 1, 10_000_000
+        ),
+    ] = None
     strata: Annotated[
         tuple[str, ...], About('Name patterns, such as ["*tucson*"]. A cohort draws on each in proportion.')
     ] = ()
@@ -342,7 +349,7 @@ class Settings:
             ),
             "gate.least_log_norm must be below gate.most_log_norm": gate.least_log_norm < gate.most_log_norm,
             "gate.least_ratio must be below gate.most_ratio": gate.least_ratio < gate.most_ratio,
-            # A wrap stops the round, and under central noise that would depend on the sum before its noise.
+            # Devices that add no noise round so finely that a narrower ring would always wrap.
             "secure_sum.ring_bits cannot be set with privacy.noise=central": (
                 self.secure_sum.ring_bits is None or self.privacy.noise != "central"
             ),
@@ -408,5 +415,5 @@ def with_window_closed(settings: Settings) -> Settings:
     """For a study that starts today: readings that arrive from now on are not trained on."""
     if settings.window.grows:
         return settings
-    last_day = settings.window.last_day or date.today() - timedelta(days=1)
+    last_day = settings.window.last_day or today() - timedelta(days=1)
     return replace(settings, window=replace(settings.window, last_day=last_day))

@@ -18,6 +18,7 @@ from wattveil_protocol.settings_table import Table, described, from_table
 T = TypeVar("T")
 MOST_FILE_BYTES = 1_000_000
 _PRESETS = Path(__file__).with_name("presets")
+_CHANGEABLE = ("rounds.", "link.", "secure_sum.dropout_rate", "secure_sum.ring_bits")
 _added: dict[str, dict[str, object]] = {}
 
 
@@ -105,6 +106,11 @@ def differences(settings: Any, other: Any) -> list[str]:
     """The dotted names of the settings in which the two differ."""
     names = (name for name, _, _ in described(type(settings)))
     return [name for name in names if attrgetter(name)(settings) != attrgetter(name)(other)]
+
+
+def fixed_differences(settings: Settings, other: Settings) -> list[str]:
+    """The differences in settings that cannot change once a study has begun."""
+    return [name for name in differences(settings, other) if not name.startswith(_CHANGEABLE)]
 
 
 def commented_toml(settings: Any, *, active: Container[str] = (), without: Container[str] = ()) -> str:

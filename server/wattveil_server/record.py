@@ -13,7 +13,7 @@ from pathlib import Path
 
 from wattveil_accounting.ledger import Release, cost
 from wattveil_protocol import codec
-from wattveil_protocol.database import Database
+from wattveil_protocol.database import Database, Format
 from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import Entry
@@ -81,7 +81,7 @@ class RoundRow:
 class Record:
     def __init__(self, folder: Path | None) -> None:
         self._path = folder / FILE_NAME if folder else None
-        self._database = Database(self._path, _SCHEMA, VERSION)
+        self._database = Database(self._path, Format((_SCHEMA,), ""))
 
     def close(self) -> None:
         self._database.close()

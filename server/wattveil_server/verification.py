@@ -169,7 +169,7 @@ def _wrong_ledger(
     enrolment, rows = open_device_folder(path).enrolment, {row.number: row for row in rounds}
     if PublicIdentity.from_hex(enrolment.server).signing != key:
         return "the record is signed by another key than this device was enrolled with"
-    with contextlib.closing(open_ledger(path)) as store:
+    with contextlib.closing(open_ledger(open_device_folder(path))) as store:
         charges = [charge for charge in store.charges() if charge.study == study]
     for charge in charges:
         row, promised = rows.get(charge.number), (settings.privacy.unit, settings.privacy.noise)

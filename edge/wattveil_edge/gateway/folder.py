@@ -1,15 +1,18 @@
 """The files of a device's folder."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
-from wattveil_edge.gateway.store import DeviceStore
+from wattveil_edge.gateway.store import FORMAT, DeviceStore
 from wattveil_protocol import enrolment
+from wattveil_protocol.database import mark_used
 from wattveil_protocol.enrolment import Enrolment, Secret
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
+from wattveil_protocol.service import read_live
 from wattveil_protocol.study_file import load_file
 
 ENROLMENT, SETTINGS, POLICY = "enrolment.json", "device.toml", "policy.toml"
@@ -49,6 +52,15 @@ def open_device_folder(path: Path, overrides: Mapping[str, object] | None = None
     )
 
 
-def open_ledger(folder: Path) -> DeviceStore:
-    """For reading. A device that has never run has none, and is given an empty one."""
-    return DeviceStore(folder / LEDGER if (folder / LEDGER).exists() else None)
+def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceStore:
+    """The device's ledger. One that has never run has none, and a reader is then given an empty one."""
+    path = folder.path / LEDGER
+    # Release 0.1.0 left no marker, but a device that took part has left some of these.
+    used = any((folder.path / name).exists() for name in (UNFINISHED, folder.settings.scoring.file))
+    with contextlib.suppress(InputError):
+        used = used or bool(read_live(folder.path).get("study"))
+    FORMAT.check_present(path, used=used)
+    store = DeviceStore(path if writable or path.exists() else None, writable=writable)
+    if writable:
+        mark_used(path)
+    return store

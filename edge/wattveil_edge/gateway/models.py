@@ -36,13 +36,18 @@ class Models:
         if self._scores.resolve() in [path.resolve() for path in (files.source, files.labels) if path]:
             raise InputError(f"scoring.file would overwrite {self._scores}, which is an input: change it")
 
+    def held(self) -> Ending | None:
+        """The study whose finished model it holds, unless that file is damaged or gone."""
+        try:
+            load_model(self._folder.path / MODEL)
+        except InputError:
+            return None
+        return self._store.latest_end()
+
     def keep(self, received: ModelReceived) -> None:
-        """Only a later study's finished model takes the place of a finished one."""
+        """A model that is still being trained never takes the place of a finished one."""
         path, marker = self._folder.path / MODEL, self._folder.path / UNFINISHED
         if received.ended is not None:
-            if (latest := self._store.latest_end()) and received.ended.time < latest.time:
-                self._note(Note(f"kept {path}, as it is from a later study than the one on offer"))
-                return
             (self._folder.path / SITE / MODEL).unlink(missing_ok=True)
             save_model(received.model, path)
             self._store.note_end(received.ended)

@@ -15,8 +15,8 @@ from wattveil_edge.site_folder import read_account
 
 def device_report(path: Path) -> str:
     folder, status = open_device_folder(path), device_status(path)
-    with contextlib.closing(open_ledger(path)) as store:
-        charges = list(store.charges())
+    with contextlib.closing(open_ledger(folder)) as store:
+        charges = store.charges()
     name, account, panels = status["name"], read_account(path / SITE), list[Panel]()
     if (skill := skill_of(account or {}, "site")) is not None:
         quality = f"This site's own forecast has {skill:.2f} times the error of repeating the last reading."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from wattveil_edge.budget import DeviceBudget, Refused
 from wattveil_edge.contributor import TaskContributor
 from wattveil_edge.device import Device, ModelReceived
-from wattveil_edge.gateway.folder import LEDGER, MODEL, SETTINGS, DeviceFolder
+from wattveil_edge.gateway.folder import MODEL, SETTINGS, DeviceFolder, open_ledger
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.site_files import SiteFiles
 from wattveil_edge.gateway.store import DeviceStore
@@ -39,7 +39,7 @@ def run_device(
     with (
         locked(folder.path, f"another `wattveil edge` is running on {folder.path}: stop it first"),
         Journal(folder.path, log) as journal,
-        contextlib.closing(DeviceStore(folder.path / LEDGER)) as store,
+        contextlib.closing(open_ledger(folder, writable=True)) as store,
     ):
         _Service(folder, source, labels, store, journal).run(stop)
 
@@ -73,7 +73,8 @@ class _Service:
             PublicIdentity.from_hex(folder.enrolment.server),
             settings.broker.topics,
             self._contributor,
-            DeviceBudget(folder.policy.binding(), store.charges()),
+            DeviceBudget(folder.policy.binding(), store.charges(), store.joined()),
+            held_model=self._models.held,
         )
         self._node = Node(name, self._device, self._keep)
         self._link = MqttLink(address, {self._node: settings.broker.client_id_of(name)})
@@ -122,7 +123,8 @@ class _Service:
         else:
             self._store.keep(entry)
         if isinstance(entry, Refused):
-            self._journal.note(Note(f"round {entry.number}: refused, as {entry.reason}", trouble=True))
+            what = f"round {entry.number}" if entry.number else f"study {entry.study.hex()}"
+            self._journal.note(Note(f"{what}: refused, as {entry.reason}", trouble=True))
 
     def _do_chores(self) -> None:
         started, live = time.monotonic(), self._live

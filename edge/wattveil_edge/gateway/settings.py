@@ -52,6 +52,9 @@ class OwnersPolicy:
     least_cohort: Annotated[
         int, About("The fewest devices in a sum. Lower it to consent to small groups.", 2, 10_000)
     ] = 5
+    least_colluders: Annotated[
+        int | None, About("The fewest colluding devices that a sum must tolerate. Unset: any.", 1, 3000)
+    ] = None
     noise: Annotated[
         tuple[Noise, ...], About("The noise modes allowed. central trusts the server; none has no guarantee.")
     ] = Policy.noise
@@ -82,6 +85,5 @@ class OwnersPolicy:
         return Cap(unit, mu_for(epsilon, self.delta) ** 2 if epsilon else 0.0)
 
     def binding(self) -> Policy:
-        return Policy(
-            {task: self.cap(task) for task in TASKS}, self.least_cohort, self.noise, self.paper_presets
-        )
+        caps = {task: self.cap(task) for task in TASKS}
+        return Policy(caps, self.least_cohort, self.noise, self.paper_presets, self.least_colluders or 0)

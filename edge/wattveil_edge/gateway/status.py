@@ -16,8 +16,8 @@ _SHOWN_REFUSALS = 10
 
 def device_status(path: Path) -> dict[str, Any]:
     folder, running, live = open_device_folder(path), is_locked(path), read_live(path)
-    with contextlib.closing(open_ledger(path)) as store:
-        charges, refusals, memory = list(store.charges()), store.refusals(), store.memory()
+    with contextlib.closing(open_ledger(folder)) as store:
+        charges, refusals, memory = store.charges(), store.refusals(), store.memory()
     policy = folder.policy.binding()
     ledger, budgets = DeviceBudget(policy, charges), {}
     for task, cap in policy.caps.items():

@@ -3,26 +3,23 @@
 import dataclasses
 import json
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from wattveil_accounting.ledger import Release
-from wattveil_edge.budget import Charged, Refused
+from wattveil_edge.budget import Charged, Joined, Refused
 from wattveil_edge.device import Ending
 from wattveil_edge.memory import Memory, Remembered
 from wattveil_protocol.codec import converter, decode, encode
 from wattveil_protocol.data_settings import Data
-from wattveil_protocol.database import Database
-from wattveil_protocol.errors import InputError, PeerError
+from wattveil_protocol.database import CHECKSUM_TABLE, Database, Format
+from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.settings import Settings
 from wattveil_protocol.settings_table import from_table, to_table
 
-VERSION = 1
 _KEPT_REFUSALS = 100
-_SCHEMA = """
+_VERSION_1 = """
 CREATE TABLE charges (
     time REAL NOT NULL, study BLOB NOT NULL, round INTEGER NOT NULL, task TEXT NOT NULL, unit TEXT NOT NULL,
     noise TEXT NOT NULL, releases TEXT NOT NULL, in_clear INTEGER NOT NULL
@@ -32,6 +29,16 @@ CREATE TABLE pins (study BLOB PRIMARY KEY, declaration TEXT NOT NULL, data TEXT 
 CREATE TABLE ends (time REAL PRIMARY KEY, study BLOB NOT NULL, settings TEXT NOT NULL);
 CREATE TABLE memories (study BLOB PRIMARY KEY, memory BLOB NOT NULL);
 """
+_VERSION_2 = """
+CREATE TABLE joined (study BLOB PRIMARY KEY, settings TEXT NOT NULL);
+CREATE TABLE serials (study BLOB PRIMARY KEY, serial INTEGER NOT NULL);
+"""
+FORMAT = Format(
+    (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
+    "Restore it from a copy made since the device last took part in a round. Without one, what the owner "
+    "has spent is unknown: revoke the device, and enrol it again with the cap that the owner then chooses.",
+    checked=("charges", "pins", "joined", "ends", "serials"),
+)
 
 
 @dataclass(frozen=True)
@@ -43,10 +50,18 @@ class Pin:
 
 
 class DeviceStore:
-    """With no `path` it lives in memory."""
+    """A device's ledger, which is checked as it is opened. With no `path` it lives in memory."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._database = Database(path, _SCHEMA, VERSION)
+    def __init__(self, path: Path | None, *, writable: bool = True) -> None:
+        self._database = database = Database(path, FORMAT, writable=writable)
+        try:
+            database.check()
+            for read in (self.charges, self.joined, self.refusals, self.memory, self.latest_end):
+                read()
+            database.parsed(_pin, "SELECT declaration, data FROM pins")
+        except InputError:
+            database.close()
+            raise
 
     def close(self) -> None:
         self._database.close()
@@ -59,6 +74,9 @@ class DeviceStore:
                 sql.execute(
                     "INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*about, releases, entry.in_clear)
                 )
+            elif isinstance(entry, Joined):
+                settings = json.dumps(to_table(entry.settings))
+                sql.execute("INSERT INTO joined VALUES (?, ?)", (entry.study, settings))
             elif isinstance(entry, Remembered):
                 remembered = (entry.study, encode(entry.memory))
                 sql.execute("INSERT OR REPLACE INTO memories VALUES (?, ?)", remembered)
@@ -67,35 +85,38 @@ class DeviceStore:
                 latest = sql.execute("INSERT INTO refusals VALUES (?, ?, ?, ?)", values).lastrowid or 0
                 sql.execute("DELETE FROM refusals WHERE rowid <= ?", (latest - _KEPT_REFUSALS,))
 
-    def charges(self) -> Iterator[Charged]:
-        for _, study, number, task, unit, noise, text, in_clear in self._database.rows(
-            "SELECT * FROM charges ORDER BY rowid"
-        ):
-            releases = tuple(Release(*each) for each in json.loads(text))
-            yield Charged(study, number, task, unit, noise, releases, bool(in_clear))
+    def charges(self) -> list[Charged]:
+        return self._database.parsed(_charge, "SELECT * FROM charges ORDER BY rowid")
+
+    def joined(self) -> list[Joined]:
+        return self._database.parsed(
+            lambda study, text: Joined(study, _settings(text)), "SELECT * FROM joined"
+        )
 
     def refusals(self) -> list[tuple[float, Refused]]:
-        rows = self._database.rows("SELECT * FROM refusals ORDER BY rowid")
-        return [(time_s, Refused(*refusal)) for time_s, *refusal in rows]
+        return self._database.parsed(
+            lambda time_s, *refusal: (float(time_s), Refused(*refusal)),
+            "SELECT * FROM refusals ORDER BY rowid",
+        )
 
     def memory(self, study: bytes | None = None) -> Memory | None:
         """Of this study, or else of the one that it last took part in."""
         query = "SELECT memory FROM memories WHERE study = coalesce(?, study) ORDER BY rowid DESC LIMIT 1"
-        try:
-            return next((decode(memory, Memory) for (memory,) in self._database.rows(query, study)), None)
-        except PeerError as error:
-            raise InputError(f"this device's ledger is damaged ({error})") from None
+        return next(iter(self._database.parsed(lambda memory: decode(memory, Memory), query, study)), None)
 
     def note_end(self, ending: Ending) -> None:
         values = (ending.time, ending.study, json.dumps(to_table(ending.settings)))
         with self._database.transaction() as sql:
             sql.execute("INSERT OR REPLACE INTO ends VALUES (?, ?, ?)", values)
+            sql.execute("INSERT OR REPLACE INTO serials VALUES (?, ?)", (ending.study, ending.serial))
 
     def latest_end(self) -> Ending | None:
         """Of the study whose finished model it holds."""
-        for time_s, study, settings in self._database.rows("SELECT * FROM ends ORDER BY time DESC LIMIT 1"):
-            return Ending(time_s, study, from_table(Settings, json.loads(settings)))
-        return None
+        found = self._database.parsed(
+            lambda time_s, study, text, serial: Ending(float(time_s), study, _settings(text), serial or 0),
+            "SELECT * FROM ends LEFT JOIN serials USING (study) ORDER BY ends.rowid DESC LIMIT 1",
+        )
+        return next(iter(found), None)
 
     def pin(self, study: bytes, pin: Pin) -> None:
         declaration, data = converter.unstructure(pin.declaration), to_table(pin.data)
@@ -105,10 +126,23 @@ class DeviceStore:
             )
 
     def pinned(self, study: bytes) -> Pin | None:
-        for declaration, data in self._database.rows(
-            "SELECT declaration, data FROM pins WHERE study = ?", study
-        ):
-            return Pin(
-                converter.structure(json.loads(declaration), Declaration), from_table(Data, json.loads(data))
-            )
-        return None
+        found = self._database.parsed(_pin, "SELECT declaration, data FROM pins WHERE study = ?", study)
+        return next(iter(found), None)
+
+
+def _charge(
+    _: float, study: bytes, number: int, task: str, unit: str, noise: str, text: str, in_clear: int
+) -> Charged:
+    releases = [
+        dict(zip(("channel", "sensitivity", "deviation"), each, strict=True)) for each in json.loads(text)
+    ]
+    about = {"study": study, "number": number, "task": task, "unit": unit, "noise": noise}
+    return converter.structure({**about, "releases": releases, "in_clear": bool(in_clear)}, Charged)
+
+
+def _settings(text: str) -> Settings:
+    return from_table(Settings, json.loads(text))
+
+
+def _pin(declaration: str, data: str) -> Pin:
+    return Pin(converter.structure(json.loads(declaration), Declaration), from_table(Data, json.loads(data)))

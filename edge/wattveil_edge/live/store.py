@@ -12,10 +12,9 @@ import numpy as np
 from wattveil_edge.live.decoding import Moment, Reading
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.codec import converter
-from wattveil_protocol.database import Database
+from wattveil_protocol.database import Database, Format
 from wattveil_protocol.errors import InputError
 
-VERSION = 1
 MOST_SERIES = 50_000
 # One reading is kept of each span of this many seconds, the same whatever the order of arrival.
 _SLOT_S = {"register": 900, "power": 60, "signals": 60, "energy": 1}
@@ -42,6 +41,7 @@ _PREVAILS = {
     "register": "(excluded.time, -excluded.value) < (time, -value)",
     **dict.fromkeys(("power", "signals", "energy"), "excluded.time >= time"),
 }
+_FORMAT = Format((_SCHEMA,), "Restore it from a backup, or delete it to start with no readings.", busy=True)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class ReadingStore:
     def __init__(self, path: Path, *, create: bool = False) -> None:
         if not create and not path.is_file():
             raise InputError(f"cannot read {path}: there is no such file")
-        self.path, self._database = path, Database(path, _SCHEMA, VERSION, busy=create)
+        self.path, self._database = path, Database(path, _FORMAT, writable=create)
         self._series: dict[tuple[str, int, str], int] = {}
 
     def close(self) -> None:

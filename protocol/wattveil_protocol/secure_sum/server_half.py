@@ -59,6 +59,10 @@ class ServerHalf:
             if share:
                 self._shares[neighbour][keys.share_point(seat)] = share
 
+    def add_noise(self, steps: Integers) -> None:
+        """In the ring and the checksum, so that even a wrap depends only on the noised sum."""
+        self._total.add_values(steps)
+
     def unmask(self) -> Integers | None:
         """The survivors' sum, or None if it fails its checksum."""
         for seat in self._dealt:

@@ -12,6 +12,8 @@ LEAK_BOUND = Fraction(1, 2**40)
 FAILURE_BOUND = Fraction(1, 2**20)
 ABORT_BOUND = Fraction(1, 100)
 MOST_DEVICES = 10_000
+# The robust graph's degree grows with the roster, and above this size it costs too much.
+MAX_ROBUST_DEVICES = 1_000
 
 
 @dataclass(frozen=True)
@@ -30,20 +32,39 @@ class Sizing:
     def honest_survivors(self) -> int:
         return self.least_survivors - self.colluders
 
+    @property
+    def is_robust(self) -> bool:
+        """Whether the sum stays whole and private whichever devices drop out or collude.
+
+        A Harary graph stays connected when fewer devices than its degree are removed.
+        """
+        return self.degree > self.dropouts + self.colluders and self.threshold > self.colluders
+
     def neighbours(self, seat: int) -> list[int]:
         """A Harary graph: the nearest seats on either side of a circle."""
         before = self.degree // 2
         return [(seat + step) % self.devices for step in range(-before, self.degree - before + 1) if step]
 
 
+def count_colluders(devices: int, collusion_rate: float) -> int:
+    return math.ceil(Fraction(str(collusion_rate)) * devices)
+
+
 @lru_cache(maxsize=64)
-def size_round(devices: int, dropout_rate: float, collusion_rate: float) -> Sizing:
-    """The sparsest safe graph for a roster of this size."""
-    colluders = math.ceil(Fraction(str(collusion_rate)) * devices)
+def size_round(devices: int, dropout_rate: float, collusion_rate: float, *, robust: bool = True) -> Sizing:
+    """The sparsest safe graph for a roster of this size.
+
+    Without `robust`, or above MAX_ROBUST_DEVICES, it is safe only if those who drop out or collude are
+    chosen without knowing the graph.
+    """
+    colluders = count_colluders(devices, collusion_rate)
     if not colluders + 2 <= devices <= MOST_DEVICES:
         raise ValueError(f"a secure sum of {devices} devices cannot tolerate {colluders} colluders")
     # A sum with one honest term would show that term.
     dropouts = min(_likely_dropouts(devices, Fraction(str(dropout_rate))), devices - colluders - 2)
+    if robust and devices <= MAX_ROBUST_DEVICES:
+        degree = min((dropouts + colluders) // 2 * 2 + 2, devices - 1)
+        return Sizing(devices, dropouts, colluders, degree, colluders + 1)
     for degree in range(2, devices - 1, 2):
         if chance_of_split(devices, dropouts + colluders, degree) > LEAK_BOUND / 2:
             continue

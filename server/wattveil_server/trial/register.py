@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wattveil_protocol.database import Database
+from wattveil_protocol.database import Database, Format
 from wattveil_protocol.enrolment import Request
 from wattveil_protocol.identity import PublicIdentity
 
@@ -20,7 +20,7 @@ CREATE TABLE certificates (serial TEXT PRIMARY KEY, name TEXT NOT NULL, expires 
 
 class Register:
     def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / FILE_NAME, _SCHEMA, VERSION)
+        self._database = Database(folder / FILE_NAME, Format((_SCHEMA,), ""))
 
     def close(self) -> None:
         self._database.close()
@@ -29,7 +29,6 @@ class Register:
     def changing(self) -> Iterator["Register"]:
         """All changes inside are one transaction, and no other process makes any meanwhile."""
         with self._database.transaction() as self._sql:
-            self._sql.execute("BEGIN IMMEDIATE")
             yield self
 
     def add(self, name: str, identity: str, tls_key: str) -> None:
