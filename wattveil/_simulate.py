@@ -61,6 +61,8 @@ def run(
 ) -> Json:
     """Train on `data` with a fleet of simulated devices, and return the summary that is left in `out`.
 
+    Warnings about the data are only returned, as no guarantee covers them.
+
     A file is dealt out to `devices` devices (50); a folder gives one device each file. Over MQTT, an
     embedded broker serves unless `broker` is a URL. `start` is a model to go on from. For hvac, a folder
     inside `data` is one owner's buildings, and each device's own model is left in `out`/sites.
@@ -167,9 +169,6 @@ def _study(
             about = {
                 **({"sites": summarise_sites(accounts)} if accounts else {}),
                 **({"attackers": simulation.attackers} if simulation.attackers else {}),
-                "warnings": [
-                    warning for each in holdings.values() for warning in dict.fromkeys(each.warnings)
-                ],
                 "folder": str(out),
                 "synthetic_data": synthetic,
                 "seeded_noise": settings.simulation.seed_noise,
@@ -178,4 +177,6 @@ def _study(
             }
             summary = write_results(out, record, settings, state, about)
     report(out)
-    return summary
+    # These are exact counts from the data, so they go to the caller and into no file.
+    found = [warning for each in holdings.values() for warning in dict.fromkeys(each.warnings)]
+    return summary | {"warnings": [*found, *summary["warnings"]]}

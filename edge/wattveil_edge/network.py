@@ -34,6 +34,9 @@ class Network:
     dropout: float = 0.0
     # Every matrix product goes through this, so that a profile can count them.
     product: Callable[..., Any] = np.matmul
+    # BLAS rounds a row differently by its place in a batch, and hostile weights can magnify that without
+    # limit. With this, each row is multiplied alone, so that taking one out cannot change another.
+    row_by_row: bool = False
 
     @property
     def groups(self) -> dict[str, slice]:
@@ -59,7 +62,7 @@ class Network:
         deltas = [delta]
         matrices = [matrix for matrix, _ in self.layers(weights)]
         for matrix, activation in zip(matrices[:0:-1], activations[:0:-1], strict=True):
-            delta = self.product(delta, matrix.T)
+            delta = self._times(delta, matrix.T)
             delta *= activation > 0  # A dropped value is 0 too.
             if self.dropout:
                 delta /= np.float32(1 - self.dropout)
@@ -89,10 +92,16 @@ class Network:
             weighted.sum(axis=0, out=bias)
         return total
 
+    def _times(self, rows: Floats, matrix: Floats) -> Floats:
+        result: Floats = (
+            self.product(rows[:, None], matrix)[:, 0] if self.row_by_row else self.product(rows, matrix)
+        )
+        return result
+
     def _activations(self, weights: Floats, inputs: Floats, stream: Stream | None) -> list[Floats]:
         activations = [inputs]
         for depth, (matrix, bias) in enumerate(self.layers(weights), start=2):
-            values = self.product(activations[-1], matrix)
+            values = self._times(activations[-1], matrix)
             values += bias
             if depth < len(self.widths):
                 np.maximum(values, 0, out=values)
@@ -109,7 +118,7 @@ def _row_squares(rows: Floats) -> Doubles:
 
 
 def outputs_of(model: Model, features: Floats) -> Floats:
-    network, starts = Network(model.widths), range(0, max(len(features), 1), _ROWS_AT_ONCE)
+    network, starts = Network(model.widths, row_by_row=True), range(0, max(len(features), 1), _ROWS_AT_ONCE)
     return np.concatenate(
         [network.outputs(model.weights, model.scaled(features[at : at + _ROWS_AT_ONCE])) for at in starts]
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -22,6 +22,8 @@ _BATCH_ROWS = 128
 _FLOAT32_MARGIN = 0.999
 # Far below this float32 loses digits, and could carry a clipped term past its bound.
 _LEAST_FACTOR = 1e-12
+# A clipped delta may be so small that float32 rounds it up to double. A huge activation would magnify it.
+_MAX_ACTIVATION = 1e15
 # One unit's term of the health block: 1, whether it was clipped, and its loss, the last two about zero.
 HEALTH_VALUES, HEALTH_BOUND, LOSS_LIMIT = 3, math.sqrt(1.5), 2.0
 
@@ -78,14 +80,15 @@ class HouseholdUnit:
         return total
 
     def train(self, lesson: Lesson, examples: Examples, stream: Stream) -> Trained:
-        network, model = lesson.network, lesson.model
+        network, model = replace(lesson.network, row_by_row=True), lesson.model
         update = np.zeros(model.weights.size, dtype=np.float64)
         health, unusable = np.zeros(HEALTH_VALUES, dtype=np.float64), 0
         for features, targets in _batches(examples):
             done = network.backpropagate(model.weights, model.scaled(features), targets, lesson.loss, stream)
             norms = network.row_norms(done, lesson.kept)
             factors = clip_factors(norms, lesson.bound * _FLOAT32_MARGIN)
-            factors[factors < _LEAST_FACTOR] = 0.0
+            largest = np.max([np.abs(inputs).max(axis=1) for inputs in done.inputs], axis=0)
+            factors[(factors < _LEAST_FACTOR) | (largest > _MAX_ACTIVATION)] = 0.0
             update -= network.gradient(done, factors.astype(np.float32))
             health += _health_terms(norms > lesson.bound, done.losses)[factors > 0].sum(axis=0)
             unusable += int((factors == 0).sum())

@@ -65,6 +65,7 @@ class Simulated:
     observe: Callable[[str, Entry], None] = lambda name, entry: None
     dropouts: DropoutScript | None = None
     enters_after: Mapping[str, int] = field(default_factory=dict)
+    trusts_sizes: bool = False
 
 
 class VirtualFleet:
@@ -74,7 +75,8 @@ class VirtualFleet:
         self.identities = {name: Identity(os.urandom(32)) for name in (SERVER, *simulated.contributors)}
         self.stores = {name: DeviceStore(None) for name in simulated.contributors}
         study = os.urandom(STUDY_BYTES)
-        self.study = Study(study, settings, self.identities[SERVER], Topics(f"wattveil/{study.hex()[:8]}"))
+        topics = Topics(f"wattveil/{study.hex()[:8]}")
+        self.study = Study(study, settings, self.identities[SERVER], topics, simulated.trusts_sizes)
         simulated.record.begin(study, settings, self.study.identity)
         self.policy = own_study_policy(settings)
         self.route: Route = FaultyNetwork(settings.faults, settings.seed)

@@ -48,7 +48,15 @@ class Simulation:
         self.devices = {name: self._device(name) for name in names}
         self.planner = planner = planner_for(settings, scenario.task, optimizer, scenario.start)
         self.fleet = VirtualFleet(
-            Simulated(settings, planner, self.devices, record, self._see, enters_after=scenario.enters_after)
+            Simulated(
+                settings,
+                planner,
+                self.devices,
+                record,
+                self._see,
+                enters_after=scenario.enters_after,
+                trusts_sizes=True,
+            )
         )
 
     def learner(self, name: str) -> Learner:

@@ -9,7 +9,7 @@ from wattveil_edge.units import UNITS
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Effect, Note, Publish, device_of, earliest, packet_bytes
-from wattveil_protocol.messages import HEARTBEAT_S, Hello, Result, RoundKind
+from wattveil_protocol.messages import HEARTBEAT_S, REVISION, Hello, Result, RoundKind
 from wattveil_protocol.randomness import Randomness, system_randomness
 from wattveil_protocol.wire import Label, Signer
 from wattveil_server.allowance import EVALUATION_TRIES, Allowance, Grant
@@ -20,13 +20,17 @@ from wattveil_server.pace import Pace
 from wattveil_server.planner import Planner, ReleasedSum
 from wattveil_server.round import Delivery, Round
 from wattveil_server.round_driver import RoundDriver
-from wattveil_server.state import History, RoundClosed, RoundOpened, StudyState, holder
+from wattveil_server.state import History, RoundClosed, RoundOpened, StudyEnded, StudyState, holder
+
+# A device's word may move a round's number or the fleet's count of studies by at most this much.
+_MAX_SKIP = 10_000
 
 
 class Coordinator:
     """`finished` and `stopped` tell the driver when to end; `stopped` is the reason for giving up.
 
-    With `rehearsal_only` it runs one rehearsal, whatever the hour, and no other round.
+    With `rehearsal_only` it runs one rehearsal, whatever the hour, and no other round. `previous` is the
+    fleet's latest finished study.
     """
 
     def __init__(
@@ -38,6 +42,7 @@ class Coordinator:
         randomness: Randomness = system_randomness,
         *,
         rehearsal_only: bool = False,
+        previous: StudyEnded | None = None,
     ) -> None:
         self.state = history.state
         self.finished = False
@@ -51,7 +56,8 @@ class Coordinator:
         self._signer = Signer(study.identity)
         self._allowance = Allowance(study.settings, history.spent)
         self._last_round, self._evaluation_tries = history.last_round, history.evaluation_tries
-        self._served = history.served
+        self._served, self._ended, self._previous = history.served, history.ended, previous or StudyEnded()
+        self.oversized: dict[str, str] = {}
         self._driver: RoundDriver | None = None
         self._errands: set[Errand] = set()
         self._bytes_up = self._bytes_down = 0
@@ -72,7 +78,7 @@ class Coordinator:
 
     @property
     def has_served_all(self) -> bool:
-        return not self._unserved()
+        return self._served.issuperset(self._holders().values())
 
     def enrol(self, enrolled: Mapping[str, PublicIdentity]) -> None:
         """These and no others take part, from the next round on."""
@@ -97,7 +103,7 @@ class Coordinator:
             return self._counted([*self._driver.wake(now), *self._advance(self._driver, now)])
         if self.finished or self.stopped or now < self._consider_at:
             return []
-        notes = [*self._follow_enrolment(), *self.fleet.drop_the_quiet(now)]
+        notes = [*self._follow_enrolment(), *self.fleet.drop_the_quiet(now), *self._check_sizes()]
         return self._counted([*notes, *self._between_rounds(now)])
 
     def receive(self, topic: str, payload: bytes, now: float) -> Sequence[Effect]:
@@ -142,15 +148,33 @@ class Coordinator:
     def _greet(self, name: str, hello: Hello, now: float) -> Sequence[Effect]:
         member = self.fleet.members[name]
         was_online, restarted = member.online, member.rejoining
+        if member.shows_twin(hello.instance):
+            text = f"{name} is running on two gateways: stop one, and enrol it under a name of its own"
+            return [Note(text, trouble=True)]
         if not self.fleet.take_hello(member, hello, now):
             return self.fleet.charter_for(member, hello, self._last_round, now)
         if self._driver and hello.done_with >= self._last_round:
             self._driver.give_up_on(name)  # It has restarted, and lost this round's keys.
-        if was_online and not restarted:
+        if hello.done_with > self._last_round:
+            self._notice_lost_rounds(name, hello.done_with)
+        if not restarted and (was_online or member.objection):
             return []
         self.pace.welcome(name, restarted=restarted)
         self._consider_at = min(self._consider_at, now)
+        if member.objection:
+            return [Note(f"{name} refused this study, as {member.objection}", trouble=True)]
         return [Note(f"{name} is online")]
+
+    def _notice_lost_rounds(self, name: str, seen: int) -> None:
+        """A device knows of rounds that the record lacks. After the last release, those cost nothing."""
+        if not self.concluded:
+            self.stopped = (
+                f"{name} has seen round {seen}, and the record ends at round {self._last_round}. A record "
+                "from a backup lacks charges: put the latest one back, or start another study with "
+                f"`wattveil init NEW --fleet OLD`. If the record is the latest, revoke {name}"
+            )
+        elif self._driver is None:
+            self._last_round = min(seen, self._last_round + _MAX_SKIP)
 
     def _follow_enrolment(self) -> list[Note]:
         enrolled, self._enrolled = self._enrolled, None
@@ -159,19 +183,26 @@ class Coordinator:
         self.guard.listen_to(enrolled)
         return self.fleet.enrol(enrolled)
 
+    def _check_sizes(self) -> list[Note]:
+        known, self.oversized = self.oversized, self.fleet.oversized()
+        news = sorted(self.oversized.keys() - known.keys())
+        return [Note(f"{name} is left out, as {self.oversized[name]}", trouble=True) for name in news]
+
     def _between_rounds(self, now: float) -> Sequence[Effect]:
         if self.state and self.concluded:
-            return self._deliver(self.state, now)
+            return [*self._end(now), *self._deliver(self.state, now)]
         least, online = self._settings.rounds.least_cohort, self.fleet.online()
         schema = self.state.model.schema if self.state else self.fleet.usual_schema()
-        names = [name for name, declared in online.items() if declared.schema == schema]
+        names = [
+            name
+            for name, declared in online.items()
+            if declared.schema == schema and name not in self.oversized
+        ]
         shortage = f"{len(names)} devices with the same kind of data are online, and a round needs {least}"
         if len(names) < least and not self._rehearsal_only:
             self._gathered_by = math.inf
             return self._wait(f"waiting for devices: {shortage}", now, math.inf)
-        if self._is_gathering(
-            len(self.fleet.members.keys() - online.keys() - self.guard.muted_until.keys()), now
-        ):
+        if self._is_gathering(now):
             return self._wait("waiting for the rest of the fleet", now, self._gathered_by)
         if schema is None or len(names) < least:
             self.stopped = shortage
@@ -209,9 +240,13 @@ class Coordinator:
             ["training", "evaluation"] if rounds_left > 0 and not self._evaluation_tries else ["evaluation"]
         )
 
-    def _is_gathering(self, absent: int, now: float) -> bool:
+    def _is_gathering(self, now: float) -> bool:
         """After a start or an abort, the absent have one deadline to appear."""
-        self._gathered_by = min(self._gathered_by, now + self._settings.rounds.deadline_s * bool(absent))
+        absent = any(
+            not (member.online or member.objection or name in self.guard.muted_until)
+            for name, member in self.fleet.members.items()
+        )
+        self._gathered_by = min(self._gathered_by, now + self._settings.rounds.deadline_s * absent)
         return now < self._gathered_by
 
     def _wait(self, activity: str, now: float, until: float) -> Sequence[Effect]:
@@ -231,27 +266,37 @@ class Coordinator:
         whole_device = UNITS[settings.privacy.unit].whole_device
         units = {name: 1 if whole_device else online[name].rows for name in plan.cohort}
         judge = functools.partial(self._planner.judge, state, plan, units)
-        round_ = Round(self._study.id, self._last_round, plan, units, judge, settings, self._randomness)
+        robust = all(self.fleet.members[name].revision >= REVISION for name in plan.cohort)
+        round_ = Round(
+            self._study.id, self._last_round, plan, units, judge, settings, self._randomness, robust=robust
+        )
         self.pace.opened(round_, now)
         return self._drive(round_, RoundOpened(self._last_round, kind, plan.cohort, releases, now))
 
+    def _end(self, now: float) -> list[StudyEnded]:
+        """Gives a study that has just concluded its serial number. Devices know if the register is behind."""
+        if self._ended or not self.concluded:
+            return []
+        held = max((member.serial for member in self.fleet.members.values()), default=0)
+        serial = min(max(held, self._previous.serial), self._previous.serial + _MAX_SKIP) + 1
+        self._ended = StudyEnded(serial, max(now, self._previous.time + 1))
+        return [self._ended]
+
     def _deliver(self, state: StudyState, now: float) -> Sequence[Effect]:
-        holders = self._unserved()
-        unserved = holders.keys() - self.guard.muted_until.keys()
-        names = tuple(name for name in self.fleet.online() if name in unserved)
-        if self._is_gathering(len(unserved) - len(names), now):
-            return self._wait("waiting for devices that lack the model", now, self._gathered_by)
-        if not names:
+        """To every device, even one that had the model before: its copy may be damaged."""
+        if self._is_gathering(now):
+            return self._wait("waiting for devices, to hand out the model", now, self._gathered_by)
+        names = tuple(name for name in self.fleet.online() if name not in self.guard.muted_until)
+        if not (names and self._ended):
             self.finished = True
             return []
         self._last_round += 1
         opened = RoundOpened(self._last_round, "delivery", names, (), now)
-        result = Result(state.model, names, self.pace.last_opened or now)
-        return self._drive(Delivery(self._last_round, result, holders), opened)
+        result = Result(state.model, names, self._ended.time, self._ended.serial)
+        return self._drive(Delivery(self._last_round, result, self._holders()), opened)
 
-    def _unserved(self) -> dict[str, str]:
-        holders = {name: holder(name, member.public) for name, member in self.fleet.members.items()}
-        return {name: each for name, each in holders.items() if each not in self._served}
+    def _holders(self) -> dict[str, str]:
+        return {name: holder(name, member.public) for name, member in self.fleet.members.items()}
 
     def _drive(self, round_: Round | Delivery, opened: RoundOpened) -> list[Effect]:
         study, self.activity = self._study, f"in round {opened.number} ({opened.kind})"
@@ -275,12 +320,14 @@ class Coordinator:
             if isinstance(outcome, ReleasedSum) and round_.plan.charged:
                 state, health = self._planner.absorb(self.state, round_.plan, outcome)
                 self.state = state
-        self.finished, self.stopped = self._rehearsal_only or isinstance(round_, Delivery), self.pace.stopped
+        self.finished = self._rehearsal_only or isinstance(round_, Delivery)
+        self.stopped = self.stopped or self.pace.stopped
         up, down, self._bytes_up, self._bytes_down = self._bytes_up, self._bytes_down, 0, 0
         failure = str(error) if error else None
         return [
             *effects,
             RoundClosed(round_.number, failure, state, health, round_.attendance, up, down, now),
+            *self._end(now),
             *notes,
         ]
 

@@ -1,14 +1,16 @@
 """The enrolled devices as the server sees them: a line to each, and who is there."""
 
 import os
+import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from wattveil_edge.units import UNITS
 from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.line import Line
 from wattveil_protocol.machine import SERVER, Note, Publish, Topics
-from wattveil_protocol.messages import HEARTBEAT_S, Call, Charter, Declaration, Hello
+from wattveil_protocol.messages import HEARTBEAT_S, MOST_DECLARED_ROWS, Call, Charter, Declaration, Hello
 from wattveil_protocol.model import Schema
 from wattveil_protocol.settings import Settings
 from wattveil_protocol.wire import Channel, Signer, cut, greeting_number
@@ -17,6 +19,8 @@ from wattveil_protocol.wire import Channel, Signer, cut, greeting_number
 _MOST_MISSED = 2
 _MOST_QUIET_S = 3.5 * HEARTBEAT_S
 _CHARTER_GAP_S = 0.5
+# The test for an impossible sum trusts the declared sizes, so one far above the others is not believed.
+_MAX_ROWS_OVER_MEDIAN, _ALWAYS_CREDIBLE_ROWS = 20, 30_000
 # How much longer a device's own topic may be than the server's.
 _LONGEST_NAME = 64 + len("from") - len("to") - len(SERVER)
 _FIRST_CALL_GAP_S, _LONGEST_CALL_GAP_S = 1.0, 600.0
@@ -24,12 +28,13 @@ _FIRST_CALL_GAP_S, _LONGEST_CALL_GAP_S = 1.0, 600.0
 
 @dataclass(frozen=True)
 class Study:
-    """What stays the same while a coordinator runs."""
+    """What stays the same while a coordinator runs. A simulation knows its devices, and `trusts_sizes`."""
 
     id: bytes
     settings: Settings
     identity: Identity
     topics: Topics
+    trusts_sizes: bool = False
 
     def largest_packet(self) -> Publish:
         """For trying a broker's limit. Nobody reads it."""
@@ -38,6 +43,8 @@ class Study:
 
 @dataclass
 class Member:
+    """An enrolled device. With an `objection` it has declined this study."""
+
     public: PublicIdentity
     line: Line
     declaration: Declaration | None = None
@@ -48,10 +55,24 @@ class Member:
     next_charter_at: float = 0.0
     # It has been sent a Charter, and has not yet answered it.
     rejoining: bool = False
+    revision: int = 1
+    serial: int = 0
+    objection: str = ""
+    # The latest starts of the device that it has heard from, each other than the one before.
+    instances: tuple[bytes, ...] = ()
+    has_twin: bool = False
 
     @property
     def online(self) -> bool:
         return self.declaration is not None and self.missed < _MOST_MISSED
+
+    def shows_twin(self, instance: bytes) -> bool:
+        """True the first time that an earlier start of the device speaks again after a later one."""
+        if not instance or self.instances[-1:] == (instance,):
+            return False
+        is_news = instance in self.instances and not self.has_twin
+        self.instances, self.has_twin = (*self.instances[-3:], instance), self.has_twin or is_news
+        return is_news
 
     def take_for_gone(self) -> None:
         self.missed = _MOST_MISSED
@@ -84,16 +105,34 @@ class Fleet:
             if member.online and member.declaration
         }
 
+    def oversized(self) -> dict[str, str]:
+        """The devices that declare more rows than is credible, each with the reason to leave it out."""
+        settings, rows = self._study.settings, {name: each.rows for name, each in self.online().items()}
+        if not rows or UNITS[settings.privacy.unit].whole_device:
+            return {}
+        usual = max(_MAX_ROWS_OVER_MEDIAN * statistics.median_low(rows.values()), _ALWAYS_CREDIBLE_ROWS)
+        limit = settings.rounds.most_rows or (MOST_DECLARED_ROWS if self._study.trusts_sizes else usual)
+        return {
+            name: f"it declares {count:,} rows, and the limit is {limit:,} (see rounds.most_rows)"
+            for name, count in rows.items()
+            if count > limit
+        }
+
+    def objections(self) -> dict[str, str]:
+        return {name: member.objection for name, member in self.members.items() if member.objection}
+
     def usual_schema(self) -> Schema | None:
         counts = Counter(declared.schema for declared in self.online().values())
         return max(counts, key=counts.__getitem__, default=None)
 
     def take_hello(self, member: Member, hello: Hello, now: float) -> bool:
         """Whether this is news that the device is there, and no repeat or request for a Charter."""
-        if hello.session != self._session or hello.beat <= member.beat or hello.declaration is None:
+        if hello.session != self._session or hello.beat <= member.beat:
             return False
         member.beat, member.declaration, member.missed = hello.beat, hello.declaration, 0
         member.version = "".join(filter(str.isprintable, hello.version[:40]))
+        member.objection = "".join(filter(str.isprintable, hello.objection[:300]))
+        member.revision, member.serial = hello.revision, hello.serial
         member.heard_at, member.rejoining = now, False
         return True
 
@@ -101,7 +140,10 @@ class Fleet:
         if hello.session == self._session or now < member.next_charter_at:
             return []
         member.next_charter_at, member.rejoining = now + _CHARTER_GAP_S, True
-        charter = Charter(hello.challenge, self._session, member.beat, last_round, self._study.settings)
+        settings = self._study.settings
+        # A device has no use for this setting, and one of release 0.1.0 would refuse it.
+        settings = replace(settings, rounds=replace(settings.rounds, most_rows=None))
+        charter = Charter(hello.challenge, self._session, member.beat, last_round, settings)
         return member.line.post(charter, self._study.id, greeting_number())
 
     def take_attendance(self, cohort: Sequence[str], silent: Sequence[str], *, aborted: bool) -> None:

@@ -38,7 +38,8 @@ class Pace:
         if self.paused:
             return next_allowed(self._minutes, max(now, self._rehearse_at))
         # A clock that was set back must not put the last round in the future.
-        due = now if self.last_opened is None else min(self.last_opened, now) + self._interval_s
+        self.last_opened = self.last_opened and min(self.last_opened, now)
+        due = now if self.last_opened is None else self.last_opened + self._interval_s
         return next_allowed(self._minutes, max(now, due))
 
     def welcome(self, name: str, *, restarted: bool) -> None:

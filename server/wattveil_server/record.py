@@ -7,14 +7,14 @@ import dataclasses
 import itertools
 import json
 import sqlite3
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wattveil_accounting.ledger import Release, cost
 from wattveil_protocol import codec
-from wattveil_protocol.database import Database, Format
-from wattveil_protocol.errors import InputError, PeerError
+from wattveil_protocol.database import CHECKSUM_TABLE, Database, Format, mark_used
+from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.model import Model
@@ -30,15 +30,15 @@ from wattveil_server.state import (
     History,
     RoundClosed,
     RoundOpened,
+    StudyEnded,
     StudyState,
     SurvivorsFixed,
 )
 
-FILE_NAME = "record.sqlite"
-VERSION = 1
+FILE_NAME, SUMMARY_FILE = "record.sqlite", "summary.json"
 _RECENT_ROUNDS = 20
 # A round with no `closed` time was interrupted. The primary key of `survivors` allows it one list, ever.
-_SCHEMA = """
+_VERSION_1 = """
 CREATE TABLE study (id BLOB PRIMARY KEY, settings TEXT NOT NULL, state BLOB, key BLOB NOT NULL);
 CREATE TABLE rounds (
     number INTEGER PRIMARY KEY, kind TEXT NOT NULL, cohort TEXT NOT NULL, opened REAL NOT NULL,
@@ -54,6 +54,19 @@ CREATE TABLE seals (
     signature BLOB NOT NULL
 );
 """
+# A study that release 0.1.0 finished comes before all that have a serial number.
+_VERSION_2 = """
+CREATE TABLE robust_rounds (round INTEGER PRIMARY KEY);
+CREATE TABLE ending (serial INTEGER NOT NULL, time REAL NOT NULL);
+INSERT INTO ending SELECT 0, (SELECT max(opened) FROM rounds WHERE kind != 'delivery') FROM seals
+WHERE event = 'ended';
+"""
+FORMAT = Format(
+    (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
+    "Restore it from a copy made since the study's last round, or start another study with "
+    "`wattveil init NEW --fleet OLD`.",
+    checked=("study", "ending"),
+)
 
 
 @dataclass(frozen=True)
@@ -79,9 +92,21 @@ class RoundRow:
 
 
 class Record:
-    def __init__(self, folder: Path | None) -> None:
+    """A study's record, in `folder` or else in memory."""
+
+    def __init__(self, folder: Path | None, *, writable: bool = True) -> None:
         self._path = folder / FILE_NAME if folder else None
-        self._database = Database(self._path, Format((_SCHEMA,), ""))
+        self._database = Database(self._path, FORMAT, writable=writable)
+
+    def check(self) -> None:
+        """Refuses a record of which any part cannot be read, or does not match its checksum."""
+        self._database.check()
+        for read in (self.study, self.history, self.signed):
+            read()
+        self.attendance(None)
+
+    def matches_checksum(self) -> bool:
+        return self._database.matches_checksum()
 
     def close(self) -> None:
         self._database.close()
@@ -95,6 +120,12 @@ class Record:
         self._signer = study, settings, identity
 
     def resume(self, study: bytes, settings: Settings, identity: Identity) -> None:
+        """Goes on with the stored study, but only with what this server has signed."""
+        faults = [self.signature_fault(), self.model_fault()]
+        if self.key() != identity.public.signing:
+            faults.append("it was signed with another key than this fleet's")
+        if fault := next(filter(None, faults), None):
+            raise FORMAT.damaged(self._path, fault)
         with self._database.transaction() as sql:
             sql.execute("UPDATE study SET settings = ?", (json.dumps(to_table(settings)),))
         self._signer = study, settings, identity
@@ -111,9 +142,35 @@ class Record:
             for row in self._database.rows("SELECT round, event, model, signature FROM seals ORDER BY serial")
         ]
 
+    def signature_fault(self) -> str | None:
+        """The first place where the rounds and the chain of signatures disagree."""
+        events: dict[tuple[int, str], object] = {}
+        for row in self.rounds():
+            events[row.number, seals.OPENED] = seals.of_opening(row.kind, row.cohort, row.releases)
+            if row.closed is not None:
+                survivors = self.survivors(row.number)
+                events[row.number, seals.CLOSED] = seals.of_closing(row.failure, survivors, row.health)
+        stored = self.study()
+        return next(seals.chain_faults(*stored, self.key(), self.signed(), events), None) if stored else None
+
+    def signed_model(self) -> str | None:
+        """The digest of the latest model that was signed."""
+        return next((seal.model for seal in reversed(self.signed()) if seal.model), None)
+
+    def model_fault(self) -> str | None:
+        state = self.state()
+        is_same = (state and seals.model_digest(state.model)) == self.signed_model()
+        return None if is_same else "the stored model is not the last round's"
+
     def survivors(self, number: int) -> list[str] | None:
-        rows = self._database.rows("SELECT names FROM survivors WHERE round = ?", number)
-        return list(json.loads(rows[0][0])) if rows else None
+        return next(
+            iter(self._database.parsed(_names, "SELECT names FROM survivors WHERE round = ?", number)), None
+        )
+
+    def not_known_robust(self) -> set[int]:
+        """The rounds that got as far as a list of survivors, but for those recorded as robust."""
+        query = "SELECT round FROM survivors EXCEPT SELECT round FROM robust_rounds"
+        return {number for (number,) in self._database.rows(query)}
 
     def release_count(self) -> int:
         return int(self._database.rows("SELECT count(*) FROM releases")[0][0])
@@ -132,8 +189,11 @@ class Record:
         )
 
     def study(self) -> tuple[bytes, Settings] | None:
-        rows = self._database.rows("SELECT id, settings FROM study")
-        return (rows[0][0], from_table(Settings, json.loads(rows[0][1]))) if rows else None
+        rows = self._database.parsed(
+            lambda study, text: (study, from_table(Settings, json.loads(text))),
+            "SELECT id, settings FROM study",
+        )
+        return next(iter(rows), None)
 
     def keep(self, entry: Entry) -> None:
         """Each entry is one transaction."""
@@ -153,6 +213,10 @@ class Record:
                 sql.execute(
                     "INSERT INTO survivors VALUES (?, ?)", (entry.number, json.dumps(entry.survivors))
                 )
+                if entry.robust:
+                    sql.execute("INSERT INTO robust_rounds VALUES (?)", (entry.number,))
+            elif isinstance(entry, StudyEnded):
+                sql.execute("INSERT INTO ending VALUES (?, ?)", (entry.serial, entry.time))
             elif isinstance(entry, RoundClosed):
                 health = json.dumps(dataclasses.asdict(entry.health)) if entry.health else None
                 attendance = json.dumps(dataclasses.asdict(entry.attendance))
@@ -176,44 +240,28 @@ class Record:
                     sql.execute("UPDATE study SET state = ?", (codec.encode(entry.state),))
 
     def state(self) -> StudyState | None:
-        rows = self._database.rows("SELECT state FROM study WHERE state IS NOT NULL")
-        try:
-            return codec.decode(rows[0][0], StudyState) if rows else None
-        except PeerError as error:
-            raise InputError(f"{self._path} is damaged ({error}): restore it from a backup") from None
+        query = "SELECT state FROM study WHERE state IS NOT NULL"
+        return next(iter(self._database.parsed(lambda state: codec.decode(state, StudyState), query)), None)
 
     def rounds(self) -> list[RoundRow]:
-        rows = {
-            number: RoundRow(
-                number,
-                kind,
-                json.loads(cohort),
-                opened,
-                closed,
-                failure,
-                up or 0,
-                down or 0,
-                [],
-                health and Health(**json.loads(health)),
-            )
-            for number, kind, cohort, opened, closed, failure, up, down, health in self._database.rows(
-                "SELECT number, kind, cohort, opened, closed, failure, bytes_up, bytes_down, health "
-                "FROM rounds "
-                "ORDER BY number"
-            )
-        }
-        for number, *release in self._database.rows(
-            "SELECT * FROM releases WHERE round <= ? ORDER BY rowid", max(rows, default=0)
-        ):
-            rows[number].releases.append(Release(*release))
+        query = (
+            "SELECT number, kind, cohort, opened, closed, failure, bytes_up, bytes_down, health "
+            "FROM rounds ORDER BY number"
+        )
+        rows = {row.number: row for row in self._database.parsed(_round_row, query)}
+        self._database.parsed(
+            lambda number, *release: rows[number].releases.append(Release(*release)),
+            "SELECT * FROM releases WHERE round <= ? ORDER BY rowid",
+            max(rows, default=0),
+        )
         return list(rows.values())
 
     def history(self) -> History:
         rounds = self.rounds()
         charged = [row for row in rounds if row.charged]
         aborted = list(itertools.takewhile(lambda row: not row.completed, reversed(charged)))
-        served = self._database.rows(
-            "SELECT names FROM survivors JOIN rounds ON round = number WHERE kind = 'delivery'"
+        served = self._database.parsed(
+            _names, "SELECT names FROM survivors JOIN rounds ON round = number WHERE kind = 'delivery'"
         )
         return History(
             self.state(),
@@ -222,16 +270,45 @@ class Record:
             spent_by_device(rounds),
             next((row.opened for row in reversed(charged) if row.kind not in ERRANDS), None),
             tuple(row.failure or "the server was interrupted" for row in reversed(aborted)),
-            frozenset(name for (names,) in served for name in json.loads(names)),
+            frozenset(itertools.chain.from_iterable(served)),
+            next(iter(self._database.parsed(StudyEnded, "SELECT * FROM ending")), None),
         )
 
-    def attendance(self, latest: int | None = _RECENT_ROUNDS) -> Iterator[tuple[int, Attendance]]:
+    def attendance(self, latest: int | None = _RECENT_ROUNDS) -> list[tuple[int, Attendance]]:
         """Of the latest rounds, or of all, the newest first."""
-        for number, text in self._database.rows(
+        return self._database.parsed(
+            lambda number, text: (number, codec.converter.structure({**json.loads(text)}, Attendance)),
             "SELECT number, attendance FROM rounds WHERE attendance IS NOT NULL ORDER BY number DESC LIMIT ?",
             latest or -1,
-        ):
-            yield number, codec.converter.structure(json.loads(text), Attendance)
+        )
+
+
+def open_record(folder: Path, *, writable: bool = False) -> Record:
+    """A folder's record, checked. A reader is given an empty one if the study has not begun."""
+    path = folder / FILE_NAME
+    # Release 0.1.0 left no marker, but a finished study has left its summary.
+    FORMAT.check_present(path, used=(folder / SUMMARY_FILE).exists())
+    record = Record(folder if writable or path.exists() else None, writable=writable)
+    try:
+        record.check()
+        if writable:
+            mark_used(path)
+    except InputError:
+        record.close()
+        raise
+    return record
+
+
+def _names(text: str) -> list[str]:
+    return list(codec.converter.structure(json.loads(text), tuple[str, ...]))
+
+
+def _round_row(number: int, kind: str, cohort: str, opened: float, *closing: Any) -> RoundRow:
+    closed, failure, up, down, health = closing
+    health = health and codec.converter.structure(json.loads(health), Health)
+    return RoundRow(
+        number, kind, _names(cohort), float(opened), closed, failure, up or 0, down or 0, [], health
+    )
 
 
 def spent_by_device(rounds: list[RoundRow]) -> dict[str, float]:

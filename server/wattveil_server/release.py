@@ -1,4 +1,4 @@
-"""From the unmasked integers to released values: check that they are possible, and add central noise."""
+"""From a secure sum to released values: add central noise, then check that the sum is possible."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,15 @@ class ImpossibleSumError(Exception):
     """No set of honest devices could have produced this sum."""
 
 
+def server_noise(blocks: Sequence[Block], mechanism: Mechanism, sizing: Sizing, stream: Stream) -> Integers:
+    """The full noise, in steps. Adding it to whole steps equals rounding the noised sum."""
+    steps = [
+        block.deviation / mechanism.step(block, sizing) * block.factors() * stream.normal(block.values)
+        for block in blocks
+    ]
+    return np.rint(np.concatenate(steps)).astype(np.int64)
+
+
 def release_sum(
     steps: Integers,
     blocks: Sequence[Block],
@@ -26,22 +35,20 @@ def release_sum(
     sizing: Sizing,
     survivors: int,
     units: int,
-    stream: Stream,
 ) -> dict[str, Total]:
+    """The totals of a sum that already carries all of its noise, so that no test here can leak."""
     totals, start = {}, 0
     for block in blocks:
         step = mechanism.step(block, sizing)
         values = steps[start : start + block.values].astype(np.float64) * step
         start += block.values
         root = math.sqrt(block.values)
-        deviation = mechanism.device_deviation(block, sizing) * math.sqrt(survivors)
+        shares = mechanism.device_deviation(block, sizing) * math.sqrt(survivors)
+        deviation = block.deviation if mechanism.server_adds else shares
         # Rounding after noise acts as a little more noise. Without noise, it is at most half a step each.
         spread = math.sqrt(np.mean(np.square(block.factors()))) * root + block.loudest * _NORM_DEVIATIONS
-        slack = 1.01 * deviation * spread if deviation else survivors * root * step / 2
+        slack = 1.01 * deviation * spread + (0.0 if shares else (survivors + 1) * root * step / 2)
         if np.linalg.norm(values) > units * block.bound + slack:
             raise ImpossibleSumError(f"the sum of {block.name} is larger than clipped uploads can make it")
-        if mechanism.server_adds:
-            deviation = block.deviation
-            values += deviation * block.factors() * stream.normal(block.values)
         totals[block.name] = Total(values, deviation)
     return totals

@@ -20,7 +20,7 @@ from wattveil_protocol.settings import Settings
 from wattveil_protocol.wire import round_context
 from wattveil_server.gate import Reports, Verdict
 from wattveil_server.planner import ReleasedSum
-from wattveil_server.release import ImpossibleSumError, release_sum
+from wattveil_server.release import ImpossibleSumError, release_sum, server_noise
 from wattveil_server.robust import combine, deal_groups
 from wattveil_server.state import Attendance, SurvivorsFixed
 
@@ -60,9 +60,10 @@ class _Group:
         self.sizing, self.ring_bits, self.half = sizing, ring_bits, half
         self.present = list(names)
 
-    def roster_for(self, name: str, terms: messages.Terms | None) -> messages.Roster:
+    def roster_for(self, name: str, terms: messages.Terms | None, *, robust: bool) -> messages.Roster:
         seat = self.seats[name]
-        return messages.Roster(seat, len(self.seats), self.ring_bits, self.half.publics_for(seat), terms)
+        publics = self.half.publics_for(seat)
+        return messages.Roster(seat, len(self.seats), self.ring_bits, publics, terms, robust)
 
     def unmask(self) -> Integers:
         try:
@@ -78,7 +79,10 @@ class _Group:
 
 
 class Round:
-    """`units` is the most terms that each device of the cohort may add. `judge` is the gate."""
+    """`units` is the most terms that each device of the cohort may add. `judge` is the gate.
+
+    The sum uses the `robust` graph only if the whole cohort knows it.
+    """
 
     def __init__(
         self,
@@ -89,10 +93,12 @@ class Round:
         judge: Callable[[Reports], Verdict],
         settings: Settings,
         randomness: Randomness,
+        *,
+        robust: bool,
     ) -> None:
         self.number, self.plan, self.attendance = number, plan, Attendance()
         self._study, self._units, self._judge, self._settings = study, units, judge, settings
-        self._randomness = randomness
+        self._randomness, self._robust = randomness, robust
         self._mechanism = MECHANISMS[settings.privacy.noise]
         self.survivors: tuple[str, ...] = ()
         self._offers: dict[str, messages.Offer] = {}
@@ -114,8 +120,8 @@ class Round:
         home = {name: (group, seat) for group in self._groups for name, seat in group.seats.items()}
 
         dealers = yield Ask(
-            list(home),
-            lambda name: home[name][0].roster_for(name, verdict.terms.get(name)),
+            sorted(home),  # The order of the seats would show the broker the graph.
+            lambda name: home[name][0].roster_for(name, verdict.terms.get(name), robust=self._robust),
             messages.Dealt,
             lambda name, dealt: home[name][0].half.take_dealt(home[name][1], dealt.sealed),
         )
@@ -126,7 +132,7 @@ class Round:
             lambda name, upload: home[name][0].half.take_upload(home[name][1], upload.packed),
         )
         self.survivors = tuple(self._still_in(uploaders))
-        yield SurvivorsFixed(self.number, self.survivors)
+        yield SurvivorsFixed(self.number, self.survivors, all(each.sizing.is_robust for each in self._groups))
         listed = {group: messages.Survivors(group.half.dropped()) for group in self._groups}
         yield Ask(
             self.survivors,
@@ -162,7 +168,7 @@ class Round:
         self._require(roster)
         groups, context = [], round_context(self._study, self.number)
         for names in deal_groups(roster, self._settings.groups.size):
-            sizing = size_sum(len(names), self._settings)
+            sizing = size_sum(len(names), self._settings, robust=self._robust)
             enough = self._mechanism.ring_bits(self._blocks, sizing, self._count_units(names))
             bits, keys = (
                 self._settings.secure_sum.ring_bits or min(enough, MOST_BITS),
@@ -197,11 +203,11 @@ class Round:
         stream, sums, units = self._randomness(f"noise {self.number}"), [], []
         for group in list(self._groups):
             survivors, most = len(group.present), self._count_units(group.present)
+            if self._mechanism.server_adds:
+                group.half.add_noise(server_noise(self._blocks, self._mechanism, group.sizing, stream))
             try:
                 steps = group.unmask()
-                sums.append(
-                    release_sum(steps, self._blocks, self._mechanism, group.sizing, survivors, most, stream)
-                )
+                sums.append(release_sum(steps, self._blocks, self._mechanism, group.sizing, survivors, most))
                 units.append(most)
             except (AbortError, ImpossibleSumError) as error:
                 self._discard(group, error)

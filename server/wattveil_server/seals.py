@@ -2,8 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from wattveil_accounting.ledger import Release
 from wattveil_protocol.model import Model
@@ -61,3 +64,25 @@ def statement(study: bytes, settings: Settings, previous: bytes, seal: Seal, fac
     promise += map(float, rates)
     body = [study.hex(), promise, previous.hex(), seal.number, seal.event, seal.model, facts]
     return b"wattveil record 1 " + json.dumps(body).encode()
+
+
+def chain_faults(
+    study: bytes,
+    settings: Settings,
+    key: bytes,
+    signed: Sequence[Seal],
+    events: Mapping[tuple[int, str], object],
+) -> Iterator[str]:
+    """Where the signatures disagree with the `events`: the facts of each round's opening and closing."""
+    previous, unsigned = b"", dict(events)
+    for seal in signed:
+        if seal.event != ENDED and (seal.number, seal.event) not in unsigned:
+            yield f"round {seal.number} was signed as {seal.event}, and the record no longer says so"
+        try:
+            text = statement(study, settings, previous, seal, unsigned.pop((seal.number, seal.event), None))
+            Ed25519PublicKey.from_public_bytes(key).verify(seal.signature, text)
+        except (InvalidSignature, ValueError, TypeError, AttributeError):
+            yield f"round {seal.number}, or the study's privacy settings, changed after being signed"
+        previous = seal.signature
+    for number, _ in unsigned:
+        yield f"round {number} is not signed"

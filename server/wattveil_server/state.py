@@ -103,8 +103,22 @@ class RoundOpened(Entry):
 
 @dataclass(frozen=True)
 class SurvivorsFixed(Entry):
+    """Who is in a round's sum. It is `robust` if no choice of dropouts could have split it."""
+
     number: int
     survivors: tuple[str, ...]
+    robust: bool = False
+
+
+@dataclass(frozen=True)
+class StudyEnded(Entry):
+    """A finished study's place among those of its fleet.
+
+    Devices order studies by `serial`. Those of release 0.1.0 go by `time`, so that never falls either.
+    """
+
+    serial: int = 0
+    time: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -155,3 +169,4 @@ class History:
     last_opened: float | None = None
     aborts: tuple[str, ...] = ()
     served: frozenset[str] = frozenset()
+    ended: StudyEnded | None = None

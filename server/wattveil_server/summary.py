@@ -9,18 +9,19 @@ from wattveil_accounting.accountants import PAPER_ESTIMATE
 from wattveil_accounting.gaussian import epsilon_for, renyi_epsilon_for
 from wattveil_edge.task import Metrics
 from wattveil_protocol.files import write_file
-from wattveil_protocol.mechanism import study_cap
+from wattveil_protocol.mechanism import size_sum, study_cap
 from wattveil_protocol.model import Guarantee
 from wattveil_protocol.model_file import save_model
+from wattveil_protocol.secure_sum.sizing import MAX_ROBUST_DEVICES
 from wattveil_protocol.settings import Settings
 from wattveil_protocol.settings_table import to_table
 from wattveil_server.paper_figures import paper_figures
-from wattveil_server.record import Record, RoundRow, spent_by_device
+from wattveil_server.record import SUMMARY_FILE, Record, RoundRow, spent_by_device
 from wattveil_server.robust import too_few_groups
 from wattveil_server.state import StudyState
 
 VERSION = 1
-MODEL_FILE, SUMMARY_FILE = "model.npz", "summary.json"
+MODEL_FILE = "model.npz"
 Json: TypeAlias = dict[str, Any]
 
 
@@ -29,7 +30,11 @@ def write_results(folder: Path, record: Record, settings: Settings, state: Study
     rounds = [row for row in traffic if row.charged]
     device_rounds = sum(len(row.cohort) for row in rounds)
     largest = max((len(row.cohort) for row in rounds if row.kind == "training"), default=0)
-    warnings = [too_few_groups(largest, settings.groups), _hidden_evaluation(state)]
+    warnings = [
+        too_few_groups(largest, settings.groups),
+        _hidden_evaluation(state),
+        graph_warning(record, settings),
+    ]
     summary = {
         "format": VERSION,
         "task": settings.task,
@@ -47,7 +52,7 @@ def write_results(folder: Path, record: Record, settings: Settings, state: Study
         "seconds": round((rounds[-1].closed or rounds[-1].opened) - rounds[0].opened, 2),
         "signing_key": record.key().hex(),
         **extra,
-        "warnings": [*extra.get("warnings", ()), *filter(None, warnings)],
+        "warnings": list(filter(None, warnings)),
         "settings": to_table(settings),
     }
     record.end(state.model)
@@ -56,6 +61,28 @@ def write_results(folder: Path, record: Record, settings: Settings, state: Study
         folder / SUMMARY_FILE, json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
     )
     return summary
+
+
+def graph_warning(record: Record, settings: Settings) -> str | None:
+    """What the guarantee assumes if a round's secure sum used the sparse graph.
+
+    Release 0.1.0 recorded no graph, but gave a small cohort one that is robust.
+    """
+    if settings.privacy.noise != "distributed" or settings.groups.size:
+        return None
+    unknown = record.not_known_robust()
+    sparse = sum(
+        not size_sum(len(row.cohort), settings, robust=False).is_robust
+        for row in record.rounds()
+        if row.charged and row.number in unknown
+    )
+    return (
+        f"{sparse} of the rounds used the sparse graph, as they had a device of release 0.1.0 or over "
+        f"{MAX_ROBUST_DEVICES:,} devices: the guarantee assumes that the broker did not learn that graph "
+        "and cut off devices to split it"
+        if sparse
+        else None
+    )
 
 
 def _hidden_evaluation(state: StudyState) -> str | None:

@@ -3,24 +3,23 @@
 import contextlib
 import json
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
 from wattveil_accounting.gaussian import epsilon_for
+from wattveil_accounting.ledger import Release
 from wattveil_edge.gateway.folder import open_device_folder, open_ledger
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.model_file import load_model
 from wattveil_protocol.settings import Settings
+from wattveil_protocol.study_file import fixed_differences
 from wattveil_server import seals
-from wattveil_server.record import FILE_NAME, Record, RoundRow, spent_by_device
+from wattveil_server.record import FILE_NAME, FORMAT, SUMMARY_FILE, Record, RoundRow, spent_by_device
 from wattveil_server.starting import state_guarantee
-from wattveil_server.summary import MODEL_FILE, SUMMARY_FILE, describe_privacy
+from wattveil_server.summary import MODEL_FILE, describe_privacy
 
 CANNOT_PROVE = (
     "That the noise was really drawn and each update clipped: `wattveil audit` tests the code for that.",
@@ -36,13 +35,13 @@ _UNFINISHED = "That no later round was cut off. Until the record has its end, at
 
 def verify_study(folder: Path, devices: Sequence[Path], expected_key: str | None) -> dict[str, Any]:
     """Each of the `checks` holds what was found wrong, or None."""
-    if not ((folder / FILE_NAME).is_file() and (folder / FILE_NAME).stat().st_size):
+    if not (folder / FILE_NAME).is_file():
         raise InputError(f"{folder} has no {FILE_NAME}: give the folder of a study that has begun")
-    with contextlib.closing(Record(folder)) as record:
+    with contextlib.closing(Record(folder, writable=False)) as record:
         try:
             return _verify(folder, record, devices, expected_key)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
-            raise InputError(f"{folder / FILE_NAME} is damaged ({error})") from None
+            raise FORMAT.damaged(folder / FILE_NAME, error) from None
 
 
 def _verify(
@@ -51,21 +50,21 @@ def _verify(
     stored, rounds, signed = record.study(), record.rounds(), record.signed()
     if stored is None or not rounds:
         raise InputError(f"the study in {folder} has not begun, so there is nothing to verify")
-    (study, settings), ended = stored, any(seal.event == seals.ENDED for seal in signed)
+    settings, ended = stored[1], any(seal.event == seals.ENDED for seal in signed)
     key, state, by_device = record.key(), record.state(), spent_by_device(rounds)
     guarantee = state_guarantee(settings)
     strays = record.release_count() - sum(len(row.releases) for row in rounds)
     spent = epsilon_for(math.sqrt(max(by_device.values(), default=0.0)), guarantee.delta)
-    last_model = next((seal.model for seal in reversed(signed) if seal.model), None)
+    last_model = record.signed_model()
     checks = {
-        "signatures": next(_broken_seals(study, settings, record, rounds, signed), None)
+        "signatures": record.signature_fault()
         or (f"{strays} releases belong to no round" if strays and ended else None),
         "cap": None
         if guarantee.epsilon is None or spent <= guarantee.epsilon
         else f"the releases add up to ε = {spent:.6g}",
-        "stored model": None
-        if (state and seals.model_digest(state.model)) == last_model
-        else "it is not the last round's",
+        "stored model": record.model_fault(),
+        "checksum": None if record.matches_checksum() else "the settings or the state have changed",
+        "free rounds": _wrong_free_round(record, rounds),
     }
     if expected_key is not None:
         is_same = expected_key.strip().lower() == key.hex()
@@ -76,7 +75,7 @@ def _verify(
         charged = [row for row in rounds if row.charged]
         true = describe_privacy(state.model.guarantee if state else guarantee, settings, charged)
         checks["summary"] = _wrong_summary(folder / SUMMARY_FILE, true) if ended else _NO_END
-    checks |= {f"ledger in {path}": _wrong_ledger(path, study, key, rounds, settings) for path in devices}
+    checks |= {f"ledger in {path}": _wrong_ledger(path, record, *stored) for path in devices}
     return {
         "passed": not any(checks.values()),
         "checks": checks,
@@ -108,28 +107,13 @@ def _multipliers(rounds: Sequence[RoundRow], by_device: Mapping[str, float]) -> 
     ]
 
 
-def _broken_seals(
-    study: bytes, settings: Settings, record: Record, rounds: Sequence[RoundRow], signed: Sequence[seals.Seal]
-) -> Iterator[str]:
-    unsealed: dict[tuple[int, str], object] = {}
+def _wrong_free_round(record: Record, rounds: Sequence[RoundRow]) -> str | None:
+    """A rehearsal or a delivery costs nothing only because it releases nothing."""
+    trained = {seal.number for seal in record.signed() if seal.model}
     for row in rounds:
-        unsealed[row.number, seals.OPENED] = seals.of_opening(row.kind, row.cohort, row.releases)
-        if row.closed is not None:
-            unsealed[row.number, seals.CLOSED] = seals.of_closing(
-                row.failure, record.survivors(row.number), row.health
-            )
-    previous, key = b"", record.key()
-    for seal in signed:
-        if seal.event != seals.ENDED and (seal.number, seal.event) not in unsealed:
-            yield f"round {seal.number} was signed as {seal.event}, and the record no longer says so"
-        text = seals.statement(study, settings, previous, seal, unsealed.pop((seal.number, seal.event), None))
-        try:
-            Ed25519PublicKey.from_public_bytes(key).verify(seal.signature, text)
-        except (InvalidSignature, ValueError, TypeError):
-            yield f"round {seal.number}, or the study's privacy settings, changed after being signed"
-        previous = seal.signature
-    for number, _ in unsealed:
-        yield f"round {number} is not signed"
+        if not row.charged and (row.releases or row.health or row.number in trained):
+            return f"round {row.number} is recorded as a {row.kind}, but it released values"
+    return None
 
 
 def _wrong_model(path: Path, digest: str | None) -> str | None:
@@ -163,19 +147,35 @@ def _agree(claimed: object, true: object) -> bool:
     return claimed == true
 
 
-def _wrong_ledger(
-    path: Path, study: bytes, key: bytes, rounds: Sequence[RoundRow], settings: Settings
-) -> str | None:
-    enrolment, rows = open_device_folder(path).enrolment, {row.number: row for row in rounds}
-    if PublicIdentity.from_hex(enrolment.server).signing != key:
+def _wrong_ledger(path: Path, record: Record, study: bytes, settings: Settings) -> str | None:
+    """The device's charges must all be in the record, and the record's in the device's ledger."""
+    folder = open_device_folder(path)
+    if PublicIdentity.from_hex(folder.enrolment.server).signing != record.key():
         return "the record is signed by another key than this device was enrolled with"
-    with contextlib.closing(open_ledger(open_device_folder(path))) as store:
+    with contextlib.closing(open_ledger(folder)) as store:
         charges = [charge for charge in store.charges() if charge.study == study]
+        pinned = next((each.settings for each in store.joined() if each.study == study), settings)
+    if not charges:
+        return "it has no charge from this study, so it is no witness"
+    if changed := fixed_differences(settings, pinned):
+        return f"it joined the study with another {changed[0]} than the record has"
+    if not all(charge.fits(settings) for charge in charges):
+        return "it paid under another task, unit or noise mode than the record has, or sent values in clear"
+    name, paid = folder.enrolment.name, defaultdict[int, Counter[Release]](Counter)
     for charge in charges:
-        row, promised = rows.get(charge.number), (settings.privacy.unit, settings.privacy.noise)
-        recorded = (
-            row is not None and enrolment.name in row.cohort and set(charge.releases) <= set(row.releases)
-        )
-        if not recorded or (charge.unit, charge.noise) != promised:
-            return f"it paid for a release in round {charge.number} that the record lacks"
-    return None if charges else "it has no charge from this study, so it is no witness"
+        paid[charge.number].update(charge.releases)
+    rows = {row.number: row for row in record.rounds() if row.charged and name in row.cohort}
+    for number, releases in paid.items():
+        if number not in rows or releases - Counter(rows[number].releases):
+            return f"it paid for a release in round {number} that the record lacks"
+    offered = {number for number, attendance in record.attendance(None) if name in attendance.diagnostics}
+    for number, row in rows.items():
+        was_summed = name in (record.survivors(number) or ())
+        if (number in offered and number not in paid) or (
+            was_summed and Counter(row.releases) - paid[number]
+        ):
+            return (
+                f"it lacks the charge for round {number}, in which the record shows this device: the ledger "
+                "was rolled back, or this gateway replaced another"
+            )
+    return None

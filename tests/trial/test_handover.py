@@ -22,6 +22,7 @@ def test_serving_an_old_study_again_takes_no_device_back_to_its_model(trial):
     trial.edges("gw5").serve(second).result(60)
     trial.serve().result(60)
     assert "from a later study" in trial.log("gw5")
+    assert wattveil.status(trial.study)["lack_the_model"] == ["gw5"]
     for name in trial.names:
         np.testing.assert_array_equal(weights_in(trial.device(name)), weights_in(second))
 

@@ -53,8 +53,13 @@ def _study_rows(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if status[key]:
             yield headings.get(key, key), _some(status[key])
     for each in status["refusals"][:_MOST_NAMED]:
-        yield "refused", f"{each['device']} in round {each['round']}, as {each['reason']}"
+        if each["round"]:
+            yield "refused", f"{each['device']} in round {each['round']}, as {each['reason']}"
+        else:
+            yield "takes no part", f"{each['device']}, as {each['reason']}"
     yield "budget", privacy["statement"] if privacy["epsilon"] is None else _budget(privacy)
+    for warning in status["warnings"]:
+        yield "warning", warning
     if status["first_certificate_expires"]:
         yield "certificates", f"the first ends on {status['first_certificate_expires']}"
 
@@ -73,7 +78,8 @@ def _device_rows(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for task, privacy in status["privacy"].items():
         yield f"budget, {task}", _budget(privacy)
     for each in status["refusals"]:
-        yield "refused", f"{each['time']} round {each['round']}, as {each['reason']}"
+        what = f"round {each['round']}" if each["round"] else f"study {each['study']}"
+        yield "refused", f"{each['time']} {what}, as {each['reason']}"
     if status["stage"]:
         yield "stage", status["stage"]
     for key in ("model", *["site_model"] * bool(status["site_model"]), "scores"):

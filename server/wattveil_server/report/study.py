@@ -10,9 +10,8 @@ from wattveil_edge.site_folder import read_account
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings import Settings
 from wattveil_protocol.study_file import load_settings
-from wattveil_server.record import FILE_NAME, Record, RoundRow
+from wattveil_server.record import FILE_NAME, SUMMARY_FILE, RoundRow, open_record
 from wattveil_server.state import Attendance, StudyState
-from wattveil_server.summary import SUMMARY_FILE
 from wattveil_server.trial.folder import STUDY_FILE
 
 
@@ -38,12 +37,11 @@ class StudyFacts:
 
 
 def read_study(folder: Path) -> StudyFacts:
-    recorded = (folder / FILE_NAME).is_file()
-    if not recorded and not (folder / STUDY_FILE).is_file():
+    if not any((folder / name).is_file() for name in (FILE_NAME, STUDY_FILE, SUMMARY_FILE)):
         raise InputError(
             f"{folder} is neither a study's folder nor a device's: give one from `run`, `init` or `enrol`"
         )
-    with contextlib.closing(Record(folder if recorded else None)) as record:
+    with contextlib.closing(open_record(folder)) as record:
         stored, traffic, state, attendance = (
             record.study(),
             record.rounds(),

@@ -68,8 +68,9 @@ def open_study_folder(path: Path) -> StudyFolder:
             f"{path} shares the fleet in {folder.fleet.resolve()}, which is gone: put it back, "
             f"or move its {', '.join(SHARED_FOLDERS)} folders here in the place of the links"
         )
-    if not ((path / STUDY_FILE).exists() and (folder.fleet / register.FILE_NAME).exists()):
+    if not ((path / STUDY_FILE).exists() and (folder.fleet / BROKER_FILE).exists()):
         raise InputError(f"{path} is not a study's folder that `wattveil init` made, or cannot be read")
+    register.FORMAT.check_present(folder.fleet / register.FILE_NAME, used=True)
     return folder
 
 

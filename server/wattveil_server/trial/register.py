@@ -5,22 +5,38 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wattveil_protocol.database import Database, Format
+from wattveil_protocol.database import CHECKSUM_TABLE, Database, Format
 from wattveil_protocol.enrolment import Request
+from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
+from wattveil_server.state import StudyEnded
 
 FILE_NAME = "register.sqlite"
-VERSION = 1
 # `clients` also has the broker and the server, whose `identity` is empty.
-_SCHEMA = """
+_VERSION_1 = """
 CREATE TABLE clients (name TEXT PRIMARY KEY COLLATE NOCASE, identity TEXT NOT NULL, tls_key TEXT NOT NULL);
 CREATE TABLE certificates (serial TEXT PRIMARY KEY, name TEXT NOT NULL, expires REAL NOT NULL, revoked REAL);
 """
+_VERSION_2 = "CREATE TABLE endings (serial INTEGER PRIMARY KEY, time REAL NOT NULL);"
+FORMAT = Format(
+    (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
+    "Restore it from a backup, and revoke again any device that was revoked since. Without one, make a new "
+    "fleet with `wattveil init`, and enrol the devices again.",
+    checked=("clients", "endings"),
+)
 
 
 class Register:
-    def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / FILE_NAME, Format((_SCHEMA,), ""))
+    """A fleet's register, which is checked as it is opened."""
+
+    def __init__(self, folder: Path, *, writable: bool = True) -> None:
+        self._database = Database(folder / FILE_NAME, FORMAT, writable=writable)
+        try:
+            self._database.check()
+            self.enrolled()
+        except InputError:
+            self.close()
+            raise
 
     def close(self) -> None:
         self._database.close()
@@ -50,7 +66,16 @@ class Register:
         return {row[0]: Request(*row) for row in rows}
 
     def enrolled(self) -> dict[str, PublicIdentity]:
-        return {name: PublicIdentity.from_hex(each.identity) for name, each in self.devices().items()}
+        query = "SELECT name, identity FROM clients WHERE identity != '' ORDER BY name"
+        return dict(self._database.parsed(lambda name, key: (name, PublicIdentity.from_hex(key)), query))
+
+    def note_end(self, ended: StudyEnded) -> None:
+        with self._database.transaction() as sql:
+            sql.execute("INSERT OR REPLACE INTO endings VALUES (?, ?)", (ended.serial, ended.time))
+
+    def latest_end(self) -> StudyEnded:
+        found = self._database.parsed(StudyEnded, "SELECT * FROM endings ORDER BY serial DESC LIMIT 1")
+        return next(iter(found), StudyEnded())
 
     def tls_keys(self) -> dict[str, str]:
         return dict(self._database.rows("SELECT name, tls_key FROM clients ORDER BY name"))

@@ -17,6 +17,10 @@ def report(coordinator: Coordinator, record: Record, settings: Settings) -> Json
         answer_s = attendance.answer_s.get(name, [])
         if name in attendance.refused:
             outcome, answer_s = f"refused, as {attendance.refused[name]}", answer_s[:-1]
+        elif member.objection:
+            outcome = f"refused, as {member.objection}"
+        elif name in coordinator.oversized:
+            outcome = f"left out, as {coordinator.oversized[name]}"
         elif name in attendance.silent:
             outcome = f"no answer within {settings.rounds.deadline_s:g} s (rounds.deadline_s)"
         elif member.declaration is None:
@@ -31,7 +35,7 @@ def report(coordinator: Coordinator, record: Record, settings: Settings) -> Json
             outcome = "ok" if len(answer_s) == _STEPS else "waited in vain for the others"
         times = dict(enumerate(answer_s))
         devices[name] = {
-            "reachable": member.declaration is not None or member.rejoining,
+            "reachable": bool(member.declaration or member.rejoining or member.objection),
             "version": member.version or None,
             "declared_rows": member.declaration.rows if member.declaration else None,
             "download_and_training_s": times.get(_PLAN_STEP),

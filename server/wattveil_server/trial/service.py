@@ -15,21 +15,20 @@ from wattveil_protocol.machine import SERVER, Entry, Node, Note
 from wattveil_protocol.mqtt_link import MqttLink
 from wattveil_protocol.service import Journal, locked
 from wattveil_protocol.settings import Settings, with_window_closed
-from wattveil_protocol.study_file import differences, load_settings
+from wattveil_protocol.study_file import fixed_differences, load_settings
 from wattveil_protocol.wire import STUDY_BYTES
 from wattveil_server.coordinator import Coordinator
 from wattveil_server.fleet import Study
 from wattveil_server.paper_planner import planner_for
 from wattveil_server.planner import Optimizer
-from wattveil_server.record import Record
-from wattveil_server.state import RoundClosed, RoundOpened
+from wattveil_server.record import Record, open_record
+from wattveil_server.state import RoundClosed, RoundOpened, StudyEnded
 from wattveil_server.summary import Json, write_results
 from wattveil_server.trial import rehearsal
 from wattveil_server.trial.events import describe
 from wattveil_server.trial.folder import STUDY_FILE, StudyFolder, check_real, split_overrides
 from wattveil_server.trial.register import Register
 
-_CHANGEABLE = ("rounds.", "link.", "secure_sum.dropout_rate", "secure_sum.ring_bits")
 _EXPIRY_WARNING_S = 60 * 86_400
 
 
@@ -45,7 +44,10 @@ class Running:
 
 def serve_study(folder: StudyFolder, running: Running) -> Json | None:
     """The summary, or None if it was told to stop first."""
-    with _opened(folder, running) as service, contextlib.closing(Record(folder.path)) as record:
+    with (
+        _opened(folder, running) as service,
+        contextlib.closing(open_record(folder.path, writable=True)) as record,
+    ):
         study, settings = _resumed(record, service.settings, folder.identity())
         coordinator = service.start(study, settings, record, rehearsal_only=False)
         summary, concluded_at = None, 0.0
@@ -61,7 +63,8 @@ def serve_study(folder: StudyFolder, running: Running) -> Json | None:
                 concluded_at = time.monotonic()
             # The model is written. Handing it out is not worth waiting long for a broker.
             waited = time.monotonic() - concluded_at > settings.rounds.deadline_s
-            return bool(summary and not service.link.ready and (waited or coordinator.has_served_all))
+            is_needless = coordinator.has_served_all and service.link.failure
+            return bool(summary and not service.link.ready and (waited or is_needless))
 
         service.run(is_over)
         if coordinator.stopped:
@@ -90,7 +93,7 @@ def _resumed(record: Record, settings: Settings, identity: Identity) -> tuple[by
     study, before = stored
     window = replace(settings.window, last_day=settings.window.last_day or before.window.last_day)
     settings = replace(settings, window=window)
-    if fixed := [name for name in differences(settings, before) if not name.startswith(_CHANGEABLE)]:
+    if fixed := fixed_differences(settings, before):
         raise InputError(
             f"{', '.join(fixed)} cannot change once a study has begun: restore that in {STUDY_FILE} or "
             "with --set, or start another study with `wattveil init NEW --fleet OLD`"
@@ -141,6 +144,7 @@ class _Service:
             planner_for(settings, self._task, self._running.optimizer(), self._start),
             record.history(),
             rehearsal_only=rehearsal_only,
+            previous=self._register.latest_end(),
         )
         node = Node(SERVER, self._coordinator, self._keep)
         self.link = MqttLink(
@@ -167,6 +171,8 @@ class _Service:
         if isinstance(entry, Note):
             self.journal.note(entry)
             return
+        if isinstance(entry, StudyEnded):  # First here, so that a crash cannot give a number out twice.
+            self._register.note_end(entry)
         self._record.keep(entry)
         if isinstance(entry, RoundOpened):
             self._opened = entry
@@ -188,6 +194,7 @@ class _Service:
             "paused": coordinator.pace.paused,
             "online": list(online),
             "late": coordinator.late(time.time()),
+            "left_out": coordinator.oversized | coordinator.fleet.objections(),
             "other_data": [
                 name for name, each in online.items() if state and each.schema != state.model.schema
             ],

@@ -12,10 +12,10 @@ from wattveil_protocol.service import is_locked, read_live
 from wattveil_protocol.settings import Settings
 from wattveil_protocol.study_file import load_settings
 from wattveil_server.allowance import EVALUATION_TRIES, planned_rounds
-from wattveil_server.record import FILE_NAME, Record, RoundRow, spent_by_device
+from wattveil_server.record import SUMMARY_FILE, RoundRow, open_record, spent_by_device
 from wattveil_server.starting import state_guarantee
 from wattveil_server.state import ERRANDS, holder
-from wattveil_server.summary import SUMMARY_FILE, Json, describe_privacy
+from wattveil_server.summary import Json, describe_privacy, graph_warning
 from wattveil_server.trial.folder import STUDY_FILE, open_study_folder
 from wattveil_server.trial.register import Register
 
@@ -24,14 +24,14 @@ _ROUNDS_TIMED = 5
 
 def study_status(path: Path) -> Json:
     """Also for the folder of a simulated study, which has a record and no fleet."""
-    recorded = (path / FILE_NAME).exists()
-    with contextlib.closing(Record(path if recorded else None)) as record:
+    with contextlib.closing(open_record(path)) as record:
         rounds = [row for row in record.rounds() if row.charged]
-        stored, history, recent = record.study(), record.history(), list(record.attendance())
+        stored, history, recent = record.study(), record.history(), record.attendance()
+        warning = stored and graph_warning(record, stored[1])
     enrolled, expires = sorted(spent_by_device(rounds)), None
     served = {each.partition(" ")[0] for each in history.served}
     if not rounds or (path / STUDY_FILE).exists():
-        with contextlib.closing(Register(open_study_folder(path).fleet)) as register:
+        with contextlib.closing(Register(open_study_folder(path).fleet, writable=False)) as register:
             publics, expires = register.enrolled(), date.fromtimestamp(register.first_expiry()).isoformat()
         enrolled = list(publics)
         served = {name for name, public in publics.items() if holder(name, public) in history.served}
@@ -48,6 +48,8 @@ def study_status(path: Path) -> Json:
         refusals |= {
             name: {"device": name, "round": number, "reason": why} for name, why in attendance.refused.items()
         }
+    left_out = present.get("left_out", {})
+    refusals |= {name: {"device": name, "round": 0, "reason": why} for name, why in left_out.items()}
     if finished or not running:
         state = "finished" if finished else "stopped" if rounds else "not started"
     else:
@@ -69,12 +71,15 @@ def study_status(path: Path) -> Json:
         "seconds_left": _seconds_left(rounds, left, settings),
         "devices": len(enrolled),
         "online": present.get("online", []),
-        "offline": sorted(set(enrolled).difference(present["online"])) if "online" in present else [],
+        "offline": sorted(set(enrolled).difference(present["online"], left_out))
+        if "online" in present
+        else [],
         "late": present.get("late", []),
         "other_data": present.get("other_data", []),
         "lack_the_model": sorted(set(enrolled) - served) if finished else [],
         "refusals": list(refusals.values()),
         "privacy": _budget(settings, rounds),
+        "warnings": [warning] if warning else [],
         "first_certificate_expires": expires,
         "last_error": live.get("last_error"),
     }
