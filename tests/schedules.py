@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from unittest import mock
 
+import networkx
 import numpy as np
 
 from tests.studies import OpenStudy, some_examples
@@ -13,7 +14,8 @@ from wattveil_accounting.ledger import cost
 from wattveil_edge.theft.task import Theft
 from wattveil_protocol import codec
 from wattveil_protocol.machine import SERVER, Publish, device_of
-from wattveil_protocol.messages import Offer, Plan, Revealed, Survivors, Upload
+from wattveil_protocol.mechanism import size_sum
+from wattveil_protocol.messages import Offer, Plan, Revealed, Roster, Survivors, Upload
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.secure_sum.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.server_half import ServerHalf
@@ -51,6 +53,20 @@ def schedule(seed):
     }
 
 
+def large_fleet(seed):
+    """Every tenth schedule has a fleet large enough for a sparse graph, and milder faults of other kinds."""
+    if seed % 10 != 9:
+        return {}
+    rare = {f"faults.{name}_rate": 0.002 * (seed % 20 == 19) for name in ("partition", "power_cut")}
+    return {
+        **rare,
+        "training.rounds": 1,
+        "gate.rule": "off",
+        "link.chunk_bytes": 60_000,
+        "faults.loss_rate": 0.01,
+    }
+
+
 def spying(cls, method, seen):
     """Appends the object, the arguments and the result of each call."""
     real = getattr(cls, method)
@@ -68,14 +84,17 @@ class Scheduled:
     """Noise and keys follow from the seed and the round's number, so a number used twice repeats them."""
 
     def __init__(self, seed):
-        rows = [some_examples(20, number) for number in range(6 + seed % 3)]
-        self.study = study = OpenStudy(schedule(seed), rows)
+        self._splits = bool(large := large_fleet(seed))
+        rows = [some_examples(20, number) for number in range((64 if large else 6) + seed % 3)]
+        self.study = study = OpenStudy(schedule(seed) | large, rows)
+        self.cut_off, self.server_noise = set(), []
         self.halves, self.hidden, self.unmasked, self.normals = [], [], [], []
         self._asked_again = set()
         with (
             spying(DeviceHalf, "__init__", self.halves),
             spying(DeviceHalf, "hide", self.hidden),
             spying(ServerHalf, "unmask", self.unmasked),
+            spying(ServerHalf, "add_noise", self.server_noise),
             spying(Stream, "normal", self.normals),
         ):
             study.run(self._route, until=lambda: study.link.now > 1e6, deliver=True)
@@ -92,7 +111,19 @@ class Scheduled:
             for seat in range(2):
                 (frame,) = cut(Survivors((seat,)), label.study, label.number, channel, 1000)
                 study.link.publish(SERVER, Publish(topic, frame))
+        if self._splits and label.kind is Roster:
+            self._aim_at(receiver, label.number, message.payload)
+        if (sender, label.number) in self.cut_off and label.kind is Upload:
+            return ()
         return study.fleet.route(sender, receiver, message, now)
+
+    def _aim_at(self, name, number, payload):
+        """A broker that knows the seats cuts off two runs of them, as long as the round tolerates."""
+        roster = codec.decode(self.study.channel(name, at_server=False).open(payload).chunk, Roster)
+        tolerated = size_sum(roster.devices, self.study.settings).dropouts
+        run = min(len(roster.neighbours), tolerated) // 2
+        if roster.seat < run or 0 <= roster.seat - roster.devices // 2 < run:
+            self.cut_off.add((name, number))
 
     def _messages(self, suffix, name):
         """Every different message on a topic. One that a power cut left unfinished is its kind alone."""
@@ -113,6 +144,7 @@ class Scheduled:
             "a sum is wrong": self._sums_are_exact,
             "a release is missing from a ledger": self._ledgers_are_whole,
             "noise or a key was used twice": self._nothing_is_reused,
+            "colluders could split a sum": self._sums_are_whole,
             "both secrets were revealed": self._one_secret_each,
         }
         return [fault for fault, holds in checks.items() if not holds()]
@@ -143,9 +175,25 @@ class Scheduled:
         terms = {(number_in(half._context), owners[half.public]): args[1] for half, args, _ in self.hidden}
         lists = {entry.number: entry.survivors for entry in self.study.entries(SurvivorsFixed)}
         sums = {number_in(half._context): steps for half, _, steps in self.unmasked}
+        noise = {number_in(half._context): steps for half, (steps,), _ in self.server_noise}
         return set(self._completed()) <= sums.keys() and all(
-            np.array_equal(steps, sum(terms[number, name] for name in lists[number]))
+            np.array_equal(steps, sum((terms[number, name] for name in lists[number]), noise.get(number, 0)))
             for number, steps in sums.items()
+        )
+
+    def _sums_are_whole(self):
+        """The survivors' pair masks must join them all, whichever of them collude."""
+        owners = {m.keys: name for name, sent in self.sent.items() for _, m in sent if type(m) is Offer}
+        graphs, colluders = defaultdict(networkx.Graph), {}
+        for half, _, _ in self.hidden:
+            number, name = number_in(half._context), owners[half.public]
+            graphs[number].add_edges_from((name, owners[keys]) for keys in half._publics.values())
+            colluders[number] = half._sizing.colluders
+        return all(
+            networkx.node_connectivity(graphs[each.number].subgraph(each.survivors).copy())
+            > colluders[each.number]
+            for each in self.study.entries(SurvivorsFixed)
+            if each.number in graphs
         )
 
     def _ledgers_are_whole(self):

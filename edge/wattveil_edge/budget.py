@@ -36,6 +36,16 @@ class Policy:
     in_clear: bool = False
     least_colluders: int = 0
 
+    def objection(self, settings: Settings) -> str | None:
+        """Why the owner allows no study with these settings."""
+        if settings.privacy.noise not in self.noise:
+            return f"its policy does not allow the noise mode {settings.privacy.noise}"
+        if settings.in_clear and not self.in_clear:
+            return "its policy does not allow values to leave in clear, as a paper's preset has them"
+        if settings.is_capped and settings.task not in self.caps:
+            return f"its policy has no cap for the task {settings.task}"
+        return None
+
 
 @dataclass(frozen=True)
 class Joined(Entry):
@@ -98,13 +108,8 @@ class DeviceBudget:
 
     def objection_to_study(self, study: bytes, settings: Settings) -> str | None:
         """Why the device may not join. This is asked before any data is read."""
-        policy, privacy = self._policy, settings.privacy
-        if privacy.noise not in policy.noise:
-            return f"its policy does not allow the noise mode {privacy.noise}"
-        if settings.in_clear and not policy.in_clear:
-            return "its policy does not allow values to leave in clear, as a paper's preset has them"
-        if settings.is_capped and settings.task not in policy.caps:
-            return f"its policy has no cap for the task {settings.task}"
+        if reason := self._policy.objection(settings):
+            return reason
         if changed := fixed_differences(settings, self._pinned.get(study, settings)):
             return f"{', '.join(changed)} changed after it joined this study"
         # Release 0.1.0 pinned no settings, but its charges show the main ones.
@@ -127,6 +132,8 @@ class DeviceBudget:
         `cohort` is how many share its secure sum, if there is one.
         """
         policy, privacy = self._policy, settings.privacy
+        if reason := policy.objection(settings):
+            return reason
         if cohort is not None and cohort < policy.least_cohort:
             return f"its policy needs a cohort of {policy.least_cohort}, and this one has {cohort}"
         colluders = count_colluders(cohort or 0, settings.secure_sum.collusion_rate)

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from tests.studies import OpenStudy
+from tests.studies import OpenStudy, small_settings
 from wattveil_accounting.gaussian import mu_for
 from wattveil_edge.budget import Cap, Charged, Refused
-from wattveil_protocol.machine import Publish
-from wattveil_protocol.messages import Offer, Plan, Revealed, Upload
+from wattveil_protocol.machine import SERVER, Publish
+from wattveil_protocol.messages import Hello, Offer, Plan, Revealed, Upload
 from wattveil_protocol.wire import read_label
 from wattveil_server.allowance import Allowance
 from wattveil_server.round import Round
@@ -32,8 +32,7 @@ def uploads(study):
     ("policy", "reason"),
     [
         ({"caps": {"theft": Cap("household", 0.001)}}, "too little noise"),
-        ({"caps": {}}, "no cap for the task"),
-        ({"noise": ("local",)}, "noise mode distributed"),
+        ({"least_colluders": 2}, "tolerates 2 colluders, and this one tolerates 1"),
         ({"least_cohort": 7}, "cohort of 7"),
     ],
 )
@@ -43,6 +42,60 @@ def test_a_forbidden_plan_is_refused_before_any_key_is_sent(policy, reason):
     assert not any(type(message) in (Offer, Upload) for _, message in study.sent_by("gw0"))
     assert study.entries(Charged, "gw0") == []
     assert reason in study.entries(RoundClosed)[0].attendance.refused["gw0"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "reason"),
+    [({"caps": {}}, "no cap for the task"), ({"noise": ("local",)}, "noise mode distributed")],
+)
+def test_a_forbidden_study_is_refused_before_any_data_is_read(policy, reason):
+    study = with_policy(OpenStudy(), **policy)
+    study.contributors["gw0"].join = lambda *_: pytest.fail("it read its data")
+    study.run()
+    assert [reason in entry.reason for entry in study.entries(Refused, "gw0")] == [True]
+    assert {(type(message), message.declaration) for _, message in study.sent_by("gw0")} == {(Hello, None)}
+    assert reason in study.fleet.coordinator.fleet.objections()["gw0"]
+    assert study.fleet.coordinator.concluded and study.link.now < study.settings.rounds.deadline_s
+
+
+@pytest.mark.parametrize("settings", [{"secure_sum.collusion_rate": 0.3}, {"privacy.noise": "local"}])
+def test_an_owner_who_wants_more_colluders_tolerated_joins_a_study_that_does(settings):
+    assert uploads(with_policy(OpenStudy(settings), least_colluders=2).run()) == [1, 2, 3, 4, 5]
+
+
+def with_second_charter(changes, restart, forget_pins=False):
+    """After round 1, the server starts again with the same study and other settings."""
+    study = with_policy(OpenStudy({"privacy.noise": "local"}), noise=("local", "distributed"))
+    fleet = study.run(until=lambda: study.entries(RoundClosed)).fleet
+    fleet.study = replace(fleet.study, settings=small_settings({"privacy.noise": "local"} | changes))
+    if forget_pins:
+        fleet.stores["gw0"].joined = list
+    for name in (SERVER, *["gw0"] * restart):
+        study.link.attach(fleet.start(name))
+    study.link.run(lambda: fleet.is_over() or study.link.now > 300)
+    return study
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    "change",
+    [{"privacy.noise": "distributed"}, {"privacy.epsilon": 4.0}, {"window.holdout": 0.5}, {"seed": 1}],
+)
+def test_a_second_charter_cannot_change_a_studys_privacy(change, restart):
+    study = with_second_charter(change, restart)
+    assert uploads(study) == [1]
+    assert f"{next(iter(change))} changed" in study.entries(Refused, "gw0")[0].reason
+
+
+def test_a_study_joined_under_the_first_release_is_held_to_its_charges():
+    study = with_second_charter({"privacy.noise": "distributed"}, restart=True, forget_pins=True)
+    assert uploads(study) == [1]
+    assert "noise mode changed" in study.entries(Refused, "gw0")[0].reason
+
+
+def test_a_second_charter_may_change_the_dropout_rate_and_the_ring():
+    study = with_second_charter({"secure_sum.dropout_rate": 0.3, "secure_sum.ring_bits": 30}, restart=True)
+    assert uploads(study) == [1, 2, 3, 4, 5]
 
 
 def test_a_roster_smaller_than_the_plans_cohort_is_judged_again():

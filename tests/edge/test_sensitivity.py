@@ -8,6 +8,7 @@ import pytest
 
 from tests.studies import OpenStudy, examples_from, some_examples
 from wattveil_edge.contributor import TaskContributor
+from wattveil_edge.network import Network
 from wattveil_edge.theft.task import Theft
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.randomness import Stream
@@ -109,3 +110,41 @@ def test_a_split_follows_the_id_and_the_seed_alone():
 
 def is_held_out(examples, settings):
     return np.isin(examples.ids, Theft().split(examples, settings).held_out.ids)
+
+
+def hostile(done, bound, layers):
+    """The study's first training plan, with weights of the server's choosing."""
+    plan = done.planner.absorbed[1][0]
+    weights = np.zeros_like(plan.model.weights)
+    layers(*Network(plan.model.widths).layers(weights))
+    blocks = (replace(plan.blocks[0], bound=bound), plan.blocks[1])
+    return replace(plan, model=replace(plan.model, weights=weights), blocks=blocks, gate=None)
+
+
+def test_weights_that_make_a_clipped_delta_underflow_cannot_pass_the_bound():
+    done, largest = study("dense"), 0.0
+    household = Theft().split(some_examples(60), done.settings).training.take(np.arange(1))
+
+    def layers(first, second, last):
+        first[1][:] = 1e38  # Huge activations, and then tiny deltas.
+        second[1][0], last[0][0, 0] = 1e-30, 1e-36
+
+    for bound in np.geomspace(1e-7, 1e-5, 40):
+        update = contribute(done.settings, hostile(done, bound, layers), household).blocks[0]
+        largest = max(largest, np.linalg.norm(update) / bound)
+    assert largest <= 1
+
+
+def test_weights_that_magnify_rounding_cannot_let_one_household_move_the_others():
+    done, examples, rng = study("dense"), some_examples(600), np.random.default_rng(0)
+
+    def layers(first, second, last):
+        """The output is a sum of huge terms that cancel, so that only their rounding is left."""
+        first[0][:], first[1][:] = np.tile(rng.normal(size=(137, 128)), 2), 100
+        second[0][:] = np.tile(rng.uniform(size=(256, 64)), 2)
+        last[0][:, 0] = np.repeat([1e6, -1e6], 64) * np.tile(rng.uniform(size=64), 2)
+
+    plan = hostile(done, 1.0, layers)
+    whole = contribute(done.settings, plan, examples, 600).blocks[0]
+    less = [contribute(done.settings, plan, zeroed(examples, row), 600).blocks[0] for row in range(12)]
+    assert 0.5 < max(np.linalg.norm(whole - each) for each in less) <= 1

@@ -18,6 +18,7 @@ from wattveil_protocol.secure_sum.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.server_half import ServerHalf
 from wattveil_server.fleet import Fleet
 from wattveil_server.record import Record
+from wattveil_server.round import Round
 from wattveil_server.state import RoundClosed, RoundOpened
 
 
@@ -33,6 +34,7 @@ def test_no_schedule_breaks_a_promise(request):
             concluded=run.study.fleet.coordinator.concluded,
             server_cuts=server,
             device_cuts=sum(devices),
+            cut_off=len(run.cut_off),
             completed=sum(row.completed for row in run.rounds.values()),
             aborted=sum(bool(row.failure) for row in run.rounds.values()),
             interrupted=sum(row.closed is None for row in run.rounds.values()),
@@ -146,6 +148,11 @@ def answer_a_second_list_of_survivors(patch):
 def test_breaking_a_guard_fails_the_audit(sabotage, fault, monkeypatch):
     sabotage(monkeypatch)
     assert any(fault in Scheduled(seed).faults() for seed in range(100))
+
+
+def test_the_sparse_graph_fails_the_audit(monkeypatch):
+    after(monkeypatch, Round, "__init__", lambda self, _: setattr(self, "_robust", False))
+    assert Scheduled(9).faults() == ["colluders could split a sum"]
 
 
 def chunks_sent(study, number):

@@ -2,6 +2,7 @@ import itertools
 import math
 from fractions import Fraction
 
+import networkx
 import numpy as np
 import pytest
 import sympy
@@ -114,7 +115,7 @@ def test_shamir_needs_the_threshold_and_no_more():
 @pytest.mark.parametrize("devices", [5, 10, 26, 50, 100, 1000])
 @pytest.mark.parametrize("rate", [0.05, 0.2, 0.33])
 def test_sizing_meets_its_bounds_by_scipy(devices, rate):
-    sizing = size_round(devices, rate, 0.05)
+    sizing = size_round(devices, rate, 0.05, robust=False)
     d, c, k, t = sizing.dropouts, sizing.colluders, sizing.degree, sizing.threshold
     assert c == math.ceil(devices / 20)
     assert d == min(stats.binom.ppf(0.99, devices, rate), devices - c - 2)
@@ -128,8 +129,18 @@ def test_sizing_meets_its_bounds_by_scipy(devices, rate):
 
 def test_the_graph_is_about_as_sparse_as_published_ones():
     # Google's federated-compute uses degrees of 12 and 30 for these.
-    assert size_round(100, 0.05, 0.05).degree <= 18
-    assert size_round(1000, 0.05, 0.05).degree <= 36
+    assert size_round(100, 0.05, 0.05, robust=False).degree <= 18
+    assert size_round(1000, 0.05, 0.05, robust=False).degree <= 36
+    assert size_round(1001, 0.05, 0.05).degree <= 36
+
+
+@pytest.mark.parametrize("devices", [3, 4, 5, 6, 13, 50])
+@pytest.mark.parametrize(("dropout_rate", "collusion_rate"), [(0, 0.05), (0.05, 0.05), (0.33, 0.3)])
+def test_no_choice_of_dropouts_and_colluders_splits_the_graph(devices, dropout_rate, collusion_rate):
+    sizing = size_round(devices, dropout_rate, collusion_rate)
+    graph = networkx.Graph({seat: sizing.neighbours(seat) for seat in range(devices)})
+    assert networkx.node_connectivity(graph) > sizing.dropouts + sizing.colluders
+    assert sizing.colluders < sizing.threshold <= sizing.degree - sizing.dropouts
 
 
 @pytest.mark.parametrize("removed", [3, 4, 5, 6])

@@ -120,9 +120,7 @@ def test_a_full_disk_is_a_clear_error_and_damages_nothing(trial, starved):
         trial.serve()
         process = trial.edge_process("gw0", preexec_fn=disk_of(10_000))
     trial.await_log(starved, "Check the disk's free space")
-    if starved == "gw0":  # It goes on, and tries again.
-        process.terminate()
-    assert process.wait(60) == {"server": 2, "gw0": 0}[starved]
+    assert process.wait(60) == 2
     assert "Traceback" not in trial.log(starved)
     trial.serve() if starved == "server" else trial.edges("gw0")
     summary = trial.threads["server"][1].result(90)

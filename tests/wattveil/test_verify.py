@@ -17,6 +17,12 @@ from wattveil_protocol.model_file import load_model, save_model
 
 SMALL = {"model.hidden": [8, 4], "training.rounds": 3}
 
+UNREADABLE = [
+    "DELETE FROM rounds WHERE number = 3",
+    "UPDATE releases SET deviation = 'x' WHERE round = 2",
+    "UPDATE rounds SET cohort = '7' WHERE number = 2",
+]
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -75,16 +81,14 @@ def test_a_study_that_was_stopped_passes_as_unfinished(folder, tmp_path):
         "UPDATE releases SET sensitivity = sensitivity / 2 WHERE round = 3 AND channel = 'health'",
         "DELETE FROM releases WHERE round = 2 AND channel = 'health'",
         "INSERT INTO releases VALUES (99, 'update', 1, 1)",
-        "DELETE FROM rounds WHERE number = 3",
+        *UNREADABLE,
         "DELETE FROM releases WHERE round = 3; DELETE FROM rounds WHERE number = 3; "
         "DELETE FROM seals WHERE round = 3",
         "DELETE FROM seals WHERE event = 'ended'",
         "UPDATE rounds SET cohort = '[]' WHERE number = 2",
         "UPDATE rounds SET kind = 'rehearsal' WHERE number = 2",
         "UPDATE study SET settings = replace(settings, '\"distributed\"', '\"local\"')",
-        "UPDATE releases SET deviation = 'x' WHERE round = 2",
         "UPDATE releases SET deviation = 0 WHERE round = 2",
-        "UPDATE rounds SET cohort = '7' WHERE number = 2",
         "UPDATE study SET settings = json_set(settings, '$.secure_sum.collusion_rate', 0.3)",
         "UPDATE rounds SET health = json_set(health, '$.clip_bound', 1) WHERE number = 2",
         "DELETE FROM survivors",
@@ -98,7 +102,13 @@ def test_a_changed_record_fails(study, change):
     with contextlib.closing(sqlite3.connect(study / "record.sqlite")) as sql:
         sql.executescript(change)
     done = CliRunner().invoke(main, ["verify", str(study), "--json"])
-    assert (done.exit_code == 1 and not json.loads(done.output)["passed"]) or "damaged" in done.output
+    if change in UNREADABLE:
+        assert done.exit_code == 2 and "record.sqlite is damaged" in done.output
+    else:
+        assert (
+            done.exit_code == 1
+            and json.loads(done.output)["checks"]["signatures" if "ended" not in change else "summary"]
+        )
 
 
 def test_one_changed_weight_or_a_changed_claim_fails(study):
@@ -144,3 +154,15 @@ def test_a_devices_ledger_is_a_witness(trial, study):
     trial.found().start_broker().edges().serve().result(120)
     assert wattveil.verify(trial.study, devices=[trial.device("gw0")])["passed"]
     assert not wattveil.verify(study, devices=[trial.device("gw0")])["passed"]
+
+
+def test_warnings_about_the_data_reach_the_caller_and_no_file(tmp_path):
+    (data := tmp_path / "buildings").mkdir()
+    for number in range(5):
+        building(16, number).write(data / f"b{number}.csv")
+    lines = (data / "b0.csv").read_text().splitlines(keepends=True)
+    (data / "b0.csv").write_text("".join(lines[:100] + lines[150:]))
+    settings = SMALL | {"site.steps": 5}
+    summary = wattveil.run(data, out := tmp_path / "out", task="hvac", settings=settings, transport="memory")
+    assert any("steps are gaps" in warning for warning in summary["warnings"])
+    assert not any("steps are gaps" in (out / name).read_text() for name in ("summary.json", "report.html"))

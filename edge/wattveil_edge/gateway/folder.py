@@ -56,7 +56,8 @@ def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceStore:
     """The device's ledger. One that has never run has none, and a reader is then given an empty one."""
     path = folder.path / LEDGER
     # Release 0.1.0 left no marker, but a device that took part has left some of these.
-    used = any((folder.path / name).exists() for name in (UNFINISHED, folder.settings.scoring.file))
+    has_scored = (folder.path / MODEL).exists() and (folder.path / folder.settings.scoring.file).exists()
+    used = has_scored or (folder.path / UNFINISHED).exists()
     with contextlib.suppress(InputError):
         used = used or bool(read_live(folder.path).get("study"))
     FORMAT.check_present(path, used=used)

@@ -1,0 +1,91 @@
+"""`verify --device` against a server that signs a false record, and a ledger that was rolled back."""
+
+import contextlib
+import shutil
+from dataclasses import replace
+
+import pytest
+
+import wattveil
+from tests.trials import Trial
+from wattveil_edge.gateway.store import DeviceStore
+from wattveil_server.record import Record
+from wattveil_server.state import RoundOpened
+from wattveil_server.trial.folder import StudyFolder
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """A finished trial, with every entry that its server stored."""
+    entries, keep = [], Record.keep
+    with Trial(tmp_path_factory.mktemp("witness")) as trial, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Record, "keep", lambda self, entry: (entries.append(entry), keep(self, entry)))
+        trial.found().start_broker().edges().serve().result(120)
+    return trial, entries
+
+
+def forged(finished, folder, change_entry=lambda entry: entry, change_settings=lambda settings: settings):
+    trial, entries = finished
+    with contextlib.closing(Record(trial.study)) as true, contextlib.closing(Record(folder)) as false:
+        study, settings = true.study()
+        false.begin(study, change_settings(settings), StudyFolder(trial.study).identity())
+        for entry in entries:
+            false.keep(change_entry(entry))
+    return wattveil.verify(folder, devices=[trial.device("gw0")])
+
+
+def rewritten(finished, folder, change_charges):
+    trial, _ = finished
+    shutil.copytree(trial.device("gw0"), device := folder / "gw0")
+    (device / "ledger.sqlite").unlink()
+    with (
+        contextlib.closing(DeviceStore(trial.device("gw0") / "ledger.sqlite")) as true,
+        contextlib.closing(DeviceStore(device / "ledger.sqlite")) as other,
+    ):
+        for charge in change_charges(list(true.charges())):
+            other.keep(charge)
+    return wattveil.verify(trial.study, devices=[device])
+
+
+def fault_in_ledger(result):
+    return next(fault for name, fault in result["checks"].items() if name.startswith("ledger")) or ""
+
+
+def test_true_copies_pass(finished, tmp_path):
+    assert forged(finished, tmp_path)["passed"] and rewritten(finished, tmp_path, list)["passed"]
+
+
+def test_a_real_round_labelled_as_a_rehearsal_fails(finished, tmp_path):
+    def relabel(entry):
+        return replace(entry, kind="rehearsal") if type(entry) is RoundOpened and entry.number == 2 else entry
+
+    result = forged(finished, tmp_path, relabel)
+    assert "in round 2 that the record lacks" in fault_in_ledger(result)
+    assert "recorded as a rehearsal" in result["checks"]["free rounds"]
+
+
+def test_a_record_with_other_settings_than_the_device_joined_fails(finished, tmp_path):
+    def tolerate_more(settings):
+        return replace(settings, secure_sum=replace(settings.secure_sum, collusion_rate=0.3))
+
+    assert "secure_sum.collusion_rate" in fault_in_ledger(
+        forged(finished, tmp_path, change_settings=tolerate_more)
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda charges: charges * 4, "that the record lacks"),
+        (
+            lambda charges: [replace(each, releases=each.releases * 4) for each in charges],
+            "that the record lacks",
+        ),
+        (lambda charges: [replace(each, in_clear=True) for each in charges], "in clear"),
+        (lambda charges: charges[: len(charges) // 2], "rolled back"),
+    ],
+    ids=["four charges", "four releases", "in clear", "rolled back"],
+)
+def test_a_ledger_that_disagrees_with_the_record_fails(finished, tmp_path, change, fault):
+    result = rewritten(finished, tmp_path, change)
+    assert fault in fault_in_ledger(result) and not result["passed"]
