@@ -24,7 +24,7 @@ from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.machine import Publish
 
-NOON, NOW = int(datetime(2024, 7, 1, 12, tzinfo=UTC).timestamp()), 1.8e9
+NOON, UPTIME_S = int(datetime(2024, 7, 1, 12, tzinfo=UTC).timestamp()), 75.0
 TELEMETRY = (
     '{"Time":"2024-07-01T14:00:00","ENERGY":{"TotalStartTime":"2022-03-20T15:20:48","Total":%s,"Power":56}}'
 )
@@ -34,7 +34,7 @@ def decode(mapping, topic, payload, retained=False):
     decoder = Decoder(
         Live(mapping=mapping).resolved(), Data(time_zone="Europe/Madrid", units={"temperature": "F"}), "gw0"
     )
-    return decoder.decode(topic, payload.encode(), NOW, retained=retained)
+    return decoder.decode(topic, payload.encode(), UPTIME_S, retained=retained)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def decode(mapping, topic, payload, retained=False):
             "building",
             "building/indoor_temp_c",
             "32",
-            ("gw0", "indoor_temp_c", Moment(int(NOW), 60), pytest.approx(0)),
+            ("gw0", "indoor_temp_c", None, pytest.approx(0), UPTIME_S),
         ),
     ],
 )
@@ -200,7 +200,7 @@ def test_live_days_prevail_over_history_and_old_ones_expire(tmp_path):
     with contextlib.closing(ReadingStore(path)) as store:
         readings = [Reading("a", "", Moment(NOON + 43_200 * at, 0), 100.0 + 2 * at) for at in range(-1, 2)]
         store.add(Feed("register", ("",)), readings)
-        store.expire(3, NOW)
+        store.expire(3)
     (batch,) = Meters(path, Data()).batches()
     assert (batch.values.tolist(), batch.labels.tolist()) == ([[2, 3, 4]], [1])
 

@@ -3,7 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 from wattveil_edge.live.settings import Live
@@ -12,8 +12,9 @@ from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError, PeerError
 
 MOST_MESSAGE_BYTES, MOST_ID_CHARACTERS = 65_536, 128
-# A meter that has not yet set its clock says 1970.
-_EARLIEST_S, _MOST_AHEAD_S = 946_684_800, 86_400
+# The starts of 2000 and 2090. A meter that has not set its clock says 1970, or a year such as 2099 or 2106.
+_EARLIEST_S, LATEST_S = 946_684_800, 3_786_912_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,26 @@ class Moment:
 
 @dataclass(frozen=True)
 class Reading:
-    """With no `value`, it only tells the time. With no `moment`, that is the last that was told."""
+    """What one message says. With no `value`, it only tells the time.
+
+    With no `moment`, it is dated by `arrived_s`, the gateway's uptime, or else by the time last told.
+    """
 
     id: str
     channel: str
     moment: Moment | None
     value: float | None
+    arrived_s: float | None = None
+
+
+def moment_at(time_s: float, zone: tzinfo | None) -> Moment:
+    return _in_zone(_EPOCH + timedelta(seconds=time_s), zone)
 
 
 class Decoder:
     def __init__(self, live: Live, data: Data, name: str) -> None:
         self._live, self._name, self._levels = live, name, live.topic.split("/")
-        self._zone = Zone(data.time_zone).info if data.time_zone else None
+        self.zone = Zone(data.time_zone).info if data.time_zone else None
         # For each channel, the factor and the shift to the store's unit.
         self._units = (
             _signal_units(data)
@@ -49,7 +58,9 @@ class Decoder:
     def channels(self) -> tuple[str, ...]:
         return tuple(self._units)
 
-    def decode(self, topic: str, payload: bytes | bytearray, now: float, *, retained: bool) -> Reading | None:
+    def decode(
+        self, topic: str, payload: bytes | bytearray, uptime_s: float, *, retained: bool
+    ) -> Reading | None:
         """None for a message that is of no use, yet not at fault. A bad one raises PeerError."""
         live, levels = self._live, dict(zip(self._levels, topic.split("/"), strict=False))
         channel = levels.get("{channel}", "")
@@ -69,31 +80,35 @@ class Decoder:
             if not (name.strip() and name.isprintable() and len(name) <= MOST_ID_CHARACTERS):
                 raise PeerError("its id is empty, too long or not text")
             if tells_time:
-                return None if retained else Reading(name, channel, self._moment(text, now), None)
-            moment: Moment | None
+                return None if retained else Reading(name, channel, self._moment(text), None)
+            moment = arrived_s = None
             if live.time_field and isinstance(body, dict):
-                moment = self._moment(_field(body, live.time_field), now)
+                moment = self._moment(_field(body, live.time_field))
             elif retained:  # Nothing says how old it is.
                 return None
-            else:
-                moment = None if live.time_channel else self._moment(now, now)
+            elif not live.time_channel:
+                arrived_s = uptime_s
             factor, shift = self._units[channel]
             value = _number(_field(body, live.value_field) if isinstance(body, dict) else body)
-            return Reading(name, channel, moment, factor * value + shift)
+            return Reading(name, channel, moment, factor * value + shift, arrived_s)
         except (ValueError, TypeError, ArithmeticError, RecursionError, OSError) as error:
             raise PeerError(f"it cannot be read ({str(error)[:80]})") from None
 
-    def _moment(self, stamp: object, now: float) -> Moment:
+    def _moment(self, stamp: object) -> Moment:
         text = str(stamp).strip().strip('"')
         if text.replace(".", "", 1).isdigit() and len(text) > 8:
-            moment = datetime.fromtimestamp(float(text) / (1000 if float(text) > 1e11 else 1), UTC)
+            moment = _EPOCH + timedelta(seconds=float(text) / (1000 if float(text) > 1e11 else 1))
         else:
             moment = datetime.fromisoformat(text)
-        moment = moment if moment.tzinfo else moment.replace(tzinfo=self._zone or UTC)
-        if not _EARLIEST_S <= moment.timestamp() <= now + _MOST_AHEAD_S:
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=self.zone or UTC)
+        if not _EARLIEST_S <= moment.timestamp() < LATEST_S:
             raise PeerError(f"its time, {moment.isoformat()}, cannot be right")
-        offset = (moment.astimezone(self._zone) if self._zone else moment).utcoffset()
-        return Moment(int(moment.timestamp()), int(offset.total_seconds()) // 60 if offset else 0)
+        return _in_zone(moment, self.zone)
+
+
+def _in_zone(moment: datetime, zone: tzinfo | None) -> Moment:
+    offset = (moment.astimezone(zone) if zone else moment).utcoffset()
+    return Moment(int(moment.timestamp()), int(offset.total_seconds()) // 60 if offset else 0)
 
 
 def _field(body: object, path: str) -> object:

@@ -1,27 +1,49 @@
-"""A file's readings into the store. To import one twice changes nothing, and live readings prevail."""
+"""The import of a file's readings into the store.
+
+To import a file twice changes nothing, and live readings prevail.
+"""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 
-from wattveil_edge.live.store import ReadingStore
+from wattveil_edge.live.store import HistoryPin, ReadingStore
+from wattveil_edge.tasks import TASKS
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
 
 
 def import_file(path: Path, data: Data, into: Path, building: str | None) -> None:
-    """`building` names the site, if the readings are a building's. Only that task's code is loaded."""
+    """`building` names the site, if the readings are a building's. Only that task's code is loaded.
+
+    The first import of a file pins how it is read, so that no household's cells change that later.
+    """
     with contextlib.closing(ReadingStore(into, create=True)) as store:
+        known = store.history_pin(path.name)
+        pin = _pin(path, data, known, "hvac" if building else "theft")
         if building:
             from wattveil_edge.hvac import stored as signals
 
-            signals.import_history(store, signals.read_series(path, data)[0], building)
+            series, _ = signals.read_series(path, pin.pinned)
+            store.pin_history(path.name, pin)
+            signals.import_history(store, series, building)
         else:
             from wattveil_edge.theft import meters, stored
 
-            source = meters.Meters(path, data, Schema("readings"))
+            source = meters.Meters(path, pin.pinned, Schema("readings"))
             if not source.named:
                 raise InputError(f"{path} has no id column to match live readings by: set data.id_column")
-            for _ in source.filled_batches():  # A file that is refused at its end must leave nothing behind.
+            # A file that is refused at its end must leave nothing behind.
+            for _ in source.batches() if known else source.filled_batches():
                 pass
+            store.pin_history(path.name, pin)
             stored.import_history(store, source.batches())
+
+
+def _pin(path: Path, data: Data, known: HistoryPin | None, task: str) -> HistoryPin:
+    """Only a setting that the owner has changed since is decided again."""
+    if known is None:
+        return HistoryPin(data, TASKS[task].pinned(path, data))
+    changed = {name: value for name, value in vars(data).items() if value != getattr(known.given, name)}
+    return HistoryPin(data, TASKS[task].pinned(path, replace(known.pinned, **changed))) if changed else known

@@ -15,31 +15,36 @@ import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
+from wattveil_edge.live.arrivals import Arrivals
+from wattveil_edge.live.clock import read_clock, uptime_s
 from wattveil_edge.live.decoding import Decoder, Reading
 from wattveil_edge.live.settings import Live
-from wattveil_edge.live.store import Feed, ReadingStore
+from wattveil_edge.live.store import MOST_SERIES, Feed, ReadingStore
 from wattveil_protocol.broker_address import BrokerAddress
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.machine import Note
 from wattveil_protocol.mqtt_connection import configure
 
-_TICK_S, _EXPIRY_GAP_S, _BURST_S = 0.2, 3600.0, 60.0
+_TICK_S, _EXPIRY_GAP_S, _RATE_WINDOW_S = 0.2, 3600.0, 60.0
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 30.0
-_MOST_AT_ONCE = 200
+_MOST_AT_ONCE, _MAX_LOGGED_SOURCES = 200, 1000
 
 
 class Listener:
-    """A context manager. Its `notes` wait for the main thread."""
+    """The thread that takes messages, as a context manager. Its `notes` wait for the main thread."""
 
     def __init__(self, live: Live, data: Data, address: BrokerAddress, name: str, store: Path) -> None:
-        self.notes: deque[Note] = deque(maxlen=100)
+        self.notes: deque[Note] = deque(maxlen=_MAX_LOGGED_SOURCES)
         self.counts, self.connected = Counter(taken=0, skipped=0, bad=0), False
         self._live, self._address, self._path, self._decoder = live, address, store, Decoder(live, data, name)
         rules = (data.stamp == "end", data.interval_minutes, data.least_coverage)
         self._feed = Feed(live.values, self._decoder.channels, False, *rules)
         with contextlib.closing(ReadingStore(store, create=True)) as opened:
             opened.add(self._feed, ())
+            if stranded := Arrivals(opened, self._decoder.zone, read_clock()).stranded():
+                text = f"{stranded:,} readings have no date: the gateway rebooted while its clock was wrong"
+                self.notes.append(Note(text, trouble=True))
         self._client = client = paho.Client(
             CallbackAPIVersion.VERSION2,
             f"wattveil-live-{name}",
@@ -53,7 +58,9 @@ class Listener:
         client.on_message = lambda _, __, message: self._take(message)
         self._readings: list[Reading] = []
         self._owed: list[tuple[int, int]] = []
-        self._allowance, self._allowed_at = _BURST_S * live.most_per_s, time.monotonic()
+        # Messages of each series in this window of the rate limit, and bad ones of each source.
+        self._recent, self._window_ends_at = Counter[tuple[str, str]](), 0.0
+        self._faults, self._is_holding = Counter[str](), False
         self._failure, self._retry_s = "", _FIRST_RETRY_S
         self._stop, self._thread = (
             threading.Event(),
@@ -76,36 +83,64 @@ class Listener:
         while not self._stop.is_set():
             try:
                 with contextlib.closing(ReadingStore(self._path, create=True)) as store:
-                    self._client.connect(self._address.host, self._address.port, self._address.keepalive_s)
-                    self._listen(store)
-            except (OSError, ValueError, InputError, paho.WebsocketConnectionError) as error:
-                if str(error) != self._failure:
-                    self.notes.append(Note(f"no live readings from {self._address}: {error}", trouble=True))
-                self._failure = str(error)
-            self._client.disconnect()
-            self.connected, self._readings, self._owed = False, [], []
-            self._stop.wait(self._retry_s)
-            self._retry_s = min(2 * self._retry_s, _LONGEST_RETRY_S)
+                    self._serve(store)
+            except InputError as error:
+                self._back_off(error)
 
-    def _listen(self, store: ReadingStore) -> None:
+    def _serve(self, store: ReadingStore) -> None:
+        """The clock is watched without a broker too, so that readings are dated as soon as it is set."""
+        arrivals = Arrivals(store, self._decoder.zone, read_clock())
+        while not self._stop.is_set():
+            arrivals.watch(read_clock())
+            try:
+                self._client.connect(self._address.host, self._address.port, self._address.keepalive_s)
+                self._listen(store, arrivals)
+            except (OSError, ValueError, InputError, paho.WebsocketConnectionError) as error:
+                self._back_off(error)
+        self._client.disconnect()
+        self.connected = False
+
+    def _back_off(self, error: Exception) -> None:
+        if str(error) != self._failure:
+            self.notes.append(Note(f"no live readings from {self._address}: {error}", trouble=True))
+        self._client.disconnect()
+        self._failure, self.connected, self._readings, self._owed = str(error), False, [], []
+        self._stop.wait(self._retry_s)
+        self._retry_s = min(2 * self._retry_s, _LONGEST_RETRY_S)
+
+    def _listen(self, store: ReadingStore, arrivals: Arrivals) -> None:
         expire_at = 0.0
         while not self._stop.is_set():
             waiting, status = 0, self._client.loop(_TICK_S)
             while not status and waiting < len(self._owed) < _MOST_AT_ONCE:
                 waiting, status = len(self._owed), self._client.loop(0)
-            if self._readings:
-                lost = store.add(self._feed, self._readings)
-                self.counts["taken"] += len(self._readings) - lost
-                for _ in range(lost):
-                    self._refuse("a reading", "no time has come for it yet, or there are too many meters")
+            arrivals.watch(read_clock())
+            self._store_readings(store, arrivals)
             if status != MQTTErrorCode.MQTT_ERR_SUCCESS:
                 raise OSError("the connection ended")
             for number, qos in self._owed:
                 self._client.ack(number, qos)
             self._readings, self._owed = [], []
             if time.monotonic() >= expire_at:
-                store.expire(self._live.keep_days, time.time())
+                store.expire(self._live.keep_days)
+                arrivals.expire(self._live.keep_days)
                 expire_at = time.monotonic() + _EXPIRY_GAP_S
+
+    def _store_readings(self, store: ReadingStore, arrivals: Arrivals) -> None:
+        stamped = [each for each in self._readings if each.arrived_s is None]
+        unstamped = [each for each in self._readings if each.arrived_s is not None]
+        lost = store.add(self._feed, stamped) if stamped else []
+        if unstamped:
+            lost += arrivals.add(self._feed, unstamped)
+            if not (arrivals.is_dating or self._is_holding):
+                text = (
+                    "this gateway's clock is wrong: readings with no time of their own wait until it is set"
+                )
+                self.notes.append(Note(text, trouble=True))
+            self._is_holding = not arrivals.is_dating
+        for each in lost:
+            self._refuse(f"of {each.id!r}", "no time has come for it yet, or there are too many meters")
+        self.counts["taken"] += len(self._readings) - len(lost)
 
     def _opened(self, reason: ReasonCode) -> None:
         if reason.is_failure:
@@ -120,26 +155,38 @@ class Listener:
 
     def _take(self, message: paho.MQTTMessage) -> None:
         self._owed.append((message.mid, message.qos))
-        now, rate, topic = time.monotonic(), self._live.most_per_s, ""
-        self._allowance = min(self._allowance + rate * (now - self._allowed_at), _BURST_S * rate)
-        self._allowed_at = now
+        topic = ""
         try:
-            if self._allowance < 1:
-                raise PeerError("messages come faster than live.most_per_s")
-            self._allowance, topic = self._allowance - 1, message.topic
+            topic = message.topic
             # A persistent session keeps the subscriptions of an earlier mapping too.
             wanted = paho.topic_matches_sub(self._live.subscription, topic)
             if wanted and (
-                reading := self._decoder.decode(topic, message.payload, time.time(), retained=message.retain)
+                reading := self._decoder.decode(topic, message.payload, uptime_s(), retained=message.retain)
             ):
-                self._readings.append(reading)
+                self._admit(reading)
             else:
                 self.counts["skipped"] += 1
         except (PeerError, UnicodeDecodeError) as error:
-            self._refuse(f"a message on {topic[:100]!r}", str(error))
+            self._refuse(f"on {topic[:100]!r}", str(error))
 
-    def _refuse(self, what: str, why: str) -> None:
+    def _admit(self, reading: Reading) -> None:
+        """Each series has an allowance of its own, so that no meter can use up another's."""
+        if (now := time.monotonic()) >= self._window_ends_at:
+            self._recent.clear()
+            self._window_ends_at = (now // _RATE_WINDOW_S + 1) * _RATE_WINDOW_S
+        key = (reading.id, reading.channel)
+        if key in self._recent or len(self._recent) < MOST_SERIES:
+            self._recent[key] += 1
+        if self._recent[key] > _RATE_WINDOW_S * self._live.most_per_s:
+            self._refuse(f"of {reading.id!r}", "its messages come faster than live.most_per_s")
+        else:
+            self._readings.append(reading)
+
+    def _refuse(self, source: str, why: str) -> None:
+        """A source's 1st, 2nd, 4th, ... fault is logged, so that no flood fills the log or hides another."""
+        is_listed = source in self._faults or len(self._faults) < _MAX_LOGGED_SOURCES
+        key = source if is_listed else ""
+        self._faults[key] += 1
+        if (count := self._faults[key]).bit_count() == 1:
+            self.notes.append(Note(f"skipped a message {source}, as {why} ({count} so far)", trouble=True))
         self.counts["bad"] += 1
-        count = self.counts["bad"]
-        if count <= 10 or count.bit_count() == 1:  # So that a flood cannot fill the log.
-            self.notes.append(Note(f"skipped {what}, as {why} ({count} so far)", trouble=True))
