@@ -44,10 +44,12 @@ class Live:
         Literal["", "register", "energy", "power", "signals"], About("A meter's, or a building's signals.")
     ] = ""
     unit: Annotated[Literal["", "kWh", "Wh", "kW", "W"], About("A meter's. Empty: kWh or kW.")] = ""
-    keep_days: Annotated[int, About("Older readings are deleted.", 1, 7000)] = 1100
+    keep_days: Annotated[
+        int, About("Readings this long before their meter's last day are deleted.", 1, 7000)
+    ] = 1100
     refresh_s: Annotated[float, About("How often new readings reach training and scoring.", 1, 1e7)] = 900.0
     most_per_s: Annotated[
-        float, About("Messages beyond this rate, over a minute, are dropped.", 0.1, 1e6)
+        float, About("One meter's messages beyond this rate, over a minute, are dropped.", 0.1, 1e6)
     ] = 5000.0
 
     def resolved(self) -> "Live":
