@@ -104,7 +104,8 @@ def _from_daily(readings: Readings, rules: Rules) -> Days:
     """A reading belongs to the day in which most of its 24 hours lie."""
     middles = readings.instants + readings.offsets + DAY_MINUTES / 2 * (-1 if rules.stamped_at_end else 1)
     days = (middles // DAY_MINUTES).astype(np.int64)
-    counts, totals = (np.bincount(days - days.min(), each) for each in (None, readings.values))
+    places = (days - days.min()).astype(np.intp)  # On 32-bit ARM, bincount refuses int64.
+    counts, totals = (np.bincount(places, each) for each in (None, readings.values))
     kwh = np.where(counts == 1, totals * (24 if rules.kind == "power" else 1), np.nan)
     return Days(int(days.min()), kwh, float(np.nansum(kwh)), partial_days=int((counts > 1).sum()))
 

@@ -1,0 +1,57 @@
+"""On 32-bit ARM, numpy refuses int64 where it wants counts or indices. This finds that on any machine."""
+
+import numpy as np
+import pytest
+
+from tests.buildings import building
+from wattveil_edge.hvac.task import Hvac
+from wattveil_edge.theft.task import Theft
+from wattveil_protocol.data_settings import Data
+from wattveil_protocol.settings import Settings
+from wattveil_protocol.study_file import load_settings
+
+# Each function, and which of its arguments must fit in intp.
+STRICT_ARGUMENTS = {"bincount": 0, "choose": 0, "repeat": 1, "take": 1, "put": 1}
+# These give intp or the default integer, unless they are asked for another type.
+NARROWED = ("arange", "argsort", "bincount", "cumsum", "flatnonzero", "searchsorted")
+
+
+@pytest.fixture(autouse=True)
+def numpy_of_32_bits(monkeypatch):
+    def guarded(function, at):
+        def call(*arguments, **keywords):
+            if getattr(arguments[at], "dtype", None) == np.int64:
+                raise TypeError(f"{function.__name__} refuses int64 on a 32-bit machine")
+            return function(*arguments, **keywords)
+
+        return call
+
+    def narrowed(function):
+        def call(*arguments, **keywords):
+            result = function(*arguments, **keywords)
+            return result.astype(np.int32) if result.dtype == np.int64 and "dtype" not in keywords else result
+
+        return call
+
+    monkeypatch.setattr(np, "intp", np.int32)
+    for name, at in STRICT_ARGUMENTS.items():
+        monkeypatch.setattr(np, name, guarded(getattr(np, name), at))
+    for name in NARROWED:
+        monkeypatch.setattr(np, name, narrowed(getattr(np, name)))
+
+
+@pytest.mark.parametrize("values", ["energy", "power", "register"])
+@pytest.mark.parametrize(
+    "clocks", [[""], [f" {hour}:00:{second}" for hour in range(24) for second in (10, 20)]]
+)
+def test_a_long_meter_file_is_read(tmp_path, clocks, values):
+    stamps = [f"2024-01-0{day}{clock}" for day in range(1, 5) for clock in clocks]
+    rows = "".join(f"a,1,{stamp},{at}\n" for at, stamp in enumerate(stamps))
+    (path := tmp_path / "meters.csv").write_text(f"id,label,time,value\n{rows}")
+    examples = Theft().read(path, Settings(data=Data(values=values, time_zone="Europe/Madrid")))
+    assert examples.targets.tolist() == [1]
+
+
+def test_a_buildings_file_is_read(tmp_path):
+    building(3).write(path := tmp_path / "building.csv")
+    assert len(Hvac().read(path, load_settings("hvac")).ids) == 3 * 96 - 8
