@@ -1,7 +1,6 @@
 """From a device's rows and a plan to its clipped vector, before noise."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -11,6 +10,7 @@ import numpy as np
 from wattveil_edge.learner import Learner, Outcome
 from wattveil_edge.memory import Memory, Remembered
 from wattveil_edge.network import Network
+from wattveil_edge.seats import are_seated, fill_seats
 from wattveil_edge.task import Bounded, Examples, Tally, Task
 from wattveil_edge.units import HEALTH_BOUND, HEALTH_VALUES, UNITS, Lesson, Trained, clipped_sum, exact_sum
 from wattveil_protocol.arrays import Doubles, Floats
@@ -54,13 +54,25 @@ def default_declared_rows(rows: int) -> int:
     return max(-(-rows // 100), 1) * 100
 
 
+class UnreadableError(InputError):
+    """The rows cannot be read for a study that has its `declaration` already. `examples` has none."""
+
+    def __init__(self, cause: InputError, examples: Examples, declaration: Declaration) -> None:
+        super().__init__(str(cause))
+        self.examples, self.declaration = examples, declaration
+
+
 class TaskContributor:
-    """`load` gives the rows for a study and the size to declare, and `recall` what was stored of it."""
+    """The contributor that runs a task on a device's rows.
+
+    `load` gives the rows for a study, with a gateway's pinned declaration or a simulated device's size.
+    `recall` gives what was stored of that study.
+    """
 
     def __init__(
         self,
         tasks: Mapping[str, Task],
-        load: Callable[[bytes, Task, Settings], tuple[Examples, int]],
+        load: Callable[[bytes, Task, Settings], tuple[Examples, Declaration | int]],
         name: str = "",
         recall: Callable[[bytes], Memory | None] = lambda study: None,
     ) -> None:
@@ -70,31 +82,31 @@ class TaskContributor:
     def reload(self) -> None:
         """Take the rows anew. After an InputError the old ones stay."""
         if self._study is not None:
-            self._take_rows(self._study, self._settings)
+            self._take_rows(self._study, self._settings, *self._load(self._study, self._task, self._settings))
 
     def join(self, study: bytes, settings: Settings) -> Declaration:
-        try:
-            self._take_rows(study, settings)
-        except InputError:
-            # A file that has gone bad must not take the device out of a study that it is already in.
-            if study != self._study:
-                raise
-        return self._declaration
-
-    def _take_rows(self, study: bytes, settings: Settings) -> None:
         if settings.plug_in not in self._tasks:
             raise InputError(f"this device does not know the task {settings.task!r}: upgrade Wattveil")
-        task, unit = self._tasks[settings.plug_in], UNITS[settings.privacy.unit]
-        examples, declared_rows = self._load(study, task, settings)
-        used = examples.usable
-        if examples.times is None:
-            # Ids alone decide which rows are used, so that no household's data can let another's in.
-            order = sorted(range(len(examples.ids)), key=lambda row: _digest(examples.ids[row]))
-            used[order[declared_rows:]] = False
+        try:
+            self._take_rows(study, settings, *self._load(study, self._tasks[settings.plug_in], settings))
+        except UnreadableError as error:
+            # A file that has gone bad must not take the device out of a study that it is already in.
+            if study != self._study:
+                self._take_rows(study, settings, error.examples, error.declaration)
+        return self._declaration
+
+    def _take_rows(
+        self, study: bytes, settings: Settings, examples: Examples, declared: Declaration | int
+    ) -> None:
+        task, unit, used = self._tasks[settings.plug_in], UNITS[settings.privacy.unit], examples.usable
+        if isinstance(declared, int) and examples.times is None and len(examples.ids) > declared:
+            used &= are_seated(fill_seats(frozenset(), examples.ids, declared), examples.ids)
         memory = self.learner.memory if study == self._study else self._recall(study)
         self.learner: Learner = Learner(task, settings, examples.where(used), memory)
         self._study, self._task, self._settings, self._unit = study, task, settings, unit
-        self._declaration = Declaration(declared_rows, examples.schema, self.learner.memory.enrolled_days)
+        if isinstance(declared, int):
+            declared = Declaration(declared, examples.schema, self.learner.memory.enrolled_days)
+        self._declaration: Declaration = declared
 
     def misfit(self, plan: Plan) -> str | None:
         model = plan.model
@@ -217,7 +229,3 @@ class TaskContributor:
 
 def _in_clear(values: Doubles) -> Bounded:
     return Bounded(values, np.full(values.size, np.inf))
-
-
-def _digest(household: str) -> bytes:
-    return hashlib.blake2b(household.encode(), digest_size=8, person=b"declared").digest()

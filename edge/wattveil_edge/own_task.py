@@ -1,6 +1,7 @@
 """A user's task: the little that they write, and what makes a whole plug-in of it."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,8 @@ from numpy.typing import ArrayLike
 from wattveil_edge.network import Loss, outputs_of
 from wattveil_edge.random_weights import first_weights
 from wattveil_edge.tables.output import as_text, write_csv
-from wattveil_edge.task import Examples, Metrics, Query, Split, Tally, Total, split_by_id
+from wattveil_edge.tables.tolerance import Tolerance, report
+from wattveil_edge.task import Examples, Metrics, Query, Split, Tally, Total, no_rows, split_by_id
 from wattveil_edge.units import LOSS_LIMIT
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.data_settings import Data
@@ -80,7 +82,9 @@ class OwnTask:
     def __init__(self, task: Task) -> None:
         self._task, self._schema = task, Schema("own", tuple(task.features))
 
-    def read(self, path: Path, settings: Settings, labels: Path | None = None) -> Examples:
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
         if labels:
             raise InputError(
                 f"the task {self._task.name} takes its targets from the file: leave out the labels"
@@ -95,11 +99,17 @@ class OwnTask:
             raise InputError(
                 f"for each id in {path}, `read` must give {len(self._task.features)} features and a target"
             )
-        if len(set(names)) < len(names):
-            raise InputError(f"{path} has an id twice: the guarantee needs one row for each")
-        return Examples(
+        examples = Examples(
             self._schema, names, np.nan_to_num(inputs).reshape(-1, len(self._task.features)), wanted
         )
+        counts = Counter(names)
+        if len(counts) == len(names):
+            return examples
+        report(InputError(f"{path} has an id twice: the guarantee needs one row for each"), tolerance)
+        return examples.where(np.array([counts[name] == 1 for name in names]))
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        return no_rows(schema, len(self._task.features))
 
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
         examples = self.read(path, settings)

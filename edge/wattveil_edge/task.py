@@ -10,6 +10,7 @@ from typing import IO, Any, Literal, Protocol
 import numpy as np
 
 from wattveil_edge.network import Loss
+from wattveil_edge.tables.tolerance import Tolerance
 from wattveil_protocol.arrays import Doubles, Flags, Floats, Integers
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
@@ -22,9 +23,9 @@ from wattveil_protocol.settings import Settings
 class Examples:
     """A row for each household or window. A target is NaN where there is nothing to learn it from.
 
-    Unless the rows are `named`, their ids are only their places in the file. Rows in time order have
-    `times`, and a `context` of whatever else their task needs. `warnings` are for the data's owner,
-    who has declared the `absent` signals.
+    Unless the rows are `named`, their ids are only their places in the file, blank rows counted. Rows in
+    time order have `times`, and a `context` of whatever else their task needs. `warnings` are for the
+    data's owner, who has declared the `absent` signals.
     """
 
     schema: Schema
@@ -56,6 +57,10 @@ class Examples:
 
     def where(self, chosen: Flags) -> "Examples":
         return self.take(np.flatnonzero(chosen))
+
+
+def no_rows(schema: Schema, inputs: int) -> Examples:
+    return Examples(schema, (), np.empty((0, inputs), np.float32), np.empty(0, np.float32))
 
 
 def joined(parts: Sequence[Examples]) -> Examples:
@@ -136,7 +141,10 @@ class Runtime(Protocol):
 
 @dataclass(frozen=True)
 class Query:
-    """What to predict for. `source` names the model in an error."""
+    """What to predict for. `source` names the model in an error.
+
+    If `tolerant`, as on a gateway, a fault in one household's rows is a warning, and it is not flagged.
+    """
 
     source: str
     path: Path
@@ -144,6 +152,7 @@ class Query:
     progress: Callable[[str], None] = lambda text: None
     runtime: Runtime | None = None
     explain: bool = False
+    tolerant: bool = False
 
     def refuse_reasons(self) -> None:
         if self.explain:
@@ -218,8 +227,16 @@ class Task(Protocol):
     def pinned(self, path: Path, data: Data) -> Data:
         """Settings under which this file is read as it is now, whatever its rows come to hold."""
 
-    def read(self, path: Path, settings: Settings, labels: Path | None = None) -> Examples:
-        """A label in the file `labels` takes the place of one beside the readings."""
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        """A label in the file `labels` takes the place of one beside the readings.
+
+        A gateway gives a `tolerance`, with what it has pinned. A household with a fault then has no target.
+        """
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        """What a device holds while its file cannot be read."""
 
     def predict(self, model: Model, query: Query) -> Predictions: ...
 

@@ -111,6 +111,17 @@ def test_contradicting_labels_stop_a_device_at_its_start(trial):
         wattveil.edge(trial.device("gw0"), trial.data("gw0"), labels=labels)
 
 
+@pytest.mark.parametrize("text", ["id,label,2024-01-01\na,1,oops\nb,0,2\n", ""], ids=["bad cell", "empty"])
+def test_a_device_that_restarts_in_a_study_goes_on_whatever_its_file_holds(trial, text):
+    trial.found(6, {"rounds.interval_s": 3600, "rounds.deadline_s": 3}).start_broker().edges().serve()
+    trial.await_log("server", "round 1 (statistics) is done: 6")
+    trial.stop("server"), trial.stop("gw0")
+    trial.data("gw0").write_text(text)
+    trial.edges("gw0").await_log("gw0", "the data has a fault")
+    trial.serve(settings={"rounds.interval_s": 0}).result(60)
+    assert "gw0" in trial.rounds()[-1].cohort
+
+
 def test_the_scores_cannot_take_the_place_of_the_ledger(trial):
     with pytest.raises(wattveil.InputError, match=r"scoring\.file must end in \.csv"):
         wattveil.edge(

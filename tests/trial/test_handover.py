@@ -47,6 +47,8 @@ def test_a_bad_row_keeps_a_device_in_its_study_and_is_told_apart_from_silence(tr
         file.write("zz,1,oops\n")
     trial.serve(settings={"rounds.interval_s": 0}).result(60)
     assert "gw0" in trial.rounds()[-1].cohort
+    assert trial.serve(rehearse=True).result(60)["devices"]["gw0"]["outcome"] == "ok"
+    trial.data("gw0").write_text("")
     report = trial.serve(rehearse=True).result(60)
     assert report["devices"]["gw0"]["outcome"].startswith("reached, but it did not join")
 

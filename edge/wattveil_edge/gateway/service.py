@@ -63,9 +63,12 @@ class _Service:
             readings, source, labels, settings.data, folder.policy.declared_rows, store, journal.note
         )
         self._models = Models(folder, self._files, store, journal.note)
-        self._import_history()
-        presets = ["paper-a"] * folder.policy.paper_presets
-        check_readable(lambda task, defaults: self._files.read(task, defaults, settings.data), presets)
+        if store.has_pins():  # Whether it comes back to a study must not depend on its rows.
+            self._attempt(self._import_history, "the history is not imported")
+            self._attempt(self._check_files, "the data has a fault")
+        else:
+            self._import_history()
+            self._check_files()
         self._contributor = TaskContributor(TASKS, self._files.load, name, store.memory)
         self._device = Device(
             name,
@@ -98,6 +101,9 @@ class _Service:
         settings, path = self._folder.settings, self._folder.path
         live = settings.live.resolved()
         return Listener(live, settings.data, live.address(path, self._name), self._name, path / STORE)
+
+    def _check_files(self) -> None:
+        check_readable(self._files.check, ["paper-a"] * self._folder.policy.paper_presets)
 
     def _import_history(self) -> None:
         if self._live and (source := self._files.source):
@@ -160,7 +166,7 @@ class _Service:
             self._journal.note(Note(f"{otherwise}: {error}", trouble=True))
 
     def _reread(self) -> None:
-        self._import_history()
+        self._attempt(self._import_history, "the history is not imported")
         self._device.try_again()
         self._contributor.reload()
         self._journal.note(Note("took in the changed data"))

@@ -1,17 +1,20 @@
 """A device's files of readings and labels, which may change while it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wattveil_edge.contributor import default_declared_rows
+from wattveil_edge.contributor import UnreadableError, default_declared_rows
 from wattveil_edge.gateway.store import DeviceStore, Pin
-from wattveil_edge.task import Examples, Task
+from wattveil_edge.seats import are_seated, fill_seats
+from wattveil_edge.tables.tolerance import Tolerance
+from wattveil_edge.task import Examples, Query, Task
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import Note
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.settings import Settings
+from wattveil_protocol.study_file import load_settings
 
 # A file that changed more recently than this may be half written.
 _SETTLE_S = 1.0
@@ -36,27 +39,80 @@ class SiteFiles:
         self.readings, self.source, self.data = readings, source, data
         self.labels, self._declared_rows, self._store = labels, declared_rows, store
         self._taken = self._seen = self._fingerprint()
-        self._seen_at, self._note = 0.0, note
+        self._seen_at, self._note, self._warned = 0.0, note, set[str]()
 
-    def read(self, task: Task, settings: Settings, data: Data) -> Examples:
-        data = data if settings.paper_a.on else replace(data, classes=())
-        examples = task.read(self.readings, replace(settings, data=data), self.labels)
-        for warning in examples.warnings:
-            self._note(Note(warning, trouble=True))
-        return examples
+    def check(self, task: Task, settings: Settings) -> None:
+        """Raises at the first fault in the files, as a command would."""
+        self._warn(task.read(self.readings, self._owners(settings), self.labels).warnings)
 
-    def load(self, study: bytes, task: Task, settings: Settings) -> tuple[Examples, int]:
-        """The rows for a study and the declared size. The first call for a study pins that and the schema."""
-        pin = self._store.pinned(study)
-        data = pin.data if pin else task.pinned(self.readings, self.data)
-        examples = self.read(task, settings, data)
-        if pin is None:
-            rows = self._declared_rows or default_declared_rows(len(examples.ids))
-            pin = Pin(Declaration(rows, examples.schema), data)
-            self._store.pin(study, pin)
-        if examples.schema != pin.declaration.schema:
-            raise InputError(f"{self.readings} has other columns than when this study began: restore them")
-        return examples, pin.declaration.rows
+    def query(self, source: str) -> Query:
+        """The request to score the readings with the model `source`."""
+        return Query(source, self.readings, self.data, tolerant=True)
+
+    def load(self, study: bytes, task: Task, settings: Settings) -> tuple[Examples, Declaration]:
+        """The rows for a study, and what is declared to it. The first call for a study pins that."""
+        settings, stored = self._owners(settings), self._store.pinned(study)
+        pin = stored or self._survey(task, settings)
+        try:
+            if pin.seats is None:
+                pin = self._completed(pin, study, task, settings)
+            examples, warnings = self._read(task, settings, pin.data)
+            self._warn(warnings)
+            if examples.schema != pin.declaration.schema:
+                raise InputError(
+                    f"{self.readings} has other columns than when this study began: restore them"
+                )
+            if examples.times is None:
+                size = pin.declaration.rows
+                # Without ids the first places have the seats, whether their rows are blank or not.
+                ids = examples.ids if examples.named else map(str, range(1, size + 1))
+                pin = replace(pin, seats=(seats := fill_seats(pin.seats or frozenset(), ids, size)))
+                examples = examples.where(are_seated(seats, examples.ids))
+            return examples, pin.declaration
+        except InputError as error:
+            self._warn([f"cannot read the data for study {study.hex()}: {error}"])
+            nothing = task.no_examples(pin.declaration.schema, replace(settings, data=pin.data))
+            raise UnreadableError(error, nothing, pin.declaration) from None
+        finally:
+            if pin != stored:
+                self._store.pin(study, pin)
+
+    def _survey(self, task: Task, settings: Settings) -> Pin:
+        """A new pin. Of the study's settings only the task counts, as the server could vary the others."""
+        data = task.pinned(self.readings, settings.data)
+        defaults = self._owners(load_settings(preset="paper-a" if settings.paper_a.on else settings.task))
+        examples, _ = self._read(task, defaults, data)
+        is_by_place = examples.ids and not examples.named and examples.times is None
+        count = int(examples.ids[-1]) if is_by_place else len(examples.ids)
+        rows = self._declared_rows or default_declared_rows(count)
+        if not task.histories:
+            return Pin(Declaration(rows, examples.schema), data, frozenset())
+        # A building's schema only repeats which inputs the study asks for.
+        declaration = Declaration(rows, task.usual_schema(settings), task.histories.days(examples, defaults))
+        return Pin(declaration, data, frozenset())
+
+    def _completed(self, pin: Pin, study: bytes, task: Task, settings: Settings) -> Pin:
+        """A pin of release 0.1.0 with what it lacks. The days that it declared are in its memory."""
+        days = 0
+        if task.histories:
+            memory = self._store.memory(study)
+            days = memory.enrolled_days if memory else self._survey(task, settings).declaration.history_days
+        return Pin(replace(pin.declaration, history_days=days), pin.data, frozenset())
+
+    def _read(self, task: Task, settings: Settings, pinned: Data) -> tuple[Examples, tuple[str, ...]]:
+        tolerance = Tolerance(pinned)
+        examples = task.read(self.readings, settings, self.labels, tolerance)
+        return examples, (*tolerance.warnings, *examples.warnings)
+
+    def _owners(self, settings: Settings) -> Settings:
+        return replace(settings, data=self.data if settings.paper_a.on else replace(self.data, classes=()))
+
+    def _warn(self, warnings: Sequence[str]) -> None:
+        """Logs those that the last reading did not give too."""
+        for warning in warnings:
+            if warning not in self._warned:
+                self._note(Note(warning, trouble=True))
+        self._warned = set(warnings)
 
     def changed(self, now: float) -> bool:
         """True once for each change, when the files have come to rest."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from wattveil_edge.budget import Charged, Joined, Refused
 from wattveil_edge.device import Ending
 from wattveil_edge.memory import Memory, Remembered
+from wattveil_edge.seats import SEAT_BYTES
 from wattveil_protocol.codec import converter, decode, encode
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.database import CHECKSUM_TABLE, Database, Format
@@ -32,21 +33,28 @@ CREATE TABLE memories (study BLOB PRIMARY KEY, memory BLOB NOT NULL);
 _VERSION_2 = """
 CREATE TABLE joined (study BLOB PRIMARY KEY, settings TEXT NOT NULL);
 CREATE TABLE serials (study BLOB PRIMARY KEY, serial INTEGER NOT NULL);
+CREATE TABLE seats (study BLOB PRIMARY KEY, seats BLOB NOT NULL);
 """
+_PINS = "SELECT declaration, data, seats FROM pins LEFT JOIN seats USING (study)"
 FORMAT = Format(
     (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
     "Restore it from a copy made since the device last took part in a round. Without one, what the owner "
     "has spent is unknown: revoke the device, and enrol it again with the cap that the owner then chooses.",
-    checked=("charges", "pins", "joined", "ends", "serials"),
+    checked=("charges", "pins", "joined", "ends", "serials", "seats"),
 )
 
 
 @dataclass(frozen=True)
 class Pin:
-    """What a device declared to a study, and how it reads its file for it. Neither changes afterwards."""
+    """What a device declared to a study, and how it reads its file for it. Neither changes afterwards.
+
+    `seats` are the households inside the declared size. A pin of release 0.1.0 has none, and lacks
+    the days of history too.
+    """
 
     declaration: Declaration
     data: Data
+    seats: frozenset[bytes] | None = None
 
 
 class DeviceStore:
@@ -58,7 +66,7 @@ class DeviceStore:
             database.check()
             for read in (self.charges, self.joined, self.refusals, self.memory, self.latest_end):
                 read()
-            database.parsed(_pin, "SELECT declaration, data FROM pins")
+            database.parsed(_pin, _PINS)
         except InputError:
             database.close()
             raise
@@ -122,11 +130,17 @@ class DeviceStore:
         declaration, data = converter.unstructure(pin.declaration), to_table(pin.data)
         with self._database.transaction() as sql:
             sql.execute(
-                "INSERT INTO pins VALUES (?, ?, ?)", (study, json.dumps(declaration), json.dumps(data))
+                "REPLACE INTO pins VALUES (?, ?, ?)", (study, json.dumps(declaration), json.dumps(data))
             )
+            if pin.seats is not None:
+                sql.execute("REPLACE INTO seats VALUES (?, ?)", (study, b"".join(sorted(pin.seats))))
+
+    def has_pins(self) -> bool:
+        """Whether it has ever joined a study."""
+        return bool(self._database.rows("SELECT 1 FROM pins LIMIT 1"))
 
     def pinned(self, study: bytes) -> Pin | None:
-        found = self._database.parsed(_pin, "SELECT declaration, data FROM pins WHERE study = ?", study)
+        found = self._database.parsed(_pin, f"{_PINS} WHERE study = ?", study)
         return next(iter(found), None)
 
 
@@ -144,5 +158,12 @@ def _settings(text: str) -> Settings:
     return from_table(Settings, json.loads(text))
 
 
-def _pin(declaration: str, data: str) -> Pin:
-    return Pin(converter.structure(json.loads(declaration), Declaration), from_table(Data, json.loads(data)))
+def _pin(declaration: str, data: str, packed: bytes | None) -> Pin:
+    seats = (
+        None
+        if packed is None
+        else frozenset(packed[at : at + SEAT_BYTES] for at in range(0, len(packed), SEAT_BYTES))
+    )
+    return Pin(
+        converter.structure(json.loads(declaration), Declaration), from_table(Data, json.loads(data)), seats
+    )

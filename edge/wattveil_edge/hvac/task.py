@@ -14,11 +14,13 @@ from wattveil_edge.hvac.forecasts import Forecasts, check_model, forecast_path
 from wattveil_edge.hvac.histories import BuildingHistories
 from wattveil_edge.hvac.layout import find_layout
 from wattveil_edge.hvac.loss import LOSSES, absolute_loss
-from wattveil_edge.hvac.series import buildings_at
+from wattveil_edge.hvac.series import Series, buildings_at
+from wattveil_edge.hvac.signals import SIGNALS
 from wattveil_edge.hvac.stored import read_series
 from wattveil_edge.network import Loss, outputs_of
 from wattveil_edge.random_weights import first_weights
 from wattveil_edge.tables.sheet import is_store, open_sheet
+from wattveil_edge.tables.tolerance import Tolerance
 from wattveil_edge.task import Examples, Metrics, Query, Split, Tally, Total, joined
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.data_settings import Data
@@ -62,15 +64,22 @@ class Hvac:
         """An owner's several files may each be laid out in their own way."""
         return data if path.is_dir() or is_store(path) else find_layout(open_sheet(path), data).pinned(data)
 
-    def read(self, path: Path, settings: Settings, labels: Path | None = None) -> Examples:
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        """A device's buildings are one unit, so a fault in a row is a fault of the whole."""
         if labels:
             raise InputError("the task hvac takes no labels: leave out --labels")
-        parts = []
+        data, parts = (tolerance and tolerance.pinned) or settings.data, []
         for building, file in buildings_at(path).items():
-            series, warnings = read_series(file, settings.data)
+            series, warnings = read_series(file, data)
             examples = windows.make_examples(series, building, settings)
-            parts.append(replace(examples, warnings=warnings, absent=settings.data.absent))
+            parts.append(replace(examples, warnings=warnings, absent=data.absent))
         return joined(parts) if len(parts) > 1 else parts[0]
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        gap = Series(0, np.full((1, len(SIGNALS)), np.nan), np.zeros(1, dtype=np.int64))
+        return replace(windows.make_examples(gap, "", settings), absent=settings.data.absent)
 
     def predict(self, model: Model, query: Query) -> Forecasts:
         query.refuse_reasons()

@@ -1,6 +1,7 @@
 """Column headers to days."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Literal, TypeAlias
@@ -19,13 +20,15 @@ class DateError(ValueError):
 
 
 def find_date_order(headers: Sequence[str]) -> DateOrder:
-    """Which comes first in dates such as 01/02/2024; `auto` if there are none."""
+    """Which comes first in most dates such as 31/01/2024; `auto` if there are none."""
     found = [match for header in headers if (match := _YEAR_LAST.fullmatch(header))]
-    for match in found:
-        if int(match[1]) > 12:
-            return "day-first"
-        if int(match[2]) > 12:
-            return "month-first"
+    votes = Counter[DateOrder](
+        "day-first" if int(match[1]) > 12 else "month-first"
+        for match in found
+        if max(int(match[1]), int(match[2])) > 12
+    )
+    if votes:
+        return votes.most_common(1)[0][0]
     for match in found:
         if int(match[1]) != int(match[2]):
             raise DateError(

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
@@ -17,6 +18,7 @@ MISSING = frozenset(
 # Head-ends and loggers write numbers from here down, such as -999, for a failed reading.
 FAILED = -98.5
 _USUAL_MISSING = frozenset({"", "NA", "N/A", "Null", "NULL"})
+_MAX_VOTES = 201
 _SPACES = "' \u2019\u00a0\u202f"
 
 
@@ -61,13 +63,34 @@ def parse_row(
     return numbers
 
 
-def find_decimal_mark(sheet: Sheet, columns: Sequence[int]) -> DecimalMark:
-    return decimal_mark_of(sheet, sheet.rows(), columns)
+def find_decimal_mark(sheet: Sheet, columns: Sequence[int], id_column: int | None = None) -> DecimalMark:
+    """The file's decimal mark. Where faults are tolerated, each household has one vote on it."""
+    if not sheet.tolerance:
+        return decimal_mark_of(sheet, sheet.rows(), columns)
+    votes, doubt = dict[str, DecimalMark](), None
+    for line, cells in sheet.rows():
+        if (voter := str(line) if id_column is None else cells[id_column]) not in votes:
+            try:
+                if mark := _shown_mark(sheet, [(line, cells)], columns):
+                    votes[voter] = mark
+            except InputError as error:
+                doubt = doubt or error
+        if len(votes) == _MAX_VOTES:
+            break
+    if doubt and not votes:
+        raise doubt
+    return Counter(votes.values()).most_common(1)[0][0] if votes else "point"
 
 
 def decimal_mark_of(
     sheet: Sheet, rows: Iterable[tuple[int, list[str]]], columns: Sequence[int]
 ) -> DecimalMark:
+    return _shown_mark(sheet, rows, columns) or "point"
+
+
+def _shown_mark(
+    sheet: Sheet, rows: Iterable[tuple[int, list[str]]], columns: Sequence[int]
+) -> DecimalMark | None:
     """The mark of the first number that can be read in only one way."""
     doubtful = None
     for line, cells in rows:
@@ -87,4 +110,4 @@ def decimal_mark_of(
             f"{sheet.path}, line {doubtful[0]}: the mark in {doubtful[1]!r} may be decimal or may group "
             "thousands. Set data.decimal to point or comma"
         )
-    return "point"
+    return None

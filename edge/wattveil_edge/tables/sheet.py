@@ -1,26 +1,28 @@
 """Find a CSV file's separator and header, and stream its rows."""
 
 import contextlib
-import csv
-import functools
-import gzip
 import itertools
 import re
-import zlib
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
+from wattveil_edge.tables.records import (
+    Record,
+    has_width,
+    is_blank,
+    isolated_records,
+    read_lines,
+    read_records,
+    refuse_bomb,
+)
+from wattveil_edge.tables.tolerance import Tolerance, report
 from wattveil_protocol.errors import InputError
 
-MOST_LINE_CHARACTERS = 1_000_000
-MOST_COLUMNS = 20_000
-MOST_CHARACTERS = 8_000_000_000
-MOST_BLANK_LINES = 2_000_000
+T = TypeVar("T")
 MOST_LISTED = 100_000
-# Readings pack about 5 to 1, and a file of little but gaps 100 to 1.
-MOST_PACKING_RATIO, _UNQUESTIONED_BYTES = 200, 4_000_000
 STORE = "readings.sqlite"
 # In order of preference: with decimal commas, a comma splits rows as evenly as the true separator does.
 _SEPARATORS = "\t;|,"
@@ -32,62 +34,110 @@ _HEADING = re.compile(r"(?i)time|date|day|\bid\b|k?wh?\b|value|power|energy|cons
 _CSV_NAME = re.compile(r"(.+)\.[ct]sv(\.gz)?", re.IGNORECASE)
 
 
+@dataclass(slots=True)  # A frozen one is slower to make.
+class Row:
+    """A row below the header. Its `number` counts filled rows from 1, and its `place` blank ones too."""
+
+    line: int
+    cells: list[str]
+    number: int
+    place: int
+
+
 @dataclass(frozen=True)
 class Sheet:
+    """A CSV file whose header has been found. With a `tolerance`, a broken line is reported and skipped."""
+
     path: Path
     separator: str
     header: tuple[str, ...]
     header_line: int
+    tolerance: Tolerance | None = None
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether no row may have a say in how another is read."""
+        return bool(self.tolerance and self.tolerance.pinned)
 
     def rows(self, until_line: int | None = None) -> Generator[tuple[int, list[str]], None, None]:
         """Each row's line number and cells. Empty rows and repeats of the header are passed over."""
-        width, last, header_line = len(self.header), self.header[-1], self.header_line
-        for line, cells in _records(
-            self.path, itertools.islice(_lines(self.path), until_line), self.separator
-        ):
-            if line <= header_line or (last in cells and _names(cells) == self.header):
+        for row in self.numbered_rows(until_line):
+            yield row.line, row.cells
+
+    def numbered_rows(self, until_line: int | None = None) -> Generator[Row, None, None]:
+        width, last, number, place = len(self.header), self.header[-1], 0, 0
+        lines = itertools.islice(read_lines(self.path, tolerant=bool(self.tolerance)), until_line)
+        records: Iterable[Record]
+        if self.tolerance:
+            below = itertools.islice(enumerate(lines, 1), self.header_line, None)
+            records = isolated_records(self.path, below, self.separator, width, self.tolerance)
+        else:
+            records = read_records(self.path, lines, self.separator)
+        for line, cells in records:
+            if line <= self.header_line or (cells and last in cells and _names(cells) == self.header):
                 continue
-            if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-                raise InputError(
+            place += 1
+            if cells is not None and is_blank(cells):
+                continue
+            number += 1
+            if cells is None:
+                continue
+            if len(cells) == width or has_width(cells, width):
+                yield Row(line, cells, number, place)
+            else:
+                fault = (
                     f"{self.path}, line {line}: {len(cells)} cells under a header of {width}. "
                     "Complete or remove the line, and quote any cell that holds the separator"
                 )
-            yield line, cells
+                report(InputError(fault), self.tolerance)
 
 
-def open_sheet(path: Path) -> Sheet:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder: name one of its files")
-    if path.suffix.lower() in _WORKBOOKS:
-        raise InputError(f"{path} is a workbook: save it as CSV")
-    _refuse_bomb(path)
-    with contextlib.closing(_lines(path)) as lines:
-        filled = (
-            (number, line) for number, line in enumerate(lines, 1) if line.strip(_SEPARATORS + ' "\r\n')
-        )
-        sample = dict(itertools.islice(filled, _SAMPLE_LINES))
-    if not sample:
-        raise InputError(f"{path} is empty: it needs a header and rows of readings")
-    separator = max(_SEPARATORS, key=lambda separator: _even_lines(list(sample.values()), separator))
+def open_sheet(path: Path, tolerance: Tolerance | None = None) -> Sheet:
+    """The sheet whose separator and header the first lines show."""
+    _check_kind(path)
+    sample = list(_first_lines(path, tolerance).values())
+    separator = max(_SEPARATORS, key=lambda separator: _even_lines(sample, separator))
     # Titles and notes above the header fill few cells. An index column's header is empty.
-    with contextlib.closing(_lines(path)) as lines:
-        rows = itertools.islice(_records(path, lines, separator), _SAMPLE_LINES)
-        fullness = [1 + sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in rows]
+    fullness = [_fullness(cells) for _, cells in _first_rows(path, separator, tolerance)]
+    if tolerance and len(fullness) > 2:
+        # One row with far too many cells must not pass for the header.
+        rows = [cells for _, cells in _first_rows(path, separator, tolerance)]
+        widths = list(map(len, rows))
+        usual, widest = Counter(widths).most_common(1)[0][0], widths.index(max(widths))
+        is_stray = widths.count(max(widths)) == 1 and widths.index(usual) < widest
+        if is_stray and not _has_headings(rows[widest]):
+            fullness[widest] = 0
     if max(fullness, default=0) < 2:
         raise InputError(f"{path} has no columns: separate them with commas, semicolons or tabs")
     # Half will do for a wider header, below which unquoted decimal commas have split the cells in two.
-    with contextlib.closing(_lines(path)) as lines:
-        full_rows = (
-            row
-            for full, row in zip(fullness, _records(path, lines, separator), strict=False)
-            if full >= _HEADER_FULLNESS * max(fullness) or (full > 3 and 2 * full > max(fullness))
-        )
-        first = next(full_rows)
-        # Above a narrow table, a title may be as full. The header is then a later row of words alone.
-        wordy = itertools.takewhile(lambda row: not any(map(_FIGURE.match, row[1])), full_rows)
-        headings = (row for row in itertools.chain([first], wordy) if _has_headings(row[1]))
-        line, cells = next(headings, first)
-    return Sheet(path, separator, _names(cells), line)
+    full_rows = (
+        row
+        for full, row in zip(fullness, _first_rows(path, separator, tolerance), strict=False)
+        if full >= _HEADER_FULLNESS * max(fullness) or (full > 3 and 2 * full > max(fullness))
+    )
+    first = next(full_rows)
+    # Above a narrow table, a title may be as full. The header is then a later row of words alone.
+    wordy = itertools.takewhile(lambda row: not any(map(_FIGURE.match, row[1])), full_rows)
+    headings = (row for row in itertools.chain([first], wordy) if _has_headings(row[1]))
+    line, cells = next(headings, first)
+    return Sheet(path, separator, _names(cells), line, tolerance)
+
+
+def read_by_header(path: Path, tolerance: Tolerance, interpret: Callable[[Sheet], T]) -> T:
+    """What `interpret` makes of the first line that it accepts as a header. No line below has a say."""
+    _check_kind(path)
+    numbers = list(_first_lines(path, tolerance))
+    widest, refusal = 1, InputError(f"{path} has no header: save it as CSV UTF-8")
+    for start, separator in itertools.product(numbers, _SEPARATORS):
+        with contextlib.closing(read_lines(path, tolerant=True)) as lines:
+            rest = itertools.islice(enumerate(lines, 1), start - 1, None)
+            line, cells = next(isolated_records(path, rest, separator, None, Tolerance()), (0, None))
+        if len(header := _names(cells or [])) > 1:
+            try:
+                return interpret(Sheet(path, separator, header, line, tolerance))
+            except InputError as error:
+                widest, refusal = max((widest, refusal), (len(header), error), key=lambda each: each[0])
+    raise refusal
 
 
 def sheets_in(folder: Path) -> list[tuple[str, Path]]:
@@ -101,13 +151,11 @@ def sheets_in(folder: Path) -> list[tuple[str, Path]]:
 
 def read_list(path: Path, heading: re.Pattern[str]) -> list[tuple[int, str]]:
     """The lines and cells of the column under `heading`. A file of one column needs no heading."""
-    if path.suffix.lower() in _WORKBOOKS:
-        raise InputError(f"{path} is a workbook: save it as CSV")
-    _refuse_bomb(path)
-    with contextlib.closing(_lines(path)) as lines:
+    _check_kind(path)
+    with contextlib.closing(read_lines(path)) as lines:
         sample = list(itertools.islice(filter(str.strip, lines), _SAMPLE_LINES))
     separator = max(_SEPARATORS, key=lambda separator: _even_lines(sample, separator))
-    rows = list(itertools.islice(_records(path, _lines(path), separator), MOST_LISTED + 1))
+    rows = list(itertools.islice(_filled(read_records(path, read_lines(path), separator)), MOST_LISTED + 1))
     if len(rows) > MOST_LISTED:
         raise InputError(f"{path} has more than {MOST_LISTED:,} rows")
     headings = [
@@ -129,24 +177,42 @@ def is_store(path: Path) -> bool:
     return path.suffix == Path(STORE).suffix
 
 
-def _refuse_bomb(path: Path) -> None:
-    """To unpack is a hundred times quicker than to parse. A damaged file is left for the reader to name."""
-    if path.suffix.lower() != ".gz":
-        return
-    with (
-        contextlib.suppress(OSError, EOFError, zlib.error),
-        path.open("rb") as packed,
-        gzip.open(packed) as file,
-    ):
-        mark = packed_mark = 0
-        while file.read(1 << 18):
-            if file.tell() - mark > _UNQUESTIONED_BYTES:
-                if file.tell() - mark > MOST_PACKING_RATIO * (packed.tell() - packed_mark):
-                    raise InputError(
-                        f"{path} unpacks to over {MOST_PACKING_RATIO} times its size, which readings do not: "
-                        "if you trust it, unpack it first"
-                    )
-                mark, packed_mark = file.tell(), packed.tell()
+def _check_kind(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: name one of its files")
+    if path.suffix.lower() in _WORKBOOKS:
+        raise InputError(f"{path} is a workbook: save it as CSV")
+    refuse_bomb(path)
+
+
+def _first_lines(path: Path, tolerance: Tolerance | None) -> dict[int, str]:
+    """The first lines that hold anything, by number."""
+    with contextlib.closing(read_lines(path, tolerant=bool(tolerance))) as lines:
+        filled = (
+            (number, line) for number, line in enumerate(lines, 1) if line.strip(_SEPARATORS + ' "\r\n')
+        )
+        sample = dict(itertools.islice(filled, _SAMPLE_LINES))
+    if not sample:
+        raise InputError(f"{path} is empty: it needs a header and rows of readings")
+    return sample
+
+
+def _filled(records: Iterable[Record]) -> Iterator[tuple[int, list[str]]]:
+    return ((line, cells) for line, cells in records if cells and not is_blank(cells))
+
+
+def _fullness(cells: list[str]) -> int:
+    return 1 + sum(bool(cell.strip()) for cell in cells[1:])
+
+
+def _first_rows(path: Path, separator: str, tolerance: Tolerance | None) -> Iterator[tuple[int, list[str]]]:
+    with contextlib.closing(read_lines(path, tolerant=bool(tolerance))) as lines:
+        records: Iterable[Record] = (
+            isolated_records(path, enumerate(lines, 1), separator, None, tolerance)
+            if tolerance
+            else read_records(path, lines, separator)
+        )
+        yield from itertools.islice(_filled(records), _SAMPLE_LINES)
 
 
 def _has_headings(cells: list[str]) -> bool:
@@ -165,44 +231,3 @@ def _even_lines(lines: list[str], separator: str) -> int:
     unquoted = ("".join(line.split('"')[::2]) for line in lines)
     counts = Counter(line.count(separator) for line in unquoted if separator in line)
     return max(counts.values(), default=0)
-
-
-def _records(path: Path, lines: Iterator[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if len(cells) > MOST_COLUMNS:
-                raise InputError(f"{path}, line {reader.line_num}: more than {MOST_COLUMNS:,} columns")
-            if "".join(cells).strip("- \t\r\n\u00a0"):  # A rule of dashes is an empty row too.
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
-
-
-def _lines(path: Path) -> Generator[str, None, None]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    characters = blank = 0
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            for number, line in enumerate(
-                iter(functools.partial(file.readline, MOST_LINE_CHARACTERS + 1), ""), 1
-            ):
-                characters += len(line)
-                blank += line.isspace()
-                if len(line) > MOST_LINE_CHARACTERS:
-                    raise InputError(
-                        f"{path}, line {number}: longer than {MOST_LINE_CHARACTERS:,} characters"
-                    )
-                if characters > MOST_CHARACTERS:
-                    raise InputError(f"{path} holds more than {MOST_CHARACTERS:,} characters: split it")
-                if blank > MOST_BLANK_LINES:
-                    raise InputError(f"{path} holds more than {MOST_BLANK_LINES:,} blank lines: remove them")
-                yield line
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path} is not UTF-8 text: save it as CSV UTF-8, named .gz if it is gzipped"
-        ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is not a whole gzip file ({error}): copy it again") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None

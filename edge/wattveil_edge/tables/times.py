@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import operator
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -54,15 +56,23 @@ class Stamps:
     """One file's timestamps. Its dates are only numbered at first, as a later one may show their order.
 
     Seconds are rounded off. A date alone is midnight, as a spreadsheet saves it. `where` begins an error.
+    If `isolated`, no stamp can make another a fault: the caller then checks `zoned_days` and `bad_days`.
     """
 
-    def __init__(self, where: str, *, utc: bool = False) -> None:
+    def __init__(self, where: str, *, utc: bool = False, isolated: bool = False) -> None:
         self.zoned: bool | None = None
-        # Up to two of the times of day that were seen.
-        self.clocks: set[int] = set()
-        self._where, self._days, self._lines = where, dict[str, int](), list[int]()
+        # How many stamps have each time of day.
+        self.clocks = Counter[int]()
+        # What is wrong with a date, by its number.
+        self.bad_days: dict[int, InputError] = {}
+        self._where, self._days, self._lines = where, dict[tuple[str, bool], int](), list[int]()
         self._known: dict[str, tuple[int, int, int, int]] = {}
-        self._utc, self._parsed = utc, 0
+        self._utc, self._isolated, self._parsed = utc, isolated, 0
+
+    @property
+    def zoned_days(self) -> list[bool]:
+        """By each date's number, whether its stamps have a UTC offset."""
+        return [zoned for _, zoned in self._days]
 
     def parse(self, cells: Sequence[str], lines: Iterable[int]) -> Integers:
         """Four rows: each one's date by its number, its minutes since midnight, its UTC offset, its
@@ -70,46 +80,48 @@ class Stamps:
         """
         known, self._parsed = self._known, self._parsed + len(cells)
         parts = [known.get(cell) or self._parse(cell, line) for cell, line in zip(cells, lines, strict=True)]
+        self.clocks.update(map(operator.itemgetter(1), parts))
         return np.array(parts, dtype=np.int64).reshape(-1, 4).T
 
     def date_order(self) -> DateOrder:
         with contextlib.suppress(DateError):
-            return find_date_order(list(self._days))
+            return find_date_order([day for day, _ in self._days])
         return "auto"
 
     def day_starts(self, order: DateOrder) -> Integers:
-        """By each date's number."""
-        starts, place = np.empty(len(self._days), dtype=np.int64), 0
-        try:
-            order = find_date_order(list(self._days)) if order == "auto" else order
-            for day, place in self._days.items():
-                if (parsed := parse_day(day, order)) is None or not 1900 <= parsed.year <= 2200:
+        """By each date's number. With no `order`, a date must read in only one way."""
+        starts = np.zeros(len(self._days), dtype=np.int64)
+        for (day, _), place in self._days.items():
+            try:
+                parsed = parse_day(day, find_date_order([day]) if order == "auto" else order)
+                if parsed is None or not 1900 <= parsed.year <= 2200:
                     raise DateError(f"{day[:40]!r} is not a date: write it as year-month-day")
                 starts[place] = (parsed - EPOCH.date()).days * DAY_MINUTES
-        except DateError as error:
-            raise InputError(f"{self._where}, line {self._lines[place]}: {error}") from None
+            except DateError as error:
+                self.bad_days[place] = InputError(f"{self._where}, line {self._lines[place]}: {error}")
+                if not self._isolated:
+                    raise self.bad_days[place] from None
         return starts
 
     def _parse(self, cell: str, line: int) -> tuple[int, int, int, int]:
         day, *time = _split(cell)
         if (found := parse_clock(time[0] if time else "0:00")) is None:
             raise InputError(f"{self._where}, line {line}: {cell[:40]!r} is not a date and a time of day")
-        if self.zoned not in (None, self._utc or found[1] is not None):
+        zoned = self._utc or found[1] is not None
+        if self.zoned not in (None, zoned) and not self._isolated:
             raise InputError(
                 f"{self._where}, line {line}: some timestamps have a UTC offset and some have "
                 "none. Write them alike"
             )
-        self.zoned = self._utc or found[1] is not None
-        if day not in self._days:
-            if len(self._days) == _MOST_DATES:
+        self.zoned = zoned
+        if (day, zoned) not in self._days:
+            if len(self._days) == _MOST_DATES and not self._isolated:
                 raise InputError(
                     f"{self._where}, line {line}: over {_MOST_DATES:,} dates. Check data.time_column"
                 )
-            self._days[day] = len(self._days)
+            self._days[day, zoned] = len(self._days)
             self._lines.append(line)
-        if len(self.clocks) < 2:
-            self.clocks.add(found[0])
-        parsed = self._days[day], found[0], found[1] or 0, found[2]
+        parsed = self._days[day, zoned], found[0], found[1] or 0, found[2]
         # Only a large file is worth the memory.
         if len(self._known) < min(2000 + self._parsed // 20, _MOST_KNOWN):
             self._known[cell] = parsed

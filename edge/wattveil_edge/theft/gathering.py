@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -14,13 +14,15 @@ from numpy.typing import NDArray
 from wattveil_edge.tables.dates import DateOrder
 from wattveil_edge.tables.intervals import RegisterWatch, usual_interval
 from wattveil_edge.tables.numbers import FAILED, parse_cells, parse_row
-from wattveil_edge.tables.sheet import MOST_COLUMNS
+from wattveil_edge.tables.records import MOST_COLUMNS
+from wattveil_edge.tables.sheet import Row
 from wattveil_edge.tables.times import EPOCH, Stamps, format_times, names_utc
+from wattveil_edge.tables.tolerance import Tolerance, report
 from wattveil_edge.tables.zones import DAY_MINUTES, Zone
 from wattveil_edge.theft.daily import NO_DAYS, Days, Kind, Readings, Rules, daily_kwh, summed
 from wattveil_edge.theft.layout import MOST_TARIFFS, Layout
 from wattveil_edge.theft.quantities import FACTORS, refuse_register, unit_in
-from wattveil_edge.theft.reader import parse_label
+from wattveil_edge.theft.reader import identified_rows, identify, parse_label
 from wattveil_edge.theft.spool import RECORD, Records, Spool
 from wattveil_protocol.arrays import Doubles, Flags, Integers
 from wattveil_protocol.data_settings import Data
@@ -28,22 +30,32 @@ from wattveil_protocol.errors import InputError
 
 MOST_HOUSEHOLDS = 5_000_000
 _CHUNK_CELLS = 8_000
-_Rows = Sequence[tuple[int, list[str]]]
 
 
 class Gathered:
     """Each household's `days` and label, in the order of first mention.
 
-    Readings after `last_day` are unseen.
+    `ids` gives each one's number by its key, and `shown` its id where that differs. Readings after `last_day`
+    are unseen. With a `tolerance`, a household with a fault has no days.
     """
 
     def __init__(
-        self, path: Path, layouts: dict[str, Layout], data: Data, last_day: date | None, *, labelled: bool
+        self,
+        path: Path,
+        layouts: dict[str, Layout],
+        data: Data,
+        last_day: date | None,
+        tolerance: Tolerance | None,
+        *,
+        labelled: bool,
     ) -> None:
         self.ids: dict[str, int] = {}
-        self._tariff_numbers: dict[str, int] = {}
+        self.shown: dict[str, str] = {}
+        self._tariff_numbers: dict[int | None, dict[str, int]] = {}
         self.labels: dict[int, float] = {}
         self.counts: Counter[str] = Counter()
+        self._tolerance, self._faulty = tolerance, set[int]()
+        self._is_pinned = bool(tolerance and tolerance.pinned)
         self._path, self._data, self._labelled, self._layouts = path, data, labelled, list(layouts.values())
         self._zone = Zone(data.time_zone) if data.time_zone else None
         self._end = ((last_day or date.max) - EPOCH.date()).days * DAY_MINUTES + DAY_MINUTES
@@ -53,74 +65,115 @@ class Gathered:
         with Spool() as spool:
             stamps = [self._take(at, name, spool) for at, name in enumerate(layouts)]
             self._settle(stamps, self._layouts[0].kind)
-            self.days = [NO_DAYS] * len(self.ids)
+            self.days, self._keys = [NO_DAYS] * len(self.ids), list(self.ids)
             for records in spool.buckets():
                 self._sum_up(records)
-        self._check()
+        if not self._is_pinned:
+            self._check()
+
+    def _leave_out(self, household: int, fault: InputError) -> None:
+        report(fault, self._tolerance)
+        self._faulty.add(household)
 
     def _take(self, source: int, name: str, spool: Spool) -> Stamps:
         layout = self._layouts[source]
-        utc = any(names_utc(layout.sheet.header[at]) for at in layout.time_columns)
-        sheet, width, stamps = layout.sheet, len(layout.values), Stamps(str(layout.sheet.path), utc=utc)
-        rows = sheet.rows()
-        while chunk := list(itertools.islice(rows, _CHUNK_CELLS // len(sheet.header) + 1)):
-            records = np.zeros((len(chunk), width), RECORD)
-            records["household"] = np.array(self._households(layout, name, chunk))[:, None]
-            records["source"], records["value"] = source, _values(layout, chunk)
-            if layout.time_columns:
-                columns = [[row[column] for _, row in chunk] for column in layout.time_columns]
-                cells = columns[0] if len(columns) == 1 else list(map(" ".join, zip(*columns, strict=True)))
-                parts = stamps.parse(cells, [line for line, _ in chunk])[:, :, None]
-                records["channel"] = np.arange(width) * (not any(layout.clocks))
-                records["channel"] += self._tariffs(layout, chunk)
+        sheet, utc = layout.sheet, any(names_utc(layout.sheet.header[at]) for at in layout.time_columns)
+        stamps = Stamps(str(sheet.path), utc=utc, isolated=bool(self._tolerance))
+
+        def take(rows: Sequence[Row], households: Sequence[int]) -> None:
+            """Rows are parsed many at a time, and halved until one that is at fault stands alone."""
+            try:
+                records = self._records(source, stamps, rows, households)
+            except InputError as fault:
+                if len(set(households)) == 1 or not self._tolerance:
+                    self._leave_out(households[0], fault)
+                    return
+                half = len(rows) // 2
+                take(rows[:half], households[:half])
+                take(rows[half:], households[half:])
             else:
-                parts = stamps.parse([sheet.header[at] for at in layout.values], [sheet.header_line] * width)
-            records["stamp"], records["clock"], records["offset"], records["second"] = parts
-            records["clock"] += np.array(layout.clocks or 0, np.int16)
-            self.counts["missing_values"] += int(np.isnan(records["value"]).sum())
-            spool.add(records.ravel())
+                self.counts["missing_values"] += int(np.isnan(records["value"]).sum())
+                spool.add(records.ravel())
+
+        for chunk in self._chunks(layout):
+            take(chunk, self._households(layout, name, chunk))
         return stamps
 
-    def _tariffs(self, layout: Layout, chunk: _Rows) -> NDArray[np.uint8]:
-        at, known = layout.tariff_column, self._tariff_numbers
-        if at is None:
+    def _chunks(self, layout: Layout) -> Iterator[list[Row]]:
+        rows = identified_rows(layout)
+        try:
+            while chunk := list(itertools.islice(rows, _CHUNK_CELLS // len(layout.sheet.header) + 1)):
+                yield chunk
+        except InputError as fault:  # In a folder, the file may be one household's.
+            report(fault, self._tolerance if len(self._layouts) > 1 else None)
+
+    def _records(
+        self, source: int, stamps: Stamps, rows: Sequence[Row], households: Sequence[int]
+    ) -> Records:
+        layout = self._layouts[source]
+        sheet, width = layout.sheet, len(layout.values)
+        if self._labelled and layout.label_column is not None:
+            at = layout.label_column
+            given = {(n, row.cells[at]): row.line for n, row in zip(households, rows, strict=True)}
+            for (household, cell), line in given.items():
+                where = f"{sheet.path}, line {line}"
+                label = parse_label(cell, where)
+                if not math.isnan(label) and self.labels.setdefault(household, label) != label:
+                    raise InputError(f"{where}: this household has the other label too. Keep one")
+        records = np.zeros((len(rows), width), RECORD)
+        records["household"] = np.array(households)[:, None]
+        records["source"], records["value"] = source, _values(layout, rows)
+        if layout.time_columns:
+            records["channel"] = np.arange(width) * (not any(layout.clocks))
+            records["channel"] += self._tariffs(layout, rows, households)
+            columns = [[row.cells[column] for row in rows] for column in layout.time_columns]
+            cells = columns[0] if len(columns) == 1 else list(map(" ".join, zip(*columns, strict=True)))
+            parts = stamps.parse(cells, [row.line for row in rows])[:, :, None]
+        else:
+            parts = stamps.parse([sheet.header[at] for at in layout.values], [sheet.header_line] * width)
+        records["stamp"], records["clock"], records["offset"], records["second"] = parts
+        records["clock"] += np.array(layout.clocks or 0, np.int16)
+        return records
+
+    def _tariffs(self, layout: Layout, rows: Sequence[Row], households: Sequence[int]) -> NDArray[np.uint8]:
+        """With a tolerance each household numbers its own, so that none can use up another's."""
+        if (at := layout.tariff_column) is None:
             return np.zeros(1, np.uint8)
-        numbers = [known.setdefault(row[at].strip().lower(), len(known)) for _, row in chunk]
-        if len(known) > MOST_TARIFFS:
+        numbers = []
+        for household, row in zip(households, rows, strict=True):
+            known = self._tariff_numbers.setdefault(household if self._tolerance else None, {})
+            numbers.append(known.setdefault(row.cells[at].strip().lower(), len(known)))
+        if max(numbers) >= MOST_TARIFFS:
             raise InputError(
-                f"{layout.sheet.path} has over {MOST_TARIFFS} tariffs: list that column in "
-                "data.ignore_columns"
+                f"{layout.sheet.path} has over {MOST_TARIFFS} tariffs by line {rows[-1].line}: list that "
+                "column in data.ignore_columns"
             )
         return np.array(numbers, np.uint8)[:, None] * np.uint8(len(layout.values))
 
-    def _households(self, layout: Layout, name: str, chunk: _Rows) -> list[int]:
+    def _households(self, layout: Layout, name: str, rows: Sequence[Row]) -> list[int]:
         """With no id column, a long file is one household, and each row of a wide one is."""
-        path, ids, column = layout.sheet.path, self.ids, layout.id_column
-        if column is not None:
-            names = [cells[column].strip() for _, cells in chunk]
+        if (column := layout.id_column) is not None:
+            keys = [row.cells[column].strip() for row in rows]
+        elif layout.time_columns:
+            keys = [name] * len(rows)
         else:
-            names = [name if layout.time_columns else str(len(ids) + 1 + at) for at in range(len(chunk))]
-        if "" in names:
+            shown = {key: number for number, key in (identify(layout, row) for row in rows)}
+            keys = list(shown)
+            self.shown |= shown
+        numbers = [self.ids.setdefault(key, len(self.ids)) for key in keys]
+        if len(self.ids) > MOST_HOUSEHOLDS:
             raise InputError(
-                f"{path}, line {chunk[names.index('')][0]}: the id is empty. Give one, or remove the line"
+                f"{layout.sheet.path} has more than {MOST_HOUSEHOLDS:,} ids: check data.id_column"
             )
-        numbers = [ids.setdefault(each, len(ids)) for each in names]
-        if len(ids) > MOST_HOUSEHOLDS:
-            raise InputError(f"{path} has more than {MOST_HOUSEHOLDS:,} ids: check data.id_column")
-        if self._labelled and layout.label_column is not None:
-            at = layout.label_column
-            for (number, cell), line in {
-                (n, row[at]): line for n, (line, row) in zip(numbers, chunk, strict=True)
-            }.items():
-                label = parse_label(cell, f"{path}, line {line}")
-                if not math.isnan(label) and self.labels.setdefault(number, label) != label:
-                    raise InputError(f"{path}, line {line}: this household has the other label too. Keep one")
         return numbers
 
     def _settle(self, stamps: Sequence[Stamps], kind: Kind) -> None:
         data = self._data
         # A month's file may show which of day and month comes first for all of them.
-        shown = [each.date_order() if data.date_order == "auto" else data.date_order for each in stamps]
+        shown = [
+            layout.pinned.date_order if self._is_pinned or data.date_order != "auto" else each.date_order()
+            for layout, each in zip(self._layouts, stamps, strict=True)
+        ]
         orders = set(shown) - {"auto"}
         self.date_order: DateOrder = orders.pop() if len(orders) == 1 else "auto"
         starts = [
@@ -128,26 +181,40 @@ class Gathered:
             for each, own in zip(stamps, shown, strict=True)
         ]
         self._starts, self._firsts = np.concatenate(starts), np.cumsum([0, *map(len, starts)])
-        self._zoned = np.array([bool(each.zoned) for each in stamps])
-        if self._starts.size and np.ptp(self._starts) >= MOST_COLUMNS * DAY_MINUTES:
-            raise InputError(
-                f"{self._path}: the dates span more than {MOST_COLUMNS:,} days. Correct the first or last"
-            )
-        daily = all(len(each.clocks) <= 1 for each in stamps) and not any(
-            any(each.clocks) for each in self._layouts
-        )
+        self._zoned = np.array([zoned for each in stamps for zoned in each.zoned_days], np.bool_)
+        self._bad_days = {
+            first + number: fault
+            for first, each in zip(self._firsts.tolist(), stamps, strict=False)
+            for number, fault in each.bad_days.items()
+        }
+        if not self._tolerance:
+            _check_span(self._starts, str(self._path))
+        daily = all(map(self._is_daily, self._layouts, stamps))
         interval = DAY_MINUTES * daily if data.interval_minutes is None else data.interval_minutes
         # One stamp is read as a day's, but says nothing of the rows to come.
         is_guess = data.interval_minutes is None and np.unique(self._starts).size < 2
         self.pinned_interval = 0 if is_guess else interval
         self._rules = Rules(kind, self._layouts[0].pinned.stamp == "end", interval, data.least_coverage)
 
+    def _is_daily(self, layout: Layout, stamps: Stamps) -> bool:
+        """Whether a file has one time of day. In a survey of a long file, one odd stamp is outvoted."""
+        usual = max(stamps.clocks.values(), default=0)
+        outvoted = bool(self._tolerance and layout.time_columns) and usual > 2
+        return stamps.clocks.total() - usual <= outvoted and not any(layout.clocks)
+
     def _sum_up(self, records: Records) -> None:
-        local = self._starts[self._firsts[records["source"]] + records["stamp"]] + records["clock"]
+        dates = self._firsts[records["source"]] + records["stamp"]
+        if self._tolerance:
+            self._check_dates(records["household"], dates)
+            sound = ~np.isin(records["household"], list(self._faulty))
+            if not sound.any():
+                return
+            records, dates = records[sound], dates[sound]
+        local = self._starts[dates] + records["clock"]
         offsets = later = records["offset"].astype(np.int64)
         instants = local - offsets
         if self._zone:
-            zoned, (first, second) = self._zoned[records["source"]], self._zone.offsets_of_local(local)
+            zoned, (first, second) = self._zoned[dates], self._zone.offsets_of_local(local)
             instants = np.where(zoned, instants, local - first)
             offsets = self._zone.offsets_at(instants)
             later = np.where(zoned, offsets, second)
@@ -162,11 +229,37 @@ class Gathered:
             own = np.where(again, later[rows], offsets[rows])
             household, moments = int(records["household"][rows[0]]), instants[rows] + offsets[rows] - own
             readings = Readings(moments.astype(np.float64), own, records["value"][rows])
-            days.setdefault(household, []).append(
-                daily_kwh(self._distinct(household, readings, parts[rows]), self._rules)
-            )
-        for household, each in days.items():
-            self.days[household] = summed(each)
+            try:
+                distinct = self._distinct(household, readings, parts[rows])
+            except InputError as fault:
+                self._leave_out(household, fault)
+            else:
+                days.setdefault(household, []).append(daily_kwh(distinct, self._rules))
+        for household in days.keys() - self._faulty:
+            self.days[household] = summed(days[household])
+
+    def _check_dates(self, households: Integers, dates: Integers) -> None:
+        """Checks for each household what a command checks for the whole file."""
+        order = np.argsort(households, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(households[order])) + 1):
+            household, own = int(households[rows[0]]), dates[rows]
+            for bad in sorted(self._bad_days.keys() & own.tolist() if self._bad_days else ())[:1]:
+                self._leave_out(household, self._bad_days[bad])
+            if household in self._faulty:
+                continue
+            try:
+                _check_span(self._starts[own], self._where(household))
+                if (self._zoned[own] != self._zoned[own[0]]).any() and len(self._layouts) == 1:
+                    raise InputError(
+                        f"{self._where(household)}: some timestamps have a UTC offset and some have none. "
+                        "Write them alike"
+                    )
+            except InputError as fault:
+                self._leave_out(household, fault)
+
+    def _where(self, household: int) -> str:
+        key = self._keys[household]
+        return f"{self._path}: {self.shown.get(key, key)[:64]!r}"
 
     def _distinct(self, household: int, given: Readings, parts: Integers) -> Readings:
         """A row that is given twice counts once. A register or a power may be read several times a minute."""
@@ -183,7 +276,7 @@ class Gathered:
         if differs.size and kind == "energy":
             (when,) = format_times((given.instants + given.offsets)[differs[:1]].astype(np.int64), None)
             raise InputError(
-                f"{self._path}: {list(self.ids)[household][:64]!r} has two different readings for "
+                f"{self._where(household)} has two different readings for "
                 f"{when}. Remove one, "
                 "set data.id_column if they are of two meters, or set data.time_zone if the "
                 "clocks went back then"
@@ -211,6 +304,13 @@ class Gathered:
             )
 
 
+def _check_span(day_starts: Integers, where: str) -> None:
+    if day_starts.size and np.ptp(day_starts) >= MOST_COLUMNS * DAY_MINUTES:
+        raise InputError(
+            f"{where}: the dates span more than {MOST_COLUMNS:,} days. Correct the first or last"
+        )
+
+
 def _by_minute(parts: Readings) -> Readings:
     """A minute with fewer parts than is usual is missing."""
     is_first = np.diff(parts.instants, prepend=-np.inf) > 0
@@ -232,17 +332,17 @@ def _second_passes(instants: Integers, doubled: Flags) -> Flags:
     return np.asarray(doubled & (2 * np.arange(instants.size) >= firsts + stops))
 
 
-def _values(layout: Layout, chunk: _Rows) -> Doubles:
+def _values(layout: Layout, rows: Sequence[Row]) -> Doubles:
     """In kWh or kW."""
     sheet, columns = layout.sheet, layout.values
-    numbers = parse_cells([cells[column] for _, cells in chunk for column in columns], layout.decimal)
-    for line, cells in chunk if numbers is None else ():
-        parse_row(sheet, line, cells, columns, layout.decimal)  # It names the cell.
+    numbers = parse_cells([row.cells[column] for row in rows for column in columns], layout.decimal)
+    for row in rows if numbers is None else ():
+        parse_row(sheet, row.line, row.cells, columns, layout.decimal)  # It names the cell.
     if layout.unit_column is not None:
-        for cell, line in {cells[layout.unit_column]: line for line, cells in chunk}.items():
+        for cell, line in {row.cells[layout.unit_column]: row.line for row in rows}.items():
             if cell.strip() and unit_in(cell) != layout.unit:
                 raise InputError(
                     f"{sheet.path}, line {line}: {cell[:20]!r} is not {layout.unit}. Keep one unit in a file"
                 )
-    values = np.array(numbers, np.float64).reshape(len(chunk), -1)
+    values = np.array(numbers, np.float64).reshape(len(rows), -1)
     return np.where((values > FAILED) & (values < 1e15), values, np.nan) * FACTORS[layout.unit]

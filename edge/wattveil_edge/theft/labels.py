@@ -3,23 +3,39 @@
 import math
 from pathlib import Path
 
-from wattveil_edge.tables.sheet import open_sheet
+from wattveil_edge.tables.sheet import Sheet, open_sheet, read_by_header
+from wattveil_edge.tables.tolerance import Tolerance, report
 from wattveil_edge.theft.layout import find_labels_layout
 from wattveil_edge.theft.reader import parse_label
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
 
 
-def read_labels(path: Path, data: Data) -> dict[str, float]:
-    """1 or 0 for each household that has a result. One that was inspected twice must have the same."""
-    sheet = open_sheet(path)
-    id_column, label_column = find_labels_layout(sheet, data)
+def read_labels(path: Path, data: Data, tolerance: Tolerance | None = None) -> dict[str, float]:
+    """1 or 0 for each household that has a result. One that was inspected twice must have the same.
+
+    With a `tolerance`, a household whose result is at fault has NaN.
+    """
+
+    def with_columns(sheet: Sheet) -> tuple[Sheet, tuple[int, int]]:
+        return sheet, find_labels_layout(sheet, data)
+
+    sheet, (id_column, label_column) = (
+        read_by_header(path, tolerance, with_columns) if tolerance else with_columns(open_sheet(path))
+    )
     labels: dict[str, float] = {}
     for line, cells in sheet.rows():
-        where = f"{path}, line {line}"
-        household, label = cells[id_column].strip(), parse_label(cells[label_column], where)
-        if not household:
-            raise InputError(f"{where}: the id is empty. Give one, or remove the line")
-        if not math.isnan(label) and labels.setdefault(household, label) != label:
-            raise InputError(f"{where}: {household[:64]!r} has the other label further up. Keep one of them")
+        where, household = f"{path}, line {line}", cells[id_column].strip()
+        try:
+            label = parse_label(cells[label_column], where)
+            if not household:
+                raise InputError(f"{where}: the id is empty. Give one, or remove the line")
+            if not math.isnan(label) and labels.setdefault(household, label) == 1 - label:
+                raise InputError(
+                    f"{where}: {household[:64]!r} has the other label further up. Keep one of them"
+                )
+        except InputError as fault:
+            report(fault, tolerance)
+            if household:
+                labels[household] = math.nan
     return labels

@@ -2,15 +2,19 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from pathlib import Path
 from typing import Any, cast
 
 from wattveil_edge.tables.columns import claim, plain
 from wattveil_edge.tables.dates import DateError, find_date_order, parse_day
 from wattveil_edge.tables.numbers import DecimalMark, find_decimal_mark, parse_number
-from wattveil_edge.tables.sheet import MOST_COLUMNS, Sheet
+from wattveil_edge.tables.records import MOST_COLUMNS
+from wattveil_edge.tables.sheet import Sheet, open_sheet, read_by_header
+from wattveil_edge.tables.tolerance import Tolerance
 from wattveil_edge.tables.zones import DAY_MINUTES
 from wattveil_edge.theft.daily import Kind
 from wattveil_edge.theft.long_layout import find_time_columns, find_value_columns, id_candidates
@@ -78,6 +82,21 @@ class Layout:
         }
 
 
+def open_layout(
+    path: Path, data: Data, wanted: Schema | None = None, tolerance: Tolerance | None = None
+) -> Layout:
+    """A file's layout under the owner's `data` settings, or under those that `tolerance` has pinned."""
+    if not (tolerance and (pinned := tolerance.pinned)):
+        return find_layout(open_sheet(path, tolerance), data, wanted)
+    if pinned.date_order == "auto":  # No date had shown it, and the owner may have said it since.
+        pinned = replace(pinned, date_order=data.date_order)
+    if not (pinned.id_column or pinned.label_column or pinned.time_column):
+        # No name marks its header, and it has nothing to train on.
+        return find_layout(open_sheet(path, tolerance), pinned, wanted)
+    layout = read_by_header(path, tolerance, lambda sheet: find_layout(sheet, pinned, wanted))
+    return layout if data.unit == "auto" else replace(layout, unit_column=None)
+
+
 def find_layout(sheet: Sheet, data: Data, wanted: Schema | None = None) -> Layout:
     """With `wanted`, the file must hold what that model takes; a table's other columns are left out."""
     ignored = {plain(name) for name in data.ignore_columns}
@@ -117,7 +136,7 @@ def find_layout(sheet: Sheet, data: Data, wanted: Schema | None = None) -> Layou
         and _holds_ids(sheet, index_column)
     ):
         id_column = index_column
-    decimal = find_decimal_mark(sheet, layout.values) if data.decimal == "auto" else data.decimal
+    decimal = find_decimal_mark(sheet, layout.values, id_column) if data.decimal == "auto" else data.decimal
     id_name, label_name = ("" if at is None else sheet.header[at] for at in (id_column, label_column))
     pinned = replace(layout.pinned, id_column=id_name, label_column=label_name, decimal=decimal)
     if not layout.schema.columns:
@@ -154,8 +173,10 @@ def _long(blank: Layout, free: dict[int, str], times: tuple[int, ...]) -> Layout
     if len(clocks) > MOST_TARIFFS and not any(clocks.values()):
         raise InputError(f"data.value_column may name up to {MOST_TARIFFS} columns")
     stated = [sheet.header[column] for column in clocks]
-    if unit_column is not None:
-        stated += [cells[unit_column] for _, cells in itertools.islice(sheet.rows(), _SAMPLED_IDS)]
+    if unit_column is not None and data.unit == "auto":
+        units = Counter(cells[unit_column] for _, cells in itertools.islice(sheet.rows(), _SAMPLED_IDS))
+        known = [unit for unit, _ in units.most_common() if unit_in(unit)]
+        stated += known[: 1 if sheet.tolerance else None]
     if (
         (data.values, data.unit) == ("auto", "auto")
         and not any(map(unit_in, stated))
@@ -174,7 +195,7 @@ def _long(blank: Layout, free: dict[int, str], times: tuple[int, ...]) -> Layout
     return replace(
         blank,
         id_column=_only_other(sheet, id_candidates(sheet, free, times))
-        if blank.id_column is None
+        if blank.id_column is None and not sheet.is_pinned
         else blank.id_column,
         values=tuple(clocks),
         pinned=replace(data, layout="long", time_column=names[0], value_column=names[1]),
@@ -184,7 +205,7 @@ def _long(blank: Layout, free: dict[int, str], times: tuple[int, ...]) -> Layout
         time_columns=times,
         tariff_column=tariff_column,
         clocks=tuple(clocks.values()),
-        unit_column=unit_column if data.unit == "auto" else None,
+        unit_column=unit_column if data.unit == "auto" or sheet.is_pinned else None,
     )
 
 
@@ -216,8 +237,11 @@ def find_labels_layout(sheet: Sheet, data: Data) -> tuple[int, int]:
 
 def _holds_ids(sheet: Sheet, column: int) -> bool:
     """Whether a column whose name says nothing starts like ids: whole numbers or text, and all different."""
+    if sheet.is_pinned:
+        return False
     cells = [row[column].strip() for _, row in itertools.islice(sheet.rows(), _SAMPLED_IDS)]
-    return len(set(cells)) == len(cells) and not any(re.fullmatch(r"(-?\d*[.,]\d+)?", cell) for cell in cells)
+    ids = {cell for cell in cells if not re.fullmatch(r"(-?\d*[.,]\d+)?", cell)}
+    return len(cells) - len(ids) <= (bool(sheet.tolerance) and len(ids) > 2)
 
 
 def _check_dates_in_names(sheet: Sheet, names: Sequence[str], data: Data) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+from collections.abc import Iterable
 
 from wattveil_edge.tables.columns import claim, plain
 from wattveil_edge.tables.numbers import parse_number
@@ -33,7 +34,9 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], data: Data) -> tuple[i
         return tuple(column for column in found if column is not None)
     rows = _sample(sheet)
     named = {_letters(name): column for column, name in free.items() if _TIME.fullmatch(_letters(name))}
-    dated = [column for column in free if rows and _is_date(rows[0][column], column in named.values())]
+    dated = [
+        column for column in free if _mostly(_is_date(row[column], column in named.values()) for row in rows)
+    ]
     dated = [column for column in dated if column in named.values()] or dated or list(named.values())[:1]
     if len(dated) > 1:
         starts = [column for column in dated if re.search("start|from|begin", _letters(free[column]))]
@@ -42,8 +45,8 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], data: Data) -> tuple[i
                 f"{sheet.path}: which of {_listed(free, dated)} is a reading's time? Set data.time_column"
             )
         dated = starts
-    if dated and rows and ":" not in rows[0][dated[0]]:
-        clocks = [column for column in free if parse_clock(rows[0][column].strip())]
+    if dated and not _mostly(":" in row[dated[0]] for row in rows):
+        clocks = [column for column in free if _mostly(parse_clock(row[column].strip()) for row in rows)]
         dated += clocks[:1]
     for column in dated:
         del free[column]
@@ -84,7 +87,8 @@ def id_candidates(sheet: Sheet, free: dict[int, str], times: tuple[int, ...]) ->
 
     def may_be(column: int) -> bool:
         cells = [row[column].strip() for row in rows]
-        if _NO_ID.search(plain(free[column])) or any(_NOT_AN_ID.fullmatch(cell) for cell in cells):
+        unlike_ids = (_mostly if sheet.tolerance else any)(map(_NOT_AN_ID.fullmatch, cells))
+        if _NO_ID.search(plain(free[column])) or unlike_ids:
             return False
         return len(set(cells)) <= 1 or len(set(zip(cells, stamps, strict=True))) > len(set(stamps))
 
@@ -92,8 +96,16 @@ def id_candidates(sheet: Sheet, free: dict[int, str], times: tuple[int, ...]) ->
 
 
 def _sample(sheet: Sheet) -> list[list[str]]:
+    if sheet.is_pinned:
+        return []
     with contextlib.closing(sheet.rows()) as rows:
         return [cells for _, cells in itertools.islice(rows, _SAMPLED_ROWS)]
+
+
+def _mostly(votes: Iterable[object]) -> bool:
+    """Whether there are votes, and at least half of them are true."""
+    cast = list(map(bool, votes))
+    return any(cast) and 2 * sum(cast) >= len(cast)
 
 
 def _letters(name: str) -> str:

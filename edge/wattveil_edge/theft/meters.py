@@ -1,6 +1,5 @@
 """Meter data wherever it lies, as batches of households: in a file, a folder, or a gateway's store."""
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,9 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wattveil_edge.tables.sheet import is_store, open_sheet, sheets_in
+from wattveil_edge.tables.sheet import is_store, sheets_in
 from wattveil_edge.tables.times import EPOCH_DAY
-from wattveil_edge.theft.layout import find_layout
+from wattveil_edge.tables.tolerance import Tolerance, report
+from wattveil_edge.theft.layout import Layout, open_layout
 from wattveil_edge.theft.reader import Batch, batch_rows, read_batches
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
@@ -23,18 +23,27 @@ from wattveil_protocol.settings import Window
 if TYPE_CHECKING:
     from wattveil_edge.theft.daily import Days
 
+    # A household's id, key, label and days.
+    _Household = tuple[str, str, float, Days]
+
 
 class Meters:
-    """With `wanted`, the data must be what that model takes. `counts` are filled as the batches are read."""
+    """The households at a path. With `wanted`, the data must be what that model takes.
 
-    def __init__(self, path: Path, data: Data, wanted: Schema | None = None) -> None:
-        self.path, self._data, self.counts = path, data, Counter[str]()
+    `counts` are filled as the batches are read. With a `tolerance`, a household with a fault has only gaps.
+    """
+
+    def __init__(
+        self, path: Path, data: Data, wanted: Schema | None = None, tolerance: Tolerance | None = None
+    ) -> None:
+        self.path, self._tolerance, self.counts = path, tolerance, Counter[str]()
+        self._data = (tolerance and tolerance.pinned) or data
         files = (
             sheets_in(path) if path.is_dir() else [] if is_store(path) else [(path.name.split(".")[0], path)]
         )
         if path.is_dir() and (not files or len(dict(files)) < len(files)):
             raise InputError(f"{path} must hold CSV files, each with a name of its own")
-        self.layouts = {name: find_layout(open_sheet(file), data, wanted) for name, file in files}
+        self.layouts = _open_layouts(files, data, wanted, tolerance)
         layouts = list(self.layouts.values())
         self.schema = layouts[0].schema if layouts else Schema("readings")
         self.named = all(each.id_column is not None or each.time_columns for each in layouts)
@@ -70,6 +79,8 @@ class Meters:
             empty &= bool(np.isnan(batch.values).all())
             yield batch
         if empty:
+            if self._tolerance and self._tolerance.faults:
+                raise InputError(self._tolerance.faults[0])
             partly = ", as no day is covered: see data.least_coverage" * bool(self.counts["partial_days"])
             raise InputError(
                 f"{self.path} has no readings{partly or ' below its header' * bool(self.layouts)}"
@@ -81,26 +92,54 @@ class Meters:
         if not self.layouts:
             from wattveil_edge.theft.stored import stored_households
 
-            return self._batched(stored_households(self.path, last_day))
+            return self._batched(
+                (name, name, label, days) for name, label, days in stored_households(self.path, last_day)
+            )
         from wattveil_edge.theft.gathering import Gathered
 
-        found = Gathered(self.path, self.layouts, self._data, last_day, labelled=labelled)
+        found = Gathered(self.path, self.layouts, self._data, last_day, self._tolerance, labelled=labelled)
         self.counts, self.intervals = found.counts, found.intervals
         self.pinned = replace(
             self.pinned, date_order=found.date_order, interval_minutes=found.pinned_interval
         )
         return self._batched(
-            (name, found.labels.get(at, math.nan), found.days[at]) for name, at in found.ids.items()
+            (found.shown.get(key, key), key, found.labels.get(at, math.nan), found.days[at])
+            for key, at in found.ids.items()
         )
 
-    def _batched(self, households: "Iterable[tuple[str, float, Days]]") -> Iterator[Batch]:
-        rest, done, widest = iter(households), 0, 1000
-        while batch := list(itertools.islice(rest, batch_rows(widest, done))):
-            ids, labels, days = zip(*batch, strict=True)
-            spans = [(each.first, each.first + each.kwh.size) for each in days if each.kwh.size] or [(0, 1)]
-            first = min(start for start, _ in spans)
-            widest, done = max(stop for _, stop in spans) - first, done + len(ids)
-            for each in days:
-                self.counts.update(each.counts())
-            values = np.array([each.over(first, widest) for each in days])
-            yield Batch(list(ids), np.array(labels, np.float32), values, EPOCH_DAY + first)
+    def _batched(self, households: "Iterable[_Household]") -> Iterator[Batch]:
+        """Batches of a bounded size, so that one household's odd dates cannot fill the memory."""
+        held: list[_Household] = []
+        span: tuple[int, ...] = ()
+        done = 0
+        for household in households:
+            days = household[3]
+            own = (days.first, days.first + days.kwh.size) if days.kwh.size else ()
+            wider = (min(both), max(both)) if (both := span + own) else ()
+            if len(held) >= batch_rows(wider[1] - wider[0] if wider else 1, done):
+                yield self._batch(held, *span)
+                held, wider, done = [], own, done + len(held)
+            held.append(household)
+            span = wider
+        if held:
+            yield self._batch(held, *span)
+
+    def _batch(self, households: "list[_Household]", first: int = 0, stop: int = 1) -> Batch:
+        ids, keys, labels, days = zip(*households, strict=True)
+        for each in days:
+            self.counts.update(each.counts())
+        values = np.array([each.over(first, stop - first) for each in days])
+        return Batch(list(ids), list(keys), np.array(labels, np.float32), values, EPOCH_DAY + first)
+
+
+def _open_layouts(
+    files: list[tuple[str, Path]], data: Data, wanted: Schema | None, tolerance: Tolerance | None
+) -> dict[str, Layout]:
+    """A folder's file may be one household's, so a fault in it is tolerated while another can be read."""
+    layouts: dict[str, Layout] = {}
+    for name, file in files:
+        try:
+            layouts[name] = open_layout(file, data, wanted, tolerance)
+        except InputError as fault:
+            report(fault, tolerance if layouts or file != files[-1][1] else None)
+    return layouts

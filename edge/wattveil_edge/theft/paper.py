@@ -16,19 +16,20 @@ import numpy as np
 from wattveil_edge.network import Loss, outputs_of
 from wattveil_edge.tables.numbers import MISSING, parse_number
 from wattveil_edge.tables.output import as_text
-from wattveil_edge.tables.sheet import Sheet, open_sheet
-from wattveil_edge.task import Examples, Metrics, Query, Tally, Total
+from wattveil_edge.tables.sheet import Row, Sheet
+from wattveil_edge.tables.tolerance import Tolerance, report
+from wattveil_edge.task import Examples, Metrics, Query, Tally, Total, joined
 from wattveil_edge.theft import metrics, reader
-from wattveil_edge.theft.layout import Layout, find_layout
+from wattveil_edge.theft.layout import Layout, find_layout, open_layout
 from wattveil_edge.theft.loss import effective_gamma, focal_loss
 from wattveil_edge.theft.meters import Meters
 from wattveil_edge.theft.scoring import Scores, to_score
 from wattveil_edge.theft.task import Theft
-from wattveil_protocol.arrays import Doubles, Flags, Floats, Integers
+from wattveil_protocol.arrays import Doubles, Floats, Integers
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Guarantee, Model, Schema
-from wattveil_protocol.settings import Settings, Window
+from wattveil_protocol.settings import Settings
 
 MOST_CLASSES = 50
 _BINARY = ("0", "1")
@@ -42,30 +43,42 @@ class PaperTheft(Theft):
         """A table's are its own numbers, with a gap left empty."""
         layout = _layout(path, settings.data)
         yield ["id", *map(as_text, layout.schema.columns or reader.feature_names(layout.schema))]
-        for ids, features, _ in _batches(path, layout.pinned, None, None):
-            for name, row in zip(ids, features.tolist(), strict=True):
+        for batch in Meters(path, layout.pinned).filled_batches(labelled=False):
+            for name, row in zip(batch.ids, _features(batch).tolist(), strict=True):
                 yield [as_text(name), *("" if math.isnan(value) else f"{value:.7g}" for value in row)]
 
     def pinned(self, path: Path, data: Data) -> Data:
-        layout = _layout(path, data)
+        layout = _layout(path, data, Tolerance())
         return replace(layout.pinned, classes=data.classes or _find_classes(layout))
 
-    def read(self, path: Path, settings: Settings, labels: Path | None = None) -> Examples:
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
         if labels:
             raise InputError("paper-a takes its labels from a column beside the readings: leave out --labels")
-        layout = _layout(path, settings.data)
-        classes = settings.data.classes or _find_classes(layout)
-        ids, features, empty = zip(*_batches(path, layout.pinned, None, settings.window), strict=True)
-        targets = np.where(np.concatenate(empty), np.float32("nan"), _class_numbers(layout, classes))
-        schema = replace(layout.schema, standardized=True, classes=classes)
-        named = layout.id_column is not None
-        return Examples(schema, tuple(itertools.chain(*ids)), np.concatenate(features), targets, named)
+        layout = _layout(path, settings.data, tolerance)
+        classes = layout.pinned.classes or _find_classes(layout)
+        schema, meters = (
+            replace(layout.schema, standardized=True, classes=classes),
+            Meters(path, layout.pinned, tolerance=tolerance),
+        )
+        # A gateway must not fail for want of readings in a window that the server chose.
+        batches = (meters.batches if tolerance else meters.filled_batches)(settings.window, labelled=False)
+        numbers, parts = _class_numbers(layout, classes), [self.no_examples(schema, settings)]
+        for batch in batches:
+            targets = np.where(batch.empty, np.nan, [numbers.get(key, math.nan) for key in batch.keys])
+            parts.append(Examples(schema, tuple(batch.keys), _features(batch), targets.astype(np.float32)))
+        return replace(joined(parts), named=layout.id_column is not None)
 
     def predict(self, model: Model, query: Query) -> Scores:
         schema, runtime = model.schema, query.runtime
         self.check_model(model, query.source)
         query.refuse_reasons()
-        ids, features, empty = zip(*_batches(query.path, query.data, schema, None), strict=True)
+        tolerance = Tolerance() if query.tolerant else None
+        batches = Meters(query.path, query.data, schema, tolerance).filled_batches(labelled=False)
+        ids, features, empty = zip(
+            *((each.ids, _features(each), each.empty) for each in batches), strict=True
+        )
         rows = np.concatenate(features)
         if runtime:
             chances = runtime(np.where(np.isnan(rows), model.centre, rows)).astype(np.float64)
@@ -76,7 +89,9 @@ class PaperTheft(Theft):
             scores = to_score(logits)
         names = {"class": [schema.classes[each] for each in chosen]} if len(schema.classes) > 2 else {}
         flags = (chosen > 0) & ~np.concatenate(empty)
-        return Scores([(list(itertools.chain(*ids)), scores, flags, names)])
+        scored = Scores([(list(itertools.chain(*ids)), scores, flags, names)])
+        scored.warnings = tolerance.warnings if tolerance else ()
+        return scored
 
     def check_model(self, model: Model, source: str) -> None:
         schema = model.schema
@@ -182,13 +197,13 @@ def _inputs(schema: Schema) -> int:
     return len(schema.columns) if schema.layout == "table" else len(reader.feature_names(schema))
 
 
-def _layout(path: Path, data: Data) -> Layout:
+def _layout(path: Path, data: Data, tolerance: Tolerance | None = None) -> Layout:
     """A table's columns of text are discarded. With no label named as one, it is the last column."""
-    sheet = open_sheet(path)
-    layout = find_layout(sheet, data)
+    layout = open_layout(path, data, tolerance=tolerance)
+    sheet = layout.sheet
     if not layout.is_plain:
         raise InputError(f"{path}: paper-a takes a row a household, with a column a day or a feature")
-    if layout.schema.layout != "table":
+    if layout.schema.layout != "table" or sheet.is_pinned:
         return layout
     if layout.label_column is None:
         layout = find_layout(sheet, data := replace(data, label_column=sheet.header[-1]))
@@ -207,18 +222,15 @@ def _text_columns(sheet: Sheet, layout: Layout) -> list[str]:
     return [sheet.header[at] for at in sorted(columns)]
 
 
-def _batches(
-    path: Path, data: Data, wanted: Schema | None, window: Window | None
-) -> Iterator[tuple[list[str], Floats, Flags]]:
-    """Ids, features, and which rows are empty."""
-    for batch in Meters(path, data, wanted).filled_batches(window, labelled=False):
-        raw = batch.values.clip(-_LARGEST_VALUE, _LARGEST_VALUE).astype(np.float32)
-        yield batch.ids, batch.features() if batch.first_day else raw, batch.empty
+def _features(batch: reader.Batch) -> Floats:
+    if batch.first_day:
+        return batch.features()
+    return batch.values.clip(-_LARGEST_VALUE, _LARGEST_VALUE).astype(np.float32)
 
 
-def _labels(layout: Layout) -> Iterator[tuple[int, str]]:
-    for line, cells in layout.sheet.rows():
-        yield line, "" if layout.label_column is None else cells[layout.label_column].strip().lower()
+def _labels(layout: Layout) -> Iterator[tuple[Row, str]]:
+    for row in layout.sheet.numbered_rows():
+        yield row, "" if layout.label_column is None else row.cells[layout.label_column].strip().lower()
 
 
 def _find_classes(layout: Layout) -> tuple[str, ...]:
@@ -234,14 +246,14 @@ def _find_classes(layout: Layout) -> tuple[str, ...]:
     return tuple(sorted(counts, key=lambda label: (-counts[label], label)))
 
 
-def _class_numbers(layout: Layout, classes: Sequence[str]) -> Floats:
+def _class_numbers(layout: Layout, classes: Sequence[str]) -> dict[str, float]:
+    """By each household's key."""
     numbers = dict.fromkeys(MISSING, math.nan) | {name.lower(): float(at) for at, name in enumerate(classes)}
     numbers |= reader.LABELS if tuple(classes) == _BINARY else {}
-    found = []
-    for line, label in _labels(layout):
+    found = {}
+    for row, label in _labels(layout):
         if label not in numbers:
-            raise InputError(
-                f"{layout.sheet.path}, line {line}: the label {label[:40]!r} is not in data.classes"
-            )
-        found.append(numbers[label])
-    return np.array(found, dtype=np.float32)
+            fault = f"{layout.sheet.path}, line {row.line}: the label {label[:40]!r} is not in data.classes"
+            report(InputError(fault), layout.sheet.tolerance)
+        found[reader.identify(layout, row)[1]] = numbers.get(label, math.nan)
+    return found

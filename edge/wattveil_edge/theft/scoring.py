@@ -11,6 +11,7 @@ import numpy as np
 
 from wattveil_edge.network import outputs_of
 from wattveil_edge.tables.output import as_text, write_csv
+from wattveil_edge.tables.tolerance import Tolerance
 from wattveil_edge.task import Query
 from wattveil_edge.theft.features import NAMES, STATISTICS
 from wattveil_edge.theft.meters import Meters
@@ -111,7 +112,8 @@ def check_model(model: Model, source: str) -> None:
 
 
 def score_file(model: Model, query: Query) -> Scores:
-    meters, totals = Meters(query.path, query.data, model.schema), np.zeros(model.centre.size + 1)
+    tolerance = Tolerance() if query.tolerant else None
+    meters, totals = Meters(query.path, query.data, model.schema, tolerance), np.zeros(model.centre.size + 1)
 
     def score(inputs: Floats) -> Doubles:
         return (
@@ -143,6 +145,7 @@ def score_file(model: Model, query: Query) -> Scores:
     scored.warnings = (unnamed,) * (not meters.named) + tuple(
         _unfamiliar(model, totals[:-1] / totals[-1], totals[-1])
     )
+    scored.warnings += tolerance.warnings if tolerance else ()
     return scored
 
 

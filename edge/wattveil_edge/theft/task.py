@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from wattveil_edge.network import Loss
-from wattveil_edge.task import Examples, Metrics, Query, Split, Tally, Total, split_by_id
+from wattveil_edge.tables.tolerance import Tolerance
+from wattveil_edge.task import Examples, Metrics, Query, Split, Tally, Total, no_rows, split_by_id
 from wattveil_edge.theft import inspection, metrics, reader, statistics
 from wattveil_edge.theft.first_weights import first_weights
 from wattveil_edge.theft.labels import read_labels
@@ -55,24 +57,34 @@ class Theft:
             )
 
     def pinned(self, path: Path, data: Data) -> Data:
-        meters = Meters(path, data)
+        tolerance = Tolerance()
+        meters = Meters(path, data, tolerance=tolerance)
+        marks = Counter(layout.decimal for layout in meters.layouts.values())
+        for mark, files in marks.items() if len(marks) > 1 else ():
+            if 2 * files > marks.total():  # Each file may be one household's.
+                return self.pinned(path, replace(data, decimal=mark))
         if meters.unsettled:  # One household's cells could then change how another's are read.
             raise InputError(
                 f"the files in {path} differ in data.{', data.'.join(meters.unsettled)}, and a study reads "
                 "them all in one way: set that, or export them alike"
             )
-        for _ in meters.batches(labelled=False):  # To pin turns some checks off, so they come first.
-            pass
+        # To pin turns some checks off, so they come first.
+        filled = sum(not batch.empty.all() for batch in meters.batches(labelled=False))
+        if tolerance.faults and not filled:  # The fault is then more likely in the settings than in a row.
+            raise InputError(tolerance.faults[0])
         return meters.pinned
 
-    def read(self, path: Path, settings: Settings, labels: Path | None = None) -> Examples:
-        inspected = read_labels(labels, settings.data) if labels else {}
-        meters = Meters(path, settings.data)
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        data = (tolerance and tolerance.pinned) or settings.data
+        inspected = read_labels(labels, data, tolerance) if labels else {}
+        meters = Meters(path, settings.data, tolerance=tolerance)
         ids: list[str] = []
         features = [np.empty((0, len(reader.feature_names(meters.schema))), dtype=np.float32)]
         targets = [np.empty(0, dtype=np.float32)]
         for batch in meters.batches(settings.window):
-            ids += batch.ids
+            ids += batch.keys
             features.append(batch.features())
             batch.labels[:] = list(map(inspected.get, batch.ids, batch.labels))
             targets.append(np.where(batch.empty, np.float32("nan"), batch.labels))
@@ -88,6 +100,9 @@ class Theft:
         return Examples(
             meters.schema, tuple(ids), np.concatenate(features), np.concatenate(targets), named, warnings
         )
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        return no_rows(schema, self.widths(schema, settings)[0])
 
     def predict(self, model: Model, query: Query) -> Scores:
         check_model(model, query.source)

@@ -1,0 +1,27 @@
+"""Which households fall inside a device's declared size. Ids alone decide, never a reading or a label."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from wattveil_protocol.arrays import Flags
+
+SEAT_BYTES = 8
+
+
+def fill_seats(seats: frozenset[bytes], ids: Iterable[str], size: int) -> frozenset[bytes]:
+    """The `seats` that are taken, each a digest of an id, with those that these ids take of the rest.
+
+    A seat is never given up, so a household that leaves lets no other in, and a new one pushes none out.
+    """
+    waiting = sorted(set(map(_seat, ids)) - seats)
+    return seats.union(waiting[: max(size - len(seats), 0)])
+
+
+def are_seated(seats: frozenset[bytes], ids: Sequence[str]) -> Flags:
+    return np.array([_seat(each) in seats for each in ids], dtype=np.bool_)
+
+
+def _seat(household: str) -> bytes:
+    return hashlib.blake2b(household.encode(), digest_size=SEAT_BYTES, person=b"declared").digest()

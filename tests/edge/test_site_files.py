@@ -1,0 +1,264 @@
+"""How a running gateway reads its files: what it pins, what it declares, and whom a fault costs."""
+
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+import pytest
+
+from tests.buildings import building
+from tests.studies import OpenStudy
+from wattveil_edge.contributor import TaskContributor
+from wattveil_edge.gateway.site_files import SiteFiles
+from wattveil_edge.gateway.store import DeviceStore, Pin
+from wattveil_edge.memory import Memory, Remembered
+from wattveil_edge.task import Query
+from wattveil_edge.tasks import TASKS
+from wattveil_edge.theft.task import Theft
+from wattveil_protocol.data_settings import Data
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.messages import Declaration
+from wattveil_protocol.model import Schema
+from wattveil_protocol.settings import Settings
+from wattveil_protocol.study_file import load_settings
+
+STUDY = bytes(16)
+
+
+class Gateway:
+    def __init__(self, folder, text=None, labels=None, declared_rows=None, **data):
+        self.path, self.store, self.notes = folder / "meters.csv", DeviceStore(None), []
+        self.labels = folder / "labels.csv" if labels else None
+        self.declared_rows, self.data = declared_rows, Data(**data)
+        self.write(text, labels)
+        self.restart()
+
+    def write(self, text=None, labels=None):
+        for path, content in ((self.path, text), (self.labels, labels)):
+            if content is not None:
+                path.write_text(content, errors="surrogateescape")
+        return self
+
+    def restart(self):
+        self.files = SiteFiles(
+            self.path, self.path, self.labels, self.data, self.declared_rows, self.store, self.notes.append
+        )
+        self.contributor = TaskContributor(TASKS, self.files.load, "", self.store.memory)
+        return self
+
+    def join(self, settings=None, study=STUDY):
+        return self.contributor.join(study, settings or Settings())
+
+    def rows(self, settings=None):
+        """The features and label of each household that is trained on or held out."""
+        settings = settings or Settings()
+        examples, _ = self.files.load(STUDY, TASKS[settings.plug_in], settings)
+        return used(examples)
+
+    @property
+    def log(self):
+        return "\n".join(note.text for note in self.notes)
+
+
+def used(examples):
+    examples = examples.where(examples.usable)
+    return dict(
+        zip(examples.ids, np.column_stack([examples.features, examples.targets]).tolist(), strict=True)
+    )
+
+
+def wide(names, first="id"):
+    rows = (f"{name},{at % 2},{at + 1}.5,{at % 3},2\n" for at, name in enumerate(names))
+    return f"{first},label,2024-01-01,2024-01-02,2024-01-03\n" + "".join(rows)
+
+
+def long(names):
+    rows = (
+        f"{name},{at % 2},2024-01-0{day} {hour:02}:00,day,kWh,{(at + day * hour) % 7}.5\n"
+        for at, name in enumerate(names)
+        for day in (1, 2)
+        for hour in (0, 6, 12, 18)
+    )
+    return "id,label,time,tariff,unit,value\n" + "".join(rows)
+
+
+def on_top(text, lines):
+    return text.replace("\n", f"\n{lines}\n", 1)
+
+
+FAULTS = {
+    "text": (wide, "a,0,1,oops,2", "'oops' is not a number"),
+    "other decimal mark": (wide, 'a,0,"1,5",1,2', "'1,5' is not a number"),
+    "bad label": (wide, "a,maybe,1,1,2", "the label 'maybe'"),
+    "two rows": (wide, "a,0,1,1,2\na,0,1,1,3", "also on line 2"),
+    "no id": (wide, ",0,1,1,2", "the id is empty"),
+    "short row": (wide, "a,0,1", "3 cells"),
+    "long row": (wide, "a,0" + ",1" * 30, "32 cells"),
+    "open quote": (wide, 'a,0,"1,1,2', "quote"),
+    "bytes": (wide, "a\udce9,0,1,1,2", "UTF-8"),
+    "endless line": (wide, "a,0," + "1" * 2_100_000, "line 2"),
+    "long text": (long, "a,0,2024-01-01 00:00,day,kWh,oops", "'oops' is not a number"),
+    "both labels": (long, "a,0,2024-01-01,day,kWh,1\na,1,2024-01-02,day,kWh,1", "the other label"),
+    "two readings": (long, "a,0,2024-01-01,day,kWh,1\na,0,2024-01-01,day,kWh,2", "two different readings"),
+    "no time": (long, "a,0,2024-01-01 25:61,day,kWh,1", "not a date and a time"),
+    "no date": (long, "a,0,2024-02-30 00:00,day,kWh,1", "not a possible date"),
+    "doubtful date": (long, "a,0,01/02/2024 00:00,day,kWh,1", "two ways"),
+    "far date": (long, "a,0,1924-01-01,day,kWh,1\na,0,2024-01-01,day,kWh,1", "span more than"),
+    "offset": (long, "a,0,2024-01-01 00:00Z,day,kWh,1\na,0,2024-01-02,day,kWh,1", "UTC offset"),
+    "unit": (long, "a,0,2024-01-01 00:00,day,Wh,1", "'Wh' is not kWh"),
+    "tariffs": (long, "\n".join(f"a,0,2024-01-01,t{n},kWh,1" for n in range(17)), "over 16 tariffs"),
+    "long, no id": (long, ",0,2024-01-01,day,kWh,1", "the id is empty"),
+}
+
+
+@pytest.mark.parametrize("pinned", [False, True], ids=["at the join", "after it"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_costs_its_household_alone_and_is_logged(tmp_path, fault, pinned):
+    layout, lines, message = FAULTS[fault]
+    gateway = Gateway(tmp_path, clean := layout("bcdef"))
+    expected = used(Theft().read(gateway.path, Settings()))
+    if pinned:
+        gateway.join()
+    assert gateway.write(on_top(clean, lines)).rows() == expected and len(expected) == 5
+    assert message in gateway.log
+    with pytest.raises(InputError):
+        Theft().read(gateway.path, Settings())
+
+
+def test_the_log_names_a_few_faults_once(tmp_path):
+    gateway = Gateway(tmp_path, wide("bcd") + "".join(f"x{at},0,1,oops,2\n" for at in range(500)))
+    for _ in range(3):
+        assert list(gateway.rows()) == list("bcd")
+    assert 2 <= len(gateway.notes) <= 6
+
+
+def test_quoted_cells_and_headings_may_span_lines_but_never_swallow_a_row(tmp_path):
+    text = 'Export\nid,"the\nnote",label,2024-01-01\na,"one\n\ntwo",0,1\nb,"x",1,2\nc,5",0,3\n'
+    gateway = Gateway(tmp_path, text)
+    assert gateway.rows() == (expected := used(Theft().read(gateway.path, Settings())))
+    assert list(expected) == list("abc") and not gateway.notes
+    assert gateway.write(text.replace('two"', "two")).rows() == {name: expected[name] for name in "bc"}
+
+
+@pytest.mark.parametrize("lines", ["a,maybe", "a,0\na,1", 'z,"1\na,?!', "z,1,2,3,4,5,6\na,x"])
+def test_a_fault_among_the_labels_costs_its_household_alone(tmp_path, lines):
+    gateway = Gateway(tmp_path, wide("abc"), f"Results\nid,label\n{lines}\nb,0\nc,1\n")
+    assert {name: row[-1] for name, row in gateway.rows().items()} == {"b": 0, "c": 1}
+    assert "labels.csv, line 3" in gateway.log or "labels.csv, line 4" in gateway.log
+
+
+def test_one_households_unreadable_file_costs_it_alone(tmp_path):
+    (folder := tmp_path / "meters.csv").mkdir()
+    for name in "abc":
+        (folder / f"{name}.csv").write_text("label,date,kwh\n1,2024-01-01,1\n1,2024-01-02,2\n")
+    gateway = Gateway(tmp_path)
+    assert list(gateway.rows()) == list("abc")
+    (folder / "a.csv").write_text("")
+    assert list(gateway.rows()) == list("bc") and "a.csv" in gateway.log
+
+
+def test_one_households_file_does_not_decide_a_folders_decimal_mark(tmp_path):
+    (folder := tmp_path / "meters.csv").mkdir()
+    for name, kwh in zip("abc", ["2.5", "1,5", "0,5"], strict=True):
+        (folder / f"{name}.csv").write_text(f"label;date;kwh\n1;2024-01-01;{kwh}\n1;2024-01-02;2\n")
+    assert list(Gateway(tmp_path).rows()) == list("bc")
+
+
+def test_a_gateway_scores_the_other_households_as_if_there_were_no_fault(tmp_path):
+    gateway, model = Gateway(tmp_path, wide("bcd")), OpenStudy().run().fleet.coordinator.state.model
+    model = replace(model, constants=model.constants | {"threshold": 0.0})
+    expected = Theft().predict(model, Query("the model", gateway.path, Data())).alarms()
+    gateway.write(on_top(wide("bcd"), "a,0,1,oops,2"))
+    scores = Theft().predict(model, gateway.files.query("the model"))
+    assert scores.ids == list("abcd") and scores.alarms() == pytest.approx(expected, abs=2e-6)
+    assert "'oops' is not a number" in scores.warnings[-1]
+
+
+def test_rows_cannot_turn_a_pinned_file_into_one_with_ids(tmp_path):
+    gateway = Gateway(tmp_path, wide("xxxyz", first=""))
+    assert list(gateway.rows()) == list("12345")
+    assert list(gateway.write(wide("vwxyz", first="")).rows()) == list("12345")
+
+
+def test_one_cell_does_not_decide_what_is_pinned(tmp_path):
+    rows = [f"{name};1;{day}/01/2024;00:00;1,5" for name in "bcd" for day in (13, 14)]
+    lines = ["id;label;date;time;kwh", "a;1;01/25/2024;?;2.5", "e;1;13/01/2024;00:07;1", *rows]
+    gateway = Gateway(tmp_path, "\n".join(lines))
+    gateway.join()
+    data = gateway.store.pinned(STUDY).data
+    assert (data.decimal, data.date_order) == ("comma", "day-first")
+    assert (data.time_column, data.interval_minutes) == (("date", "time"), 1440)
+
+
+def test_a_file_in_which_no_household_can_be_read_is_not_pinned(tmp_path):
+    gateway = Gateway(tmp_path, "id,date,kwh\na,01/02/2024,1\nb,01/03/2024,1\n")
+    with pytest.raises(InputError, match=r"data\.date_order"):
+        gateway.join()
+
+
+def test_a_blank_row_keeps_its_place_in_the_split_and_has_no_number_in_the_outputs(tmp_path):
+    (path := tmp_path / "meters.csv").write_text("label,2024-01-01\n0,1\n,\n\n1,2\n")
+    assert Theft().read(path, Settings()).ids == ("1", "4")
+    assert [row[0] for row in Theft().feature_rows(path, Settings())] == ["id", "1", "2"]
+
+
+def test_no_household_lets_another_in_or_pushes_one_out(tmp_path):
+    names = [f"h{at}" for at in range(30)]
+    gateway = Gateway(tmp_path, wide(names[:8]), declared_rows=10)
+    assert set(gateway.rows()) == set(names[:8])
+    seated = set(gateway.write(wide(names)).rows())
+    assert len(seated) == 10 and seated > set(names[:8])
+    assert set(gateway.write(wide(names[1:])).restart().rows()) == seated - {"h0"}
+    assert set(gateway.write(wide(names)).rows()) == seated
+
+
+def test_a_gateway_that_restarts_with_an_unreadable_file_rejoins_and_takes_it_in_once_mended(tmp_path):
+    gateway = Gateway(tmp_path, wide("abc"))
+    declared = gateway.join()
+    assert gateway.write("").restart().join() == declared and "meters.csv" in gateway.log
+    assert not gateway.contributor.learner.split.training.ids
+    gateway.write(wide("abc")).contributor.reload()
+    assert gateway.contributor.learner.split.training.ids
+
+
+def test_a_buildings_declaration_does_not_follow_the_servers_settings(tmp_path):
+    gateway = Gateway(tmp_path)
+    building(8).write(gateway.path)
+    first = date.fromisoformat(gateway.path.read_text().splitlines()[1][:10])
+    choices = [
+        {},
+        {"window.last_day": first},
+        {"window.first_day": date(2100, 1, 1), "window.last_day": date(2100, 1, 2)},
+        {"hvac.window_steps": 96, "hvac.horizon_steps": 96},
+    ]
+    for at, overrides in enumerate(choices):
+        settings = load_settings("hvac", overrides=overrides)
+        assert gateway.join(settings, bytes([at])) == Declaration(800, Schema("enriched"), 8)
+    assert gateway.write("").restart().join(settings, bytes([at])).history_days == 8
+
+
+@pytest.mark.parametrize("preset", ["theft", "paper-a"])
+def test_a_join_goes_alike_whatever_the_window(tmp_path, preset):
+    gateway, settings = Gateway(tmp_path, wide("abc")), load_settings(preset=preset)
+    early = replace(settings, window=replace(settings.window, last_day=date(2020, 1, 1)))
+    assert gateway.join(early, b"1") == gateway.join(settings, b"2")
+    assert not gateway.notes
+
+
+def test_paper_a_keeps_its_columns_and_loses_only_the_household_with_a_fault(tmp_path):
+    text = "town,x,z,kind\nAvila,1,,good\nLeon,2,,good\nLugo,3,,bad\nVigo,4,,bad\n"
+    gateway, settings = Gateway(tmp_path, text), load_settings(preset="paper-a")
+    expected = gateway.rows(settings)
+    text = text.replace("1,,good", "1,,odd").replace("Leon,2", "Leon,two")
+    assert gateway.write(text).rows(settings) == {name: expected[name] for name in "34"}
+
+
+def test_a_pin_of_the_first_release_keeps_what_it_declared(tmp_path):
+    gateway, settings = Gateway(tmp_path), load_settings("hvac")
+    building(8).write(gateway.path)
+    for study in (b"1", b"2"):
+        gateway.store.pin(study, Pin(Declaration(300, Schema("enriched")), Data()))
+    gateway.store.keep(Remembered(b"1", Memory(enrolled_days=3)))
+    for _ in range(2):
+        assert gateway.restart().join(settings, b"1") == Declaration(300, Schema("enriched"), 3)
+        assert gateway.join(settings, b"2") == Declaration(300, Schema("enriched"), 8)
