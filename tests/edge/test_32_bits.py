@@ -5,6 +5,7 @@ import pytest
 
 from tests.buildings import building
 from wattveil_edge.hvac.task import Hvac
+from wattveil_edge.tables.zones import Zone
 from wattveil_edge.theft.task import Theft
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.settings import Settings
@@ -55,3 +56,9 @@ def test_a_long_meter_file_is_read(tmp_path, clocks, values):
 def test_a_buildings_file_is_read(tmp_path):
     building(3).write(path := tmp_path / "building.csv")
     assert len(Hvac().read(path, load_settings("hvac")).ids) == 3 * 96 - 8
+
+
+def test_a_time_zone_goes_past_2038():
+    """It can fail only where time_t has 32 bits."""
+    minutes = np.array(["2040-01-15T12:00", "2040-07-15T12:00"], "datetime64[m]").astype(np.int64)
+    assert Zone("Europe/Madrid").offsets_at(minutes).tolist() == [60, 120]

@@ -2,7 +2,7 @@
 
 import functools
 import zoneinfo
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
@@ -37,6 +37,6 @@ class Zone:
         return np.fromiter(map(self._offset, instants.tolist()), np.int64, instants.size)
 
     def _offset_at(self, instant: int) -> int:
-        return (datetime.fromtimestamp(60 * instant, self.info).utcoffset() or timedelta()) // timedelta(
-            minutes=1
-        )
+        # Not by fromtimestamp, which on 32-bit ARM ends in 2038.
+        moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(minutes=instant)
+        return (moment.astimezone(self.info).utcoffset() or timedelta()) // timedelta(minutes=1)
