@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 import pytest
 
-from tests.buildings import building
+from tests.buildings import BuildingStudy, building
 from tests.studies import OpenStudy
 from wattveil_edge.contributor import TaskContributor
 from wattveil_edge.gateway.site_files import SiteFiles
@@ -19,6 +19,7 @@ from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
+from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings import Settings
 from wattveil_protocol.study_file import load_settings
 
@@ -235,6 +236,17 @@ def test_a_buildings_declaration_does_not_follow_the_servers_settings(tmp_path):
         settings = load_settings("hvac", overrides=overrides)
         assert gateway.join(settings, bytes([at])) == Declaration(800, Schema("enriched"), 8)
     assert gateway.write("").restart().join(settings, bytes([at])).history_days == 8
+
+
+def test_a_building_that_restarts_with_a_bad_cell_answers_every_plan_with_zero(tmp_path):
+    study, gateway = BuildingStudy(days=(8,) * 6).run(), Gateway(tmp_path)
+    building(8).write(gateway.path)
+    gateway.join(study.settings)
+    gateway.write(gateway.path.read_text() + "oops\n").restart().join(study.settings)
+    for kind in ("training", "evaluation"):
+        plan = study.rounds(kind)[-1][0]
+        blocks = gateway.contributor.contribute(plan, Stream(bytes(32))).blocks
+        assert [block.tolist() for block in blocks] == [[0] * block.values for block in plan.blocks]
 
 
 @pytest.mark.parametrize("preset", ["theft", "paper-a"])

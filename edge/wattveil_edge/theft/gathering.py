@@ -55,7 +55,7 @@ class Gathered:
         self.labels: dict[int, float] = {}
         self.counts: Counter[str] = Counter()
         self._tolerance, self._faulty = tolerance, set[int]()
-        self._is_pinned = bool(tolerance and tolerance.pinned)
+        self._is_pinned, self._is_folder = bool(tolerance and tolerance.pinned), path.is_dir()
         self._path, self._data, self._labelled, self._layouts = path, data, labelled, list(layouts.values())
         self._zone = Zone(data.time_zone) if data.time_zone else None
         self._end = ((last_day or date.max) - EPOCH.date()).days * DAY_MINUTES + DAY_MINUTES
@@ -105,7 +105,7 @@ class Gathered:
             while chunk := list(itertools.islice(rows, _CHUNK_CELLS // len(layout.sheet.header) + 1)):
                 yield chunk
         except InputError as fault:  # In a folder, the file may be one household's.
-            report(fault, self._tolerance if len(self._layouts) > 1 else None)
+            report(fault, self._tolerance if self._is_folder else None)
 
     def _records(
         self, source: int, stamps: Stamps, rows: Sequence[Row], households: Sequence[int]
@@ -249,7 +249,7 @@ class Gathered:
                 continue
             try:
                 _check_span(self._starts[own], self._where(household))
-                if (self._zoned[own] != self._zoned[own[0]]).any() and len(self._layouts) == 1:
+                if (self._zoned[own] != self._zoned[own[0]]).any() and not self._is_folder:
                     raise InputError(
                         f"{self._where(household)}: some timestamps have a UTC offset and some have none. "
                         "Write them alike"

@@ -48,7 +48,7 @@ class Meters:
         self.schema = layouts[0].schema if layouts else Schema("readings")
         self.named = all(each.id_column is not None or each.time_columns for each in layouts)
         self.labelled = not layouts or any(each.label_column is not None for each in layouts)
-        self._streamed = layouts[0] if len(layouts) == 1 and layouts[0].is_plain else None
+        self._streamed = layouts[0] if len(files) == 1 and layouts[0].is_plain else None
         if not self._streamed and (odd := [each for each in layouts if each.schema.layout != "readings"]):
             raise InputError(f"{odd[0].sheet.path} has no dates. Several files must all hold readings")
         if len(layouts) > 1 and not self.named:
