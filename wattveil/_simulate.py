@@ -30,12 +30,13 @@ from wattveil_firmware_sim.synthetic_buildings import synthetic_building
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.broker_address import BrokerAddress
 from wattveil_protocol.broker_settings import Broker
+from wattveil_protocol.clock import with_window_closed
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.files import new_folder
 from wattveil_protocol.machine import SERVER, Entry
 from wattveil_protocol.model import Model
 from wattveil_protocol.model_file import save_model
-from wattveil_protocol.settings import Settings, with_window_closed
+from wattveil_protocol.settings import Settings
 from wattveil_server.allowance import planned_rounds
 from wattveil_server.embedded_broker import embedded_broker
 from wattveil_server.record import FILE_NAME, Record

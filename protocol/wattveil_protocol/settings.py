@@ -1,11 +1,10 @@
 """Every setting of a study: its type, default, range and meaning."""
 
 import math
-from dataclasses import dataclass, field, replace
-from datetime import date, timedelta
+from dataclasses import dataclass, field
+from datetime import date
 from typing import Annotated, Literal, TypeAlias
 
-from wattveil_protocol.clock import today
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.hours import parse_hours
@@ -409,11 +408,3 @@ class Settings:
             or paper.slack == PaperA.slack,
             "data.classes must list two or more different labels": len(set(classes)) == len(classes) != 1,
         }
-
-
-def with_window_closed(settings: Settings) -> Settings:
-    """For a study that starts today: readings that arrive from now on are not trained on."""
-    if settings.window.grows:
-        return settings
-    last_day = settings.window.last_day or today() - timedelta(days=1)
-    return replace(settings, window=replace(settings.window, last_day=last_day))

@@ -17,7 +17,7 @@ def imported(tmp_path):
 
     def run(*lines, name="history.csv", **data):
         (path := tmp_path / name).write_text("\n".join(lines))
-        import_file(path, Data(**data), store := tmp_path / "readings.sqlite", None)
+        run.warnings = import_file(path, Data(**data), store := tmp_path / "readings.sqlite", None)
         return {
             household: days[~np.isnan(days)].tolist()
             for batch in Meters(store, Data()).batches()
@@ -59,3 +59,13 @@ def test_a_file_that_is_refused_at_first_pins_nothing(imported):
 def test_blanking_the_only_household_with_readings_is_no_fault(imported):
     imported(HEADER, "a;1;2", "b;;")
     assert imported(HEADER, "a;;", "b;;")["a"] == [1, 2]
+
+
+@pytest.mark.parametrize("rows", [["b;x;1"], ["b;1;1;1;1"], ["b;1;1", "b;2;2"], [";1;1"], ['b;"1;1']])
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_a_fault_in_one_households_rows_costs_it_alone_and_is_reported(imported, rows, is_pinned):
+    if is_pinned:
+        imported(HEADER, "a;0,5;2", "b;1;1")
+    days = imported(HEADER, "a;1,5;2", *rows, "c;3;4")
+    assert (days["a"], days["c"]) == ([1.5, 2], [3, 4])
+    assert len(imported.warnings) == 1 and "history.csv, line" in imported.warnings[0]

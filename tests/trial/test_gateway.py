@@ -66,6 +66,8 @@ def test_a_device_scores_with_the_model_rereads_its_data_and_flags_only_if_asked
         assert {flag["id"]: flag["score"] for flag in json.loads(flags[0])["flags"]} == expected.alarms()
         synthetic_meters(90, 35, 9).write(trial.data("gw1"))
         wait_for(lambda: len(scores_of(trial, "gw1")) == 90)
+        trial.data("gw2").write_text("id,2024-01-01\na,what\nb,1\n")
+        wait_for(lambda: [row["id"] for row in scores_of(trial, "gw2")] == ["a", "b"])
         trial.data("gw1").write_text("id,2024-01-01\na,what\n")
         trial.await_log("gw1", "the scores are not renewed")
     assert len(scores_of(trial, "gw1")) == 90

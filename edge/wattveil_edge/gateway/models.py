@@ -11,7 +11,6 @@ from wattveil_edge.gateway.site_files import SiteFiles
 from wattveil_edge.gateway.store import DeviceStore
 from wattveil_edge.learner import Learner
 from wattveil_edge.site_folder import write_site
-from wattveil_edge.task import Query
 from wattveil_edge.tasks import task_named
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.files import replacing, write_file
@@ -77,7 +76,7 @@ class Models:
         if task_named(model.plug_in).histories and (ended := self._store.latest_end()):
             path = self._own_model(model, ended)
             model = load_model(path)
-        predictions = task_named(model.plug_in).predict(model, Query(str(path), files.readings, files.data))
+        predictions = task_named(model.plug_in).predict(model, files.query(str(path)))
         with replacing(self._scores, text=True, private=True) as file:
             predictions.write(file)
         for warning in predictions.warnings:

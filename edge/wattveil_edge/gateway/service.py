@@ -110,7 +110,9 @@ class _Service:
             from wattveil_edge.live.history import import_file
 
             is_building = self._folder.settings.live.resolved().values == "signals"
-            import_file(source, self._files.data, self._files.readings, self._name if is_building else None)
+            building = self._name if is_building else None
+            for warning in import_file(source, self._files.data, self._files.readings, building):
+                self._journal.note(Note(warning, trouble=True))
 
     def _state(self) -> dict[str, Any]:
         study, live = self._device.study, self._live

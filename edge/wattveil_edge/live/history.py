@@ -8,20 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from wattveil_edge.live.store import HistoryPin, ReadingStore
+from wattveil_edge.tables.tolerance import Tolerance
 from wattveil_edge.tasks import TASKS
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
 
 
-def import_file(path: Path, data: Data, into: Path, building: str | None) -> None:
+def import_file(path: Path, data: Data, into: Path, building: str | None) -> tuple[str, ...]:
     """`building` names the site, if the readings are a building's. Only that task's code is loaded.
 
     The first import of a file pins how it is read, so that no household's cells change that later.
+    A household with a fault in its rows is left out. It returns the warnings for the owner.
     """
     with contextlib.closing(ReadingStore(into, create=True)) as store:
         known = store.history_pin(path.name)
         pin = _pin(path, data, known, "hvac" if building else "theft")
+        tolerance = Tolerance(pin.pinned)
         if building:
             from wattveil_edge.hvac import stored as signals
 
@@ -31,7 +34,7 @@ def import_file(path: Path, data: Data, into: Path, building: str | None) -> Non
         else:
             from wattveil_edge.theft import meters, stored
 
-            source = meters.Meters(path, pin.pinned, Schema("readings"))
+            source = meters.Meters(path, data, Schema("readings"), tolerance)
             if not source.named:
                 raise InputError(f"{path} has no id column to match live readings by: set data.id_column")
             # A file that is refused at its end must leave nothing behind.
@@ -39,6 +42,7 @@ def import_file(path: Path, data: Data, into: Path, building: str | None) -> Non
                 pass
             store.pin_history(path.name, pin)
             stored.import_history(store, source.batches())
+    return tolerance.warnings
 
 
 def _pin(path: Path, data: Data, known: HistoryPin | None, task: str) -> HistoryPin:

@@ -9,12 +9,13 @@ from typing import Any
 
 from wattveil_edge.tasks import task_named
 from wattveil_protocol.broker_settings import Broker
+from wattveil_protocol.clock import with_window_closed
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import SERVER, Entry, Node, Note
 from wattveil_protocol.mqtt_link import MqttLink
 from wattveil_protocol.service import Journal, locked
-from wattveil_protocol.settings import Settings, with_window_closed
+from wattveil_protocol.settings import Settings
 from wattveil_protocol.study_file import fixed_differences, load_settings
 from wattveil_protocol.wire import STUDY_BYTES
 from wattveil_server.coordinator import Coordinator
