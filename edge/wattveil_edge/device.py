@@ -58,7 +58,7 @@ class ModelReceived(Entry):
 class _Membership:
     """Rounds up to `last_round` are over for this device, or under way. It never enters one twice.
 
-    With an `objection` it has declined the study, and has no `declaration`.
+    With an `objection` it has declined the study, has no `declaration`, and takes only the finished model.
     """
 
     study: bytes
@@ -141,9 +141,9 @@ class Device:
     def _wants(self, label: Label) -> bool:
         if label.kind is Charter:
             return True
-        if self._member is None or label.study != self.study:
+        if self._member is None or label.study != self._member.study:
             return False
-        if label.kind in (Plan, Result):
+        if label.kind is Result or (label.kind is Plan and not self._member.objection):
             return label.number > self._member.last_round
         return bool(
             self._round and label.number == self._member.last_round and label.kind in self._round.steps

@@ -39,14 +39,18 @@ class Format:
 
     def check_present(self, path: Path, *, used: bool = False) -> None:
         """Refuses a missing store if it has a marker, or if other files show that it was `used`."""
-        if not path.exists() and (used or _marker(path).exists()):
+        if not path.exists() and (used or is_marked(path)):
             raise InputError(f"{path} is missing, though this folder has been used. {self.remedy}")
 
 
 def mark_used(path: Path) -> None:
     """Leaves a file beside a store, so that the store's loss is not taken for a first start."""
-    if not _marker(path).exists():
+    if not is_marked(path):
         write_file(_marker(path), "")
+
+
+def is_marked(path: Path) -> bool:
+    return _marker(path).exists()
 
 
 def _marker(path: Path) -> Path:
@@ -166,7 +170,9 @@ class Database:
             yield
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
             raise
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            if self._path:
+                self._kind.check_present(self._path)
             if not getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").startswith(_MACHINE_FAULTS):
                 raise self._kind.damaged(self._path, error) from None
             raise InputError(

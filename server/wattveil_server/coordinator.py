@@ -286,7 +286,8 @@ class Coordinator:
         """To every device, even one that had the model before: its copy may be damaged."""
         if self._is_gathering(now):
             return self._wait("waiting for devices, to hand out the model", now, self._gathered_by)
-        names = tuple(name for name in self.fleet.online() if name not in self.guard.muted_until)
+        reachable = {name for name, member in self.fleet.members.items() if member.is_reachable}
+        names = tuple(sorted(reachable - self.guard.muted_until.keys()))
         if not (names and self._ended):
             self.finished = True
             return []

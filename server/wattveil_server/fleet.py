@@ -64,7 +64,11 @@ class Member:
 
     @property
     def online(self) -> bool:
-        return self.declaration is not None and self.missed < _MOST_MISSED
+        return self.declaration is not None and self.is_reachable
+
+    @property
+    def is_reachable(self) -> bool:
+        return bool(self.declaration or self.objection) and self.missed < _MOST_MISSED
 
     def shows_twin(self, instance: bytes) -> bool:
         """True the first time that an earlier start of the device speaks again after a later one."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from wattveil_accounting.ledger import Release, cost
 from wattveil_protocol import codec
-from wattveil_protocol.database import CHECKSUM_TABLE, Database, Format, mark_used
+from wattveil_protocol.database import CHECKSUM_TABLE, Database, Format, is_marked
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import Entry
@@ -287,12 +287,13 @@ def open_record(folder: Path, *, writable: bool = False) -> Record:
     """A folder's record, checked. A reader is given an empty one if the study has not begun."""
     path = folder / FILE_NAME
     # Release 0.1.0 left no marker, but a finished study has left its summary.
-    FORMAT.check_present(path, used=(folder / SUMMARY_FILE).exists())
+    FORMAT.check_present(path, used=(is_finished := (folder / SUMMARY_FILE).exists()))
     record = Record(folder if writable or path.exists() else None, writable=writable)
     try:
         record.check()
-        if writable:
-            mark_used(path)
+        has_ended = any(seal.event == seals.ENDED for seal in record.signed())
+        if (is_finished and not has_ended) or (is_marked(path) and not record.rounds()):
+            raise FORMAT.damaged(path, "it lacks rounds that this folder has run, as an old backup would")
     except InputError:
         record.close()
         raise

@@ -7,6 +7,7 @@ import pytest
 from tests.studies import OpenStudy, small_settings
 from wattveil_accounting.gaussian import mu_for
 from wattveil_edge.budget import Cap, Charged, Refused
+from wattveil_edge.device import ModelReceived
 from wattveil_protocol.machine import SERVER, Publish
 from wattveil_protocol.messages import Hello, Offer, Plan, Revealed, Upload
 from wattveil_protocol.wire import read_label
@@ -96,6 +97,11 @@ def test_a_study_joined_under_the_first_release_is_held_to_its_charges():
 def test_a_second_charter_may_change_the_dropout_rate_and_the_ring():
     study = with_second_charter({"secure_sum.dropout_rate": 0.3, "secure_sum.ring_bits": 30}, restart=True)
     assert uploads(study) == [1, 2, 3, 4, 5]
+
+
+def test_a_device_that_refused_a_study_still_gets_its_model():
+    study = with_policy(OpenStudy(), noise=("local",)).run(deliver=True)
+    assert [entry.model.trained_rounds for entry in study.entries(ModelReceived, "gw0")] == [2]
 
 
 def test_a_roster_smaller_than_the_plans_cohort_is_judged_again():

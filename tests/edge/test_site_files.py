@@ -274,3 +274,31 @@ def test_a_pin_of_the_first_release_keeps_what_it_declared(tmp_path):
     for _ in range(2):
         assert gateway.restart().join(settings, b"1") == Declaration(300, Schema("enriched"), 3)
         assert gateway.join(settings, b"2") == Declaration(300, Schema("enriched"), 8)
+
+
+def long_rows(name, unit="kWh", days=100):
+    return [f"{name},0,{date.fromordinal(738_000 + day)},{1 + day % 3}.5,{unit}" for day in range(days)]
+
+
+def test_a_household_with_many_rows_has_one_vote_on_the_unit(tmp_path):
+    rows = [*long_rows("a", "Wh", 250), *long_rows("b"), *long_rows("c")]
+    gateway = Gateway(tmp_path, "\n".join(["id,label,date,value,unit", *rows]))
+    assert gateway.rows().keys() == {"b", "c"}
+
+
+def test_one_file_of_a_folder_is_outvoted(tmp_path):
+    gateway = Gateway(tmp_path)
+    gateway.path.mkdir()
+    for name, unit in {"a": "Wh", "b": "kWh", "c": "kWh"}.items():
+        (gateway.path / f"{name}.csv").write_text(
+            "\n".join(["id,label,date,value,unit", *long_rows(name, unit)])
+        )
+    assert gateway.rows().keys() == {"b", "c"} and "is not kWh" in gateway.log
+
+
+@pytest.mark.parametrize(("odd", "kept"), [("-nan", {"a", "b"}), ("١٢", {"b"})])
+def test_a_cell_is_read_alike_whatever_another_household_holds(tmp_path, odd, kept):
+    gateway = Gateway(tmp_path)
+    for other in ("1.5", "-"):
+        rows = [*long_rows("a"), f"a,0,2023-01-01,{odd},kWh", *long_rows("b"), f"b,0,2023-01-01,{other},kWh"]
+        assert gateway.write("\n".join(["id,label,date,value,unit", *rows])).rows().keys() == kept

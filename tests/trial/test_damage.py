@@ -59,6 +59,7 @@ DAMAGE = {
     "empty": lambda path: path.write_bytes(b""),
     "missing": Path.unlink,
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:5000]),
+    "bad schema": lambda path: path.write_bytes(path.read_bytes().replace(b"CREATE", b"CR\xc5ATE")),
     "overwritten": lambda path: path.write_bytes(b"x" * 9000),
 }
 
@@ -141,12 +142,26 @@ def test_a_record_from_a_backup_is_noticed_before_anything_is_charged(trial, res
     backup = (record := trial.study / "record.sqlite").read_bytes()
     trial.serve(settings={"rounds.interval_s": 0}).result(60)
     record.write_bytes(backup)
+    with pytest.raises(wattveil.InputError, match="as an old backup would"):
+        wattveil.status(trial.study)
+    (trial.study / "summary.json").unlink()  # As if the whole folder came from the backup.
     for name in trial.names if restarted else ():
         trial.stop(name)
         trial.edges(name)
     with pytest.raises(wattveil.InputError, match=r"has seen round [56].*ends at round 1.*backup"):
         trial.serve(settings={"rounds.interval_s": 0}).result(30)
     assert len(trial.rounds()) == 1
+
+
+def test_a_record_from_before_the_first_round_begins_no_second_study(trial):
+    wattveil.serve(trial.found(settings=SLOW).study, stop=lambda: True)
+    backup = (record := trial.study / "record.sqlite").read_bytes()
+    trial.start_broker().edges().serve()
+    wait_for(lambda: wattveil.status(trial.study)["rounds_completed"] == 1)
+    trial.stop("server")
+    record.write_bytes(backup)
+    with pytest.raises(wattveil.InputError, match="as an old backup would"):
+        wattveil.serve(trial.study, stop=lambda: True)
 
 
 def test_one_folder_on_two_gateways_is_named_at_both_ends(trial):
@@ -177,6 +192,9 @@ def test_a_server_in_1970_begins_no_study(trial, monkeypatch):
     with clock_moved(monkeypatch, 100 - time.time()):
         with pytest.raises(wattveil.InputError, match=r"clock says 19(69|70)"):
             wattveil.serve(trial.study, stop=lambda: True)
+        for command in (wattveil.renew, wattveil.revoke):
+            with pytest.raises(wattveil.InputError, match=r"clock says 19(69|70)"):
+                command(trial.study, ["gw0"])
         with pytest.raises(wattveil.InputError, match=r"clock says 19(69|70)"):
             wattveil.run(trial.data("gw0"), trial.folder / "out", devices=5, transport="memory")
 

@@ -96,6 +96,14 @@ def test_a_bad_message_raises_our_own_error(payload):
         decode("tasmota", "tele/a/SENSOR", payload)
 
 
+def test_a_stamp_from_the_gateways_own_unset_clock_is_dated_by_arrival(monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 310.0)
+    reading = decode(
+        "tasmota", "tele/a/SENSOR", (TELEMETRY % 7).replace("2024-07-01T14:00", "1970-01-01T01:05")
+    )
+    assert (reading.moment, reading.value) == (None, 7) and reading.arrived_s is not None
+
+
 @pytest.fixture
 def site(tmp_path):
     (tmp_path / "site").mkdir()

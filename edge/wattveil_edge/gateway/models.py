@@ -32,6 +32,7 @@ class Models:
         self._folder, self._files, self._store, self._note = folder, files, store, note
         self._scores = folder.path / folder.settings.scoring.file
         self.flags: list[Publish] = []
+        self._warned: tuple[str, ...] = ()
         if self._scores.resolve() in [path.resolve() for path in (files.source, files.labels) if path]:
             raise InputError(f"scoring.file would overwrite {self._scores}, which is an input: change it")
 
@@ -80,7 +81,9 @@ class Models:
         with replacing(self._scores, text=True, private=True) as file:
             predictions.write(file)
         for warning in predictions.warnings:
-            self._note(Note(warning, trouble=True))
+            if warning not in self._warned:
+                self._note(Note(warning, trouble=True))
+        self._warned = predictions.warnings
         alarms = predictions.alarms()
         counts = " and ".join(f"{count:,} {what}" for what, count in predictions.counts().items())
         self._note(Note(f"wrote {self._scores}, with {counts}"))

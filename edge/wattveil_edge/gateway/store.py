@@ -39,7 +39,8 @@ _PINS = "SELECT declaration, data, seats FROM pins LEFT JOIN seats USING (study)
 FORMAT = Format(
     (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
     "Restore it from a copy made since the device last took part in a round. Without one, what the owner "
-    "has spent is unknown: revoke the device, and enrol it again with the cap that the owner then chooses.",
+    "has spent is unknown: revoke the device and enrol it again, with the cap that the owner then chooses. "
+    "Use the new folder in place of this one, and move only readings.sqlite into it.",
     checked=("charges", "pins", "joined", "ends", "serials", "seats"),
 )
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
@@ -14,6 +15,7 @@ from wattveil_protocol.errors import InputError, PeerError
 MOST_MESSAGE_BYTES, MOST_ID_CHARACTERS = 65_536, 128
 # The starts of 2000 and 2090. A meter that has not set its clock says 1970, or a year such as 2099 or 2106.
 _EARLIEST_S, LATEST_S = 946_684_800, 3_786_912_000
+_MAX_STAMP_AGE_S = 600
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -80,10 +82,16 @@ class Decoder:
             if not (name.strip() and name.isprintable() and len(name) <= MOST_ID_CHARACTERS):
                 raise PeerError("its id is empty, too long or not text")
             if tells_time:
-                return None if retained else Reading(name, channel, self._moment(text), None)
+                return (
+                    None if retained else Reading(name, channel, self._moment(self._parse_time(text)), None)
+                )
             moment = arrived_s = None
             if live.time_field and isinstance(body, dict):
-                moment = self._moment(_field(body, live.time_field))
+                stamp = self._parse_time(_field(body, live.time_field))
+                if not retained and _is_from_unset_clock(stamp):
+                    arrived_s = uptime_s
+                else:
+                    moment = self._moment(stamp)
             elif retained:  # Nothing says how old it is.
                 return None
             elif not live.time_channel:
@@ -94,16 +102,23 @@ class Decoder:
         except (ValueError, TypeError, ArithmeticError, RecursionError, OSError) as error:
             raise PeerError(f"it cannot be read ({str(error)[:80]})") from None
 
-    def _moment(self, stamp: object) -> Moment:
+    def _parse_time(self, stamp: object) -> datetime:
         text = str(stamp).strip().strip('"')
         if text.replace(".", "", 1).isdigit() and len(text) > 8:
             moment = _EPOCH + timedelta(seconds=float(text) / (1000 if float(text) > 1e11 else 1))
         else:
             moment = datetime.fromisoformat(text)
-        moment = moment if moment.tzinfo else moment.replace(tzinfo=self.zone or UTC)
+        return moment if moment.tzinfo else moment.replace(tzinfo=self.zone or UTC)
+
+    def _moment(self, moment: datetime) -> Moment:
         if not _EARLIEST_S <= moment.timestamp() < LATEST_S:
             raise PeerError(f"its time, {moment.isoformat()}, cannot be right")
         return _in_zone(moment, self.zone)
+
+
+def _is_from_unset_clock(stamp: datetime) -> bool:
+    """Whether a program on this gateway made the stamp just now, before the gateway's clock was set."""
+    return time.time() < _EARLIEST_S and abs(stamp.timestamp() - time.time()) < _MAX_STAMP_AGE_S
 
 
 def _in_zone(moment: datetime, zone: tzinfo | None) -> Moment:

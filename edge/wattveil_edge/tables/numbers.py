@@ -18,6 +18,7 @@ MISSING = frozenset(
 # Head-ends and loggers write numbers from here down, such as -999, for a failed reading.
 FAILED = -98.5
 _USUAL_MISSING = frozenset({"", "NA", "N/A", "Null", "NULL"})
+_NOT_FINITE = ("inf", "infinity", "nan")
 _MAX_VOTES = 201
 _SPACES = "' \u2019\u00a0\u202f"
 
@@ -36,13 +37,14 @@ def parse_number(cell: str, mark: DecimalMark) -> float | None:
     text = cell.strip().replace("\u2212", "-")
     if _GRAMMARS[mark].fullmatch(text):
         return float(text.translate(_TO_PLAIN[mark]))
-    return math.nan if text.lower() in MISSING or text.lower().lstrip("+-") in ("inf", "infinity") else None
+    return math.nan if text.lower() in MISSING or text.lower().lstrip("+-") in _NOT_FINITE else None
 
 
 def parse_cells(cells: list[str], mark: DecimalMark) -> list[float] | None:
     """None if one is text."""
     joined = "".join(cells)
-    if "_" not in joined and (mark == "point" or "." not in joined):  # float() would take 1_000.
+    # Both ways must take the same cells, or one cell could decide another. float() takes 1_000 and any digit.
+    if joined.isascii() and "_" not in joined and (mark == "point" or "." not in joined):
         plain = cells if mark == "point" else [cell.replace(",", ".") for cell in cells]
         with contextlib.suppress(ValueError):
             return [float(cell) if cell not in _USUAL_MISSING else math.nan for cell in plain]

@@ -17,7 +17,13 @@ from wattveil_edge.tables.sheet import Sheet, open_sheet, read_by_header
 from wattveil_edge.tables.tolerance import Tolerance
 from wattveil_edge.tables.zones import DAY_MINUTES
 from wattveil_edge.theft.daily import Kind
-from wattveil_edge.theft.long_layout import find_time_columns, find_value_columns, id_candidates
+from wattveil_edge.theft.long_layout import (
+    Sample,
+    find_time_columns,
+    find_value_columns,
+    id_candidates,
+    sample_rows,
+)
 from wattveil_edge.theft.quantities import settle, unit_in
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
@@ -117,8 +123,9 @@ def find_layout(sheet: Sheet, data: Data, wanted: Schema | None = None) -> Layou
     may_be_long = data.layout == "long" or (
         data.layout == "auto" and not days and not (wanted and wanted.columns)
     )
-    if may_be_long and ((times := find_time_columns(sheet, free, data)) or data.layout == "long"):
-        layout = _long(blank, free, times)
+    rows = sample_rows(sheet, id_column) if may_be_long else []
+    if may_be_long and ((times := find_time_columns(sheet, rows, free, data)) or data.layout == "long"):
+        layout = _long(blank, rows, free, times)
     elif data.layout == "readings" or (data.layout == "auto" and days):
         layout = _wide(blank, free, days)
     else:
@@ -161,20 +168,20 @@ def _wide(blank: Layout, free: dict[int, str], days: dict[int, date]) -> Layout:
     )
 
 
-def _long(blank: Layout, free: dict[int, str], times: tuple[int, ...]) -> Layout:
+def _long(blank: Layout, rows: Sample, free: dict[int, str], times: tuple[int, ...]) -> Layout:
     sheet, data = blank.sheet, blank.pinned
     if not times:
         raise InputError(f"{sheet.path} has no column of timestamps: name it in data.time_column")
     unit_column, clocks = (
         claim(sheet, free, "", _UNIT, "data.ignore_columns"),
-        find_value_columns(sheet, free, data),
+        find_value_columns(sheet, rows, free, data),
     )
     tariff_column = claim(sheet, free, "", _TARIFF, "data.ignore_columns")
     if len(clocks) > MOST_TARIFFS and not any(clocks.values()):
         raise InputError(f"data.value_column may name up to {MOST_TARIFFS} columns")
     stated = [sheet.header[column] for column in clocks]
     if unit_column is not None and data.unit == "auto":
-        units = Counter(cells[unit_column] for _, cells in itertools.islice(sheet.rows(), _SAMPLED_IDS))
+        units = Counter(cells[unit_column] for cells in rows)
         known = [unit for unit, _ in units.most_common() if unit_in(unit)]
         stated += known[: 1 if sheet.tolerance else None]
     if (
@@ -194,7 +201,7 @@ def _long(blank: Layout, free: dict[int, str], times: tuple[int, ...]) -> Layout
     ]
     return replace(
         blank,
-        id_column=_only_other(sheet, id_candidates(sheet, free, times))
+        id_column=_only_other(sheet, id_candidates(sheet, rows, free, times))
         if blank.id_column is None and not sheet.is_pinned
         else blank.id_column,
         values=tuple(clocks),

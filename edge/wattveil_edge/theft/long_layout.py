@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from wattveil_edge.tables.columns import claim, plain
 from wattveil_edge.tables.numbers import parse_number
@@ -13,7 +15,8 @@ from wattveil_edge.tables.zones import DAY_MINUTES
 from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import InputError
 
-_SAMPLED_ROWS = 200
+_SAMPLED_ROWS, _ROWS_A_HOUSEHOLD = 200, 4
+Sample: TypeAlias = list[list[str]]
 _TIME = re.compile(
     r"(reading|read|interval|period|local|start)?(date|day|time|datetime|timestamp|tstp|ts|start|end|at)"
     r"(time|start|end)?(local|utc|gmt)?"
@@ -27,12 +30,27 @@ _VALUE = re.compile(
 )
 
 
-def find_time_columns(sheet: Sheet, free: dict[int, str], data: Data) -> tuple[int, ...]:
+def sample_rows(sheet: Sheet, id_column: int | None) -> Sample:
+    """The rows from which the columns are told apart. On a gateway, no household gives more than a few."""
+    if sheet.is_pinned:
+        return []
+    seen = Counter[str]()
+
+    def counts(cells: list[str]) -> bool:
+        if not sheet.tolerance or id_column is None:
+            return True
+        seen[cells[id_column]] += 1
+        return seen[cells[id_column]] <= _ROWS_A_HOUSEHOLD
+
+    with contextlib.closing(sheet.rows()) as rows:
+        return list(itertools.islice(filter(counts, (cells for _, cells in rows)), _SAMPLED_ROWS))
+
+
+def find_time_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: Data) -> tuple[int, ...]:
     """Takes them out of `free`. There are none in a feature table."""
     if data.time_column:
         found = (claim(sheet, free, name, _TIME, "data.time_column") for name in data.time_column)
         return tuple(column for column in found if column is not None)
-    rows = _sample(sheet)
     named = {_letters(name): column for column, name in free.items() if _TIME.fullmatch(_letters(name))}
     dated = [
         column for column in free if _mostly(_is_date(row[column], column in named.values()) for row in rows)
@@ -53,14 +71,13 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], data: Data) -> tuple[i
     return tuple(dated)
 
 
-def find_value_columns(sheet: Sheet, free: dict[int, str], data: Data) -> dict[int, int]:
+def find_value_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: Data) -> dict[int, int]:
     """Takes them out of `free`. One that is headed by a clock has those minutes to add to its row's time."""
     found = [claim(sheet, free, name, _VALUE, "data.value_column") for name in data.value_column]
     if found:
         return {column: 0 for column in found if column is not None}
     clocks = {column: clock[0] for column, name in free.items() if (clock := parse_clock(name))}
     if len(clocks) < 2:
-        rows = _sample(sheet)
         numeric = [column for column in free if any(_is_number(row[column]) for row in rows)] or list(free)
         named = [
             column for column in free if _letters(free[column]) and _VALUE.fullmatch(_letters(free[column]))
@@ -78,11 +95,10 @@ def find_value_columns(sheet: Sheet, free: dict[int, str], data: Data) -> dict[i
     return clocks
 
 
-def id_candidates(sheet: Sheet, free: dict[int, str], times: tuple[int, ...]) -> list[int]:
+def id_candidates(sheet: Sheet, rows: Sample, free: dict[int, str], times: tuple[int, ...]) -> list[int]:
     """Of the columns left, those that start like ids: the same in every row, or what tells rows of one time
     apart.
     """
-    rows = _sample(sheet)
     stamps = [tuple(row[at] for at in times) for row in rows]
 
     def may_be(column: int) -> bool:
@@ -93,13 +109,6 @@ def id_candidates(sheet: Sheet, free: dict[int, str], times: tuple[int, ...]) ->
         return len(set(cells)) <= 1 or len(set(zip(cells, stamps, strict=True))) > len(set(stamps))
 
     return list(filter(may_be, free))
-
-
-def _sample(sheet: Sheet) -> list[list[str]]:
-    if sheet.is_pinned:
-        return []
-    with contextlib.closing(sheet.rows()) as rows:
-        return [cells for _, cells in itertools.islice(rows, _SAMPLED_ROWS)]
 
 
 def _mostly(votes: Iterable[object]) -> bool:

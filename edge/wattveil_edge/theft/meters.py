@@ -55,13 +55,24 @@ class Meters:
             raise InputError(f"a file in {path} has no id column to match its rows by: set data.id_column")
         if wanted and wanted.layout != self.schema.layout:
             raise InputError(f"{path} holds readings, and the model takes a feature table")
-        first, *others = [vars(each.pinned) for each in layouts] or [vars(data)]
+        self._agree(data)
+        # How many meters have each interval, in minutes, where readings had to be sorted.
+        self.intervals = Counter[float]()
+
+    def keep_majority(self, data: Data) -> None:
+        """Leaves out a folder's files that need other settings than most do, as each may be one household's."""
+        needs = {name: repr(replace(each.pinned, date_order="auto")) for name, each in self.layouts.items()}
+        for usual, count in Counter(needs.values()).items():
+            if 2 * count > len(needs):
+                self.layouts = {name: each for name, each in self.layouts.items() if needs[name] == usual}
+                self._agree(data)
+
+    def _agree(self, data: Data) -> None:
+        first, *others = [vars(each.pinned) for each in self.layouts.values()] or [vars(data)]
         agreed = {name: value for name, value in first.items() if all(each[name] == value for each in others)}
         self.pinned = replace(data, **agreed)
         # Settings that the files need in different ways. The order of dates is settled over all of them.
         self.unsettled = sorted(first.keys() - agreed.keys() - {"date_order"})
-        # How many meters have each interval, in minutes, where readings had to be sorted.
-        self.intervals = Counter[float]()
 
     def batches(self, window: Window | None = None, *, labelled: bool = True) -> Iterator[Batch]:
         """Days outside the `window` are gaps."""

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -59,10 +58,7 @@ class Theft:
     def pinned(self, path: Path, data: Data) -> Data:
         tolerance = Tolerance()
         meters = Meters(path, data, tolerance=tolerance)
-        marks = Counter(layout.decimal for layout in meters.layouts.values())
-        for mark, files in marks.items() if len(marks) > 1 else ():
-            if 2 * files > marks.total():  # Each file may be one household's.
-                return self.pinned(path, replace(data, decimal=mark))
+        meters.keep_majority(data)
         if meters.unsettled:  # One household's cells could then change how another's are read.
             raise InputError(
                 f"the files in {path} differ in data.{', data.'.join(meters.unsettled)}, and a study reads "

@@ -15,6 +15,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from wattveil_edge.gateway.folder import AUTHORITY
 from wattveil_edge.gateway.keys import make_tls_key
 from wattveil_protocol.certificates import load_certificate
+from wattveil_protocol.clock import today
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.files import write_file
 
@@ -66,7 +67,7 @@ class Authority:
 
     def revocation_list(self, revoked: Mapping[int, float]) -> bytes:
         """From serial numbers and times. It outlasts every certificate, as a stale list refuses all."""
-        now = datetime.now(UTC)
+        now = _now()
         builder = x509.CertificateRevocationListBuilder(
             self._subject, now - _HEAD_START, now + timedelta(days=_AUTHORITY_DAYS)
         )
@@ -107,10 +108,15 @@ def _host_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
+def _now() -> datetime:
+    today()  # It refuses a clock that has not been set.
+    return datetime.now(UTC)
+
+
 def _builder(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, days: int
 ) -> x509.CertificateBuilder:
-    now = datetime.now(UTC)
+    now = _now()
     builder = x509.CertificateBuilder(
         issuer, subject, key, x509.random_serial_number(), now - _HEAD_START, now + timedelta(days=days)
     )

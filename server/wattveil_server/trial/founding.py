@@ -12,7 +12,6 @@ from wattveil_edge.gateway.folder import AUTHORITY, CERTIFICATE, IDENTITY, TLS_K
 from wattveil_edge.gateway.keys import make_tls_key
 from wattveil_protocol import enrolment
 from wattveil_protocol.broker_settings import Broker
-from wattveil_protocol.clock import today
 from wattveil_protocol.enrolment import Secret
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.files import make_folder, new_folder, write_file
@@ -64,7 +63,6 @@ def found_fleet(
     path: Path, settings: Settings, preset: str | None, broker: Broker, *, generate: bool
 ) -> None:
     """With `generate`, the fleet also gets a Mosquitto configuration."""
-    today()  # Certificates are dated by the clock.
     with _study_folder(path, settings, preset) as folder:
         make_folder(folder.fleet, private=True)
         make_folder(folder.devices, private=True)

@@ -21,7 +21,8 @@ _VERSION_2 = "CREATE TABLE endings (serial INTEGER PRIMARY KEY, time REAL NOT NU
 FORMAT = Format(
     (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
     "Restore it from a backup, and revoke again any device that was revoked since. Without one, make a new "
-    "fleet with `wattveil init`, and enrol the devices again.",
+    "fleet with `wattveil init`, and enrol the devices again. Move each gateway's ledger.sqlite, policy.toml "
+    "and readings.sqlite into its new folder, or its owner's spending is forgotten.",
     checked=("clients", "endings"),
 )
 

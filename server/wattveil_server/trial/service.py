@@ -10,6 +10,7 @@ from typing import Any
 from wattveil_edge.tasks import task_named
 from wattveil_protocol.broker_settings import Broker
 from wattveil_protocol.clock import with_window_closed
+from wattveil_protocol.database import mark_used
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import SERVER, Entry, Node, Note
@@ -22,7 +23,7 @@ from wattveil_server.coordinator import Coordinator
 from wattveil_server.fleet import Study
 from wattveil_server.paper_planner import planner_for
 from wattveil_server.planner import Optimizer
-from wattveil_server.record import Record, open_record
+from wattveil_server.record import FILE_NAME, Record, open_record
 from wattveil_server.state import RoundClosed, RoundOpened, StudyEnded
 from wattveil_server.summary import Json, write_results
 from wattveil_server.trial import rehearsal
@@ -133,6 +134,7 @@ class _Service:
         self._broker, self._register, self._running = broker, register, running
         self._identity, self._address = folder.identity(), broker.address(folder.fleet, SERVER)
         self._task, self._start = task_named(settings.plug_in), folder.start()
+        self._record_path = folder.path / FILE_NAME
         self._revision = register.revision()
         self._opened: RoundOpened | None = None
 
@@ -177,6 +179,8 @@ class _Service:
         self._record.keep(entry)
         if isinstance(entry, RoundOpened):
             self._opened = entry
+            if not self._rehearsal_only:
+                mark_used(self._record_path)
         elif isinstance(entry, RoundClosed) and self._opened:
             for note in describe(self._opened, entry, self.settings):
                 self.journal.note(note)

@@ -48,7 +48,7 @@ def study_status(path: Path) -> Json:
         refusals |= {
             name: {"device": name, "round": number, "reason": why} for name, why in attendance.refused.items()
         }
-    left_out = present.get("left_out", {})
+    left_out = live.get("left_out", {})
     refusals |= {name: {"device": name, "round": 0, "reason": why} for name, why in left_out.items()}
     if finished or not running:
         state = "finished" if finished else "stopped" if rounds else "not started"
