@@ -18,10 +18,10 @@ import numpy as np
 
 import wattveil
 from tests.trials import Trial, replace_in
-from wattveil_edge.theft.task import Theft
+from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.mechanism import ROUNDING_SHARE
-from wattveil_protocol.settings import Settings
-from wattveil_server.planner import Planner
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.engine.planner import Planner
 
 SETTINGS = {"model.hidden": [256, 128], "training.rounds": 2, "rounds.deadline_s": 120}
 WHO = "import platform, numpy; print(platform.machine(), 'with numpy', numpy.__version__, end='')"

@@ -24,13 +24,13 @@ from opacus.optimizers import DPOptimizer, DPOptimizerFastGradientClipping
 from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
 
 from tests.studies import some_examples
-from wattveil_edge.theft.task import Theft
+from wattveil_edge.tasks.theft.task import Theft
 from wattveil_hw_profiles.steps import Steps
 from wattveil_hw_profiles.watched_study import WatchedStudy
 from wattveil_protocol.randomness import system_randomness
-from wattveil_protocol.study_file import load_settings
+from wattveil_protocol.settings.toml_file import load_settings
 
-ROWS, MOST_RATIO = 680, 2.5
+ROWS, MAX_RATIO = 680, 2.5
 
 
 def network():
@@ -86,9 +86,9 @@ def main():
         ms["train_and_clip"] + ms["noise"] + ms["secure_masks"],
         ms["torch gradient"] + ms["drawing noise"],
     )
-    print(f"a round: {whole:.1f} ms, {whole / floor:.2f} times the floor (target: {MOST_RATIO})")
+    print(f"a round: {whole:.1f} ms, {whole / floor:.2f} times the floor (target: {MAX_RATIO})")
     return int(
-        whole > MOST_RATIO * floor
+        whole > MAX_RATIO * floor
         or ms["train_and_clip"] > min(ms["Opacus, hooks"], ms["Opacus, ghost clipping"])
     )
 

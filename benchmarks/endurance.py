@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.brokers import client_with
 from tests.trials import QUICK, Trial, megabytes_of
 
-MOST_GROWTH, FLOOD_S = 0.10, 30
+MAX_GROWTH, FLOOD_S = 0.10, 30
 
 
 def memory_at(trial, number):
@@ -54,7 +54,7 @@ def main():
         )
     growth = max(after / late["server"], *(late[name] / early[name] for name in early)) - 1
     stalled = max(row.closed - row.opened for row in rounds) > QUICK["rounds.deadline_s"] / 2
-    return int(growth > MOST_GROWTH or aborted > 0 or stalled)
+    return int(growth > MAX_GROWTH or aborted > 0 or stalled)
 
 
 if __name__ == "__main__":

@@ -18,19 +18,19 @@ from sklearn.metrics import roc_auc_score
 
 import wattveil
 from benchmarks.theft_quality import write_split
-from wattveil_edge.hvac.task import Hvac
-from wattveil_edge.hvac.windows import POWER_W, SCALE_W
-from wattveil_edge.theft.features import from_readings
-from wattveil_edge.theft.meters import Meters
-from wattveil_edge.theft.task import Theft
+from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W
+from wattveil_edge.tasks.theft.features import from_readings
+from wattveil_edge.tasks.theft.task import Theft
 from wattveil_export.c_program import run_here
 from wattveil_export.exporting import FORMATS, Export
 from wattveil_export.graph import numpy_answer
 from wattveil_export.runtimes import runtime_for
 from wattveil_firmware_sim.sample_inputs import made_up_inputs
-from wattveil_protocol.data_settings import Data
-from wattveil_protocol.model_file import load_model
-from wattveil_protocol.study_file import load_settings
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.storage.model_file import load_model
 from wattveil_studies.portfolio import building_files
 
 

@@ -16,8 +16,8 @@ from sklearn.metrics import roc_auc_score
 
 import wattveil
 from benchmarks.theft_quality import write_split
-from wattveil_edge.theft.task import Theft
-from wattveil_protocol.settings import Settings
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_protocol.settings.study import Settings
 
 DEVICES, HOUSEHOLDS = 10, (250, 500, 1000, 2000, 5000, 10_000, 20_000)
 CURVES = {"ε = 2.31 (default)": {}, "no noise": {"privacy.noise": "none"}}

@@ -19,19 +19,21 @@ import numpy as np
 
 with atheris.instrument_imports(include=["wattveil_protocol", "wattveil_edge", "zipfile", "cattrs"]):
     import wattveil_edge.theft.gathering  # noqa: F401
-    from wattveil_edge.hvac.task import Hvac
-    from wattveil_edge.live.decoding import Decoder
-    from wattveil_edge.live.settings import Live
-    from wattveil_edge.theft.task import Theft
-    from wattveil_protocol import codec, messages, wire
-    from wattveil_protocol.data_settings import Data
+
+    from wattveil_edge.readings.live.decoding import Decoder
+    from wattveil_edge.readings.live.settings import Live
+    from wattveil_edge.tasks.hvac.task import Hvac
+    from wattveil_edge.tasks.theft.task import Theft
+    from wattveil_protocol import codec, messages
     from wattveil_protocol.errors import InputError, PeerError
     from wattveil_protocol.identity import Identity
-    from wattveil_protocol.line import Line
     from wattveil_protocol.mechanism import Block
     from wattveil_protocol.model import Guarantee, Model, Schema
-    from wattveil_protocol.model_file import parse_model, save_model
-    from wattveil_protocol.settings import Settings
+    from wattveil_protocol.settings.data import Data
+    from wattveil_protocol.settings.study import Settings
+    from wattveil_protocol.storage.model_file import parse_model, save_model
+    from wattveil_protocol.transport import frames
+    from wattveil_protocol.transport.reliable import ReliableChannel
 
 ONES = np.ones(6, dtype=np.float32)
 MODEL = Model(
@@ -45,8 +47,8 @@ MODEL = Model(
     {"threshold": 0.5},
 )
 SERVER, DEVICE = Identity(bytes(32)), Identity(bytes(range(32)))
-SENDING = wire.Channel(SERVER, DEVICE.public, "gw0", at_server=True)
-RECEIVING = wire.Channel(DEVICE, SERVER.public, "gw0", at_server=False)
+SENDING = frames.Channel(SERVER, DEVICE.public, "gw0", at_server=True)
+RECEIVING = frames.Channel(DEVICE, SERVER.public, "gw0", at_server=False)
 
 
 def sample_messages():
@@ -56,7 +58,7 @@ def sample_messages():
     )
     return [
         messages.Hello(b"a", b"b", 1, 1, "1", messages.Declaration(100, MODEL.schema)),
-        messages.Charter(b"a", b"b", 1, 1, Settings()),
+        messages.StudyConfig(b"a", b"b", 1, 1, Settings()),
         plan,
         replace(plan, sparsity_mask=b"\xf0", gate=messages.GatePlan(1.0, (0, 1), ONES[:2])),
         messages.Offer(keys, (0.1, 0.2, 0.3)),
@@ -79,10 +81,10 @@ def message_seeds(folder):
 def take_message(data):
     header, body = data[:18].ljust(18, b"\0"), data[18:]
     kind = messages.BY_CODE.get(header[1])
-    sealer = wire.Signer(SERVER) if kind and messages.KINDS[kind].signed else SENDING
+    sealer = frames.Signer(SERVER) if kind and messages.KINDS[kind].signed else SENDING
     for frame in (data, sealer.seal(header, body)):
         with contextlib.suppress(PeerError):
-            Line(RECEIVING, "topic", 1000).receive(frame, 0.0, lambda label: True)
+            ReliableChannel(RECEIVING, "topic", 1000).receive(frame, 0.0, lambda label: True)
 
 
 def model_seeds(folder):

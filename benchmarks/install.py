@@ -19,7 +19,7 @@ from tests.trials import Trial, megabytes_of
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-MOST_PACKAGES, MOST_MEGABYTES = 15, 70
+MAX_PACKAGES, MAX_MEGABYTES = 15, 70
 
 
 def call(*command, folder):
@@ -61,8 +61,8 @@ def main():
             print(
                 f"from {kind}: {len(names)} packages ({', '.join(names)}); predict scored {rows} households"
             )
-    print(f"a device's peak memory: {megabytes:.1f} MB (target: under {MOST_MEGABYTES})")
-    return int(megabytes >= MOST_MEGABYTES or max(map(len, packages.values())) > MOST_PACKAGES)
+    print(f"a device's peak memory: {megabytes:.1f} MB (target: under {MAX_MEGABYTES})")
+    return int(megabytes >= MAX_MEGABYTES or max(map(len, packages.values())) > MAX_PACKAGES)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from tests.trials import Trial, megabytes_of
 from wattveil_firmware_sim.replay import publish_all
 from wattveil_protocol.machine import Publish
 
-MESSAGES, METERS, MOST_MEGABYTES = 60_000, 1000, 70
+MESSAGES, METERS, MAX_MEGABYTES = 60_000, 1000, 70
 
 
 def messages(first):
@@ -51,7 +51,7 @@ def main():
             f"{taken:,} of {MESSAGES:,} taken, at {MESSAGES / seconds:,.0f} a second; peak {megabytes:.1f} MB"
         )
         print(f"it scored {trial.log('gw0').count('wrote')} times meanwhile")
-    return int(taken < MESSAGES or MESSAGES / seconds < 1000 or megabytes > MOST_MEGABYTES)
+    return int(taken < MESSAGES or MESSAGES / seconds < 1000 or megabytes > MAX_MEGABYTES)
 
 
 if __name__ == "__main__":

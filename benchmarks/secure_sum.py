@@ -24,21 +24,21 @@ from collections import defaultdict
 
 import numpy as np
 
-from wattveil_edge.contributor import Contribution
-from wattveil_edge.theft.task import Theft
-from wattveil_firmware_sim.fleet import SERVER, Simulated, VirtualFleet
+from wattveil_edge.engine.contributor import Contribution
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_firmware_sim.fleet import SERVER, FleetSpec, VirtualFleet
 from wattveil_protocol.machine import Node
-from wattveil_protocol.memory_link import MemoryLink
 from wattveil_protocol.messages import Declaration, Shares
 from wattveil_protocol.model import Schema
-from wattveil_protocol.secure_sum.sizing import size_round
-from wattveil_protocol.study_file import load_settings
-from wattveil_server.planner import Planner
-from wattveil_server.record import Record
-from wattveil_server.state import RoundClosed
+from wattveil_protocol.secure_sum.pairwise.sizing import size_round
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.transport.memory_link import MemoryLink
+from wattveil_server.engine.planner import Planner
+from wattveil_server.engine.state import RoundClosed
+from wattveil_server.record.store import Record
 
 DEVICES, DROPPED, VALUES, ROUNDS = 100, 10, 68_482, 9
-LEAST_RATIOS = {"device": 12, "server": 100}
+MIN_RATIOS = {"device": 12, "server": 100}
 
 
 class FixedUpdate:
@@ -48,7 +48,7 @@ class FixedUpdate:
     def join(self, study, settings):
         return Declaration(1, Schema("readings"))
 
-    def misfit(self, plan):
+    def check_plan(self, plan):
         return None
 
     def contribute(self, plan, stream):
@@ -101,7 +101,7 @@ def measure_wattveil():
         return add
 
     planner = Planner(settings, Theft(), lambda weights, *_: (weights, {}))
-    fleet = VirtualFleet(Simulated(settings, planner, contributors, Record(None), observe, dropouts))
+    fleet = VirtualFleet(FleetSpec(settings, planner, contributors, Record(None), observe, dropouts))
     nodes = [Node(node.name, Timed(node.machine, adder(node.name)), node.keep) for node in fleet.nodes]
     MemoryLink(nodes).run(fleet.is_over)
 
@@ -143,10 +143,10 @@ def main():
         print(f"{name:9} device {device_ms:6.1f} ms   server {server_ms:6.0f} ms   upload {kilobytes:.0f} kB")
     if not command:
         return 0
-    ratios = {side: results["Flower"][side] / results["Wattveil"][side] for side in LEAST_RATIOS}
+    ratios = {side: results["Flower"][side] / results["Wattveil"][side] for side in MIN_RATIOS}
     for side, ratio in ratios.items():
-        print(f"{side}: 1/{ratio:.1f} of Flower's time (target: 1/{LEAST_RATIOS[side]})")
-    return int(any(ratio < LEAST_RATIOS[side] for side, ratio in ratios.items()))
+        print(f"{side}: 1/{ratio:.1f} of Flower's time (target: 1/{MIN_RATIOS[side]})")
+    return int(any(ratio < MIN_RATIOS[side] for side, ratio in ratios.items()))
 
 
 if __name__ == "__main__":

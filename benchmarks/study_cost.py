@@ -12,9 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from wattveil_server.record import Record
+from wattveil_server.record.store import Record
 
-MOST_UPLOAD_BYTES = 160_000
+MAX_UPLOAD_BYTES = 160_000
 
 
 def measure(name, most_seconds, *arguments):
@@ -30,7 +30,7 @@ def measure(name, most_seconds, *arguments):
         f"{name}: {seconds:.0f} s (target: under {most_seconds}); a device sends {largest / 1000:.1f} kB in "
         f"its largest round; over {summary['rounds_completed']} rounds, {up:.0f} kB up and {down:.0f} kB down"
     )
-    return seconds < most_seconds and largest <= MOST_UPLOAD_BYTES
+    return seconds < most_seconds and largest <= MAX_UPLOAD_BYTES
 
 
 def main():

@@ -20,8 +20,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import wattveil
 from wattveil.cli.options import parse_assignments
-from wattveil_edge.theft.task import Theft
-from wattveil_protocol.settings import Settings
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_protocol.settings.study import Settings
 
 
 @dataclass(frozen=True)

@@ -19,19 +19,19 @@ import psutil
 
 from benchmarks.secure_sum import FixedUpdate
 from tests.trials import Trial, megabytes_of
-from wattveil_edge.budget import DeviceBudget
-from wattveil_edge.device import Device
+from wattveil_edge.engine.budget import DeviceBudget
+from wattveil_edge.engine.device import Device
 from wattveil_edge.gateway.folder import open_device_folder
-from wattveil_firmware_sim.dropouts import Vanishing
+from wattveil_firmware_sim.dropouts import DroppingDevice
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Node, Publish
 from wattveil_protocol.messages import Declaration, Probe, Receipt, Shares
 from wattveil_protocol.model import Schema
-from wattveil_protocol.mqtt_link import MqttLink
-from wattveil_protocol.secure_sum.sizing import size_round
-from wattveil_protocol.wire import read_label
+from wattveil_protocol.secure_sum.pairwise.sizing import size_round
+from wattveil_protocol.transport.frames import read_label
+from wattveil_protocol.transport.mqtt_link import MqttLink
 
-MEASURED, MOST_MEGABYTES = 3, 600
+MEASURED, MAX_MEGABYTES = 3, 600
 
 
 class Household(FixedUpdate):
@@ -82,7 +82,7 @@ def measure(devices):
             broker, server_key = folder.settings.broker, PublicIdentity.from_hex(folder.enrolment.server)
             budget = DeviceBudget(folder.policy.binding(), [])
             device = Device(each, folder.identity(), server_key, broker.topics, update, budget)
-            device = Vanishing(
+            device = DroppingDevice(
                 each,
                 device,
                 lambda name, number: Shares if number == MEASURED and name.endswith("0") else None,
@@ -125,7 +125,7 @@ def measure(devices):
     )
     return row.completed and len(
         row.cohort
-    ) == devices and again < 0.05 and megabytes < MOST_MEGABYTES, each_ms / degree
+    ) == devices and again < 0.05 and megabytes < MAX_MEGABYTES, each_ms / degree
 
 
 def main():

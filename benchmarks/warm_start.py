@@ -17,8 +17,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import wattveil
 from benchmarks.theft_quality import write_split
 from wattveil.cli.options import parse_assignments
-from wattveil_edge.theft.task import Theft
-from wattveil_protocol.settings import Settings
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_protocol.settings.study import Settings
 
 HOUSEHOLDS, DEVICES = 2000, 10
 

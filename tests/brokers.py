@@ -11,7 +11,7 @@ import time
 import paho.mqtt.client as paho
 import pytest
 
-from wattveil_protocol.broker_address import BrokerAddress
+from wattveil_protocol.transport.broker_address import BrokerAddress
 
 
 def free_port():

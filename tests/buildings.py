@@ -5,15 +5,15 @@ from datetime import datetime
 
 import numpy as np
 
-from wattveil_edge.hvac.series import Series
-from wattveil_edge.hvac.task import Hvac
-from wattveil_edge.hvac.windows import make_examples
+from wattveil_edge.readings.buildings.series import Series
+from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.windows import make_examples
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.synthetic_buildings import FIRST_TIME, synthetic_building
 from wattveil_protocol.machine import SERVER
-from wattveil_protocol.study_file import load_settings
-from wattveil_server.record import Record
-from wattveil_server.state import RoundClosed
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_server.engine.state import RoundClosed
+from wattveil_server.record.store import Record
 from wattveil_server.torch_optimizer import torch_step
 
 START = int((FIRST_TIME - datetime(1970, 1, 1)).total_seconds() // 60)
@@ -49,10 +49,10 @@ class BuildingStudy:
 
     def __init__(self, overrides=None, days=(8,) * 6, preset="hvac", **scenario):
         self.settings = settings = hvac_settings(overrides, preset)
-        self.holdings = {f"b{at}": windows_of(count, at, settings) for at, count in enumerate(days)}
+        self.datasets = {f"b{at}": windows_of(count, at, settings) for at, count in enumerate(days)}
         self.record, self.stored, self.absorbed = Record(None), [], []
         self.simulation = Simulation(
-            Scenario(settings, Hvac(), self.holdings, **scenario), torch_step, self.record, self.see
+            Scenario(settings, Hvac(), self.datasets, **scenario), torch_step, self.record, self.see
         )
         self.fleet, planner = self.simulation.fleet, self.simulation.planner
         absorb = planner.absorb

@@ -11,17 +11,17 @@ import numpy as np
 from tests.studies import OpenStudy, some_examples
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import cost
-from wattveil_edge.theft.task import Theft
+from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol import codec
 from wattveil_protocol.machine import SERVER, Publish, device_of
 from wattveil_protocol.mechanism import size_sum
 from wattveil_protocol.messages import Offer, Plan, Revealed, Roster, Survivors, Upload
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.secure_sum.device_half import DeviceHalf
-from wattveil_protocol.secure_sum.server_half import ServerHalf
-from wattveil_protocol.wire import cut, read_label
-from wattveil_server.planner import Planner
-from wattveil_server.state import SurvivorsFixed
+from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
+from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
+from wattveil_protocol.transport.frames import cut, read_label
+from wattveil_server.engine.planner import Planner
+from wattveil_server.engine.state import SurvivorsFixed
 from wattveil_server.torch_optimizer import torch_step
 
 

@@ -5,21 +5,21 @@ from collections import defaultdict
 
 import numpy as np
 
-from wattveil_edge.contributor import Contribution
-from wattveil_edge.task import Bounded, Examples
-from wattveil_edge.theft.features import from_readings
-from wattveil_edge.theft.task import Theft
-from wattveil_firmware_sim.fleet import Simulated, VirtualFleet, holding
+from wattveil_edge.engine.contributor import Contribution
+from wattveil_edge.learning.task import BoundedValues, Examples
+from wattveil_edge.tasks.theft.features import from_readings
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet, in_memory_contributor
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_protocol import codec
 from wattveil_protocol.machine import SERVER, device_of
-from wattveil_protocol.memory_link import MemoryLink, at_once
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
-from wattveil_protocol.study_file import load_settings
-from wattveil_protocol.wire import Channel
-from wattveil_server.planner import Planner
-from wattveil_server.record import Record
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.transport.frames import Channel
+from wattveil_protocol.transport.memory_link import MemoryLink, at_once
+from wattveil_server.engine.planner import Planner
+from wattveil_server.record.store import Record
 from wattveil_server.torch_optimizer import torch_step
 
 SMALL = {"model.hidden": [8, 4], "training.rounds": 2, "simulation.seed_noise": True}
@@ -50,11 +50,11 @@ class Scripted:
     def join(self, study, settings):
         return Declaration(self.rows, Schema("readings"))
 
-    def misfit(self, plan):
+    def check_plan(self, plan):
         return None
 
     def contribute(self, plan, stream):
-        silent = Bounded(np.array([0.0, 0.5, 0.0]), np.ones(3))
+        silent = BoundedValues(np.array([0.0, 0.5, 0.0]), np.ones(3))
         return Contribution([self.make(block) for block in plan.blocks], silent)
 
 
@@ -76,13 +76,15 @@ class OpenStudy:
         if isinstance(devices, int):
             devices = [some_examples(60, seed) for seed in range(devices)]
         self.contributors = {
-            f"gw{number}": holding(Theft(), settings, each) if isinstance(each, Examples) else each
+            f"gw{number}": in_memory_contributor(Theft(), settings, each)
+            if isinstance(each, Examples)
+            else each
             for number, each in enumerate(devices)
         }
         self.planner, self.record = WatchedPlanner(settings), Record(None)
         self.stored, self.published = [], []
         self.fleet = VirtualFleet(
-            Simulated(settings, self.planner, self.contributors, self.record, self._observe, dropouts)
+            FleetSpec(settings, self.planner, self.contributors, self.record, self._observe, dropouts)
         )
 
     def _observe(self, name, entry):

@@ -10,7 +10,7 @@ from pathlib import Path
 import wattveil
 from tests.brokers import free_port, is_listening, mosquitto_program, wait_for
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_server.record import FILE_NAME, Record
+from wattveil_server.record.store import FILE_NAME, Record
 
 QUICK = {"model.hidden": [8, 4], "training.rounds": 2, "rounds.deadline_s": 5}
 

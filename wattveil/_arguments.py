@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Model
-from wattveil_protocol.model_file import load_model
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.study_file import load_settings, read_toml
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import load_settings, read_toml
+from wattveil_protocol.storage.model_file import load_model
 
 PathLike: TypeAlias = str | os.PathLike[str]
 # Settings by their dotted names, such as {"privacy.epsilon": 1.0}.
@@ -38,10 +38,10 @@ def never() -> bool:
 def resolve(
     task: str | None, preset: str | None, study: PathLike | None, settings: Overrides | None
 ) -> Settings:
-    from wattveil_edge.tasks import task_named
+    from wattveil_edge.tasks.registry import task_named
 
     resolved = load_settings(task, preset, None if study is None else Path(study), settings)
-    task_named(resolved.plug_in)
+    task_named(resolved.task_key)
     return resolved
 
 
@@ -52,11 +52,11 @@ def chosen_preset(preset: str | None, study: PathLike | None) -> str | None:
 def warm_start(settings: Settings, start: PathLike | None) -> tuple[Settings, Model | None]:
     if start is None:
         return settings, None
-    from wattveil_edge.tasks import task_named
-    from wattveil_server.starting import for_warm_start
+    from wattveil_edge.tasks.registry import task_named
+    from wattveil_server.engine.initial_model import for_warm_start
 
     model = load_model(Path(start))
-    return for_warm_start(settings, task_named(settings.plug_in), model, str(start)), model
+    return for_warm_start(settings, task_named(settings.task_key), model, str(start)), model
 
 
 def require_extra(name: str) -> None:

@@ -6,12 +6,12 @@ from wattveil._arguments import Json, Overrides, PathLike, resolve
 from wattveil_accounting.accountants import ACCOUNTANTS, PAPER_ESTIMATE, Usage
 from wattveil_accounting.gaussian import epsilon_for, renyi_epsilon_for
 from wattveil_accounting.ledger import Release
-from wattveil_edge.tasks import task_named
+from wattveil_edge.tasks.registry import task_named
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.mechanism import study_cap
-from wattveil_protocol.secure_sum.sizing import MOST_DEVICES
-from wattveil_server.forecast import forecast_channels, forecast_fleet, forecast_gate
-from wattveil_server.starting import state_guarantee
+from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES
+from wattveil_server.engine.budget_estimate import estimate_channels, estimate_fleet, estimate_gate
+from wattveil_server.engine.initial_model import state_guarantee
 
 
 def budget(
@@ -54,13 +54,13 @@ def budget(
         raise InputError(
             "with privacy.noise=none there is no guarantee, and so no budget: choose another mode"
         )
-    least, plugin = chosen.rounds.least_cohort, task_named(chosen.plug_in)
+    least, plugin = chosen.rounds.least_cohort, task_named(chosen.task_key)
     if devices is not None and chosen.paper_a.on:
         raise InputError("paper-a's noise does not follow from its fleet: leave out --devices")
     if devices is None and households is not None:
         raise InputError("the noise depends on how many devices share it: give --devices too")
-    if devices is not None and not least <= devices <= MOST_DEVICES:
-        raise InputError(f"--devices must lie between {least} (rounds.least_cohort) and {MOST_DEVICES:,}")
+    if devices is not None and not least <= devices <= MAX_DEVICES:
+        raise InputError(f"--devices must lie between {least} (rounds.least_cohort) and {MAX_DEVICES:,}")
     if households is not None and not 1 <= households <= 10**10:
         raise InputError(f"--households must lie between 1 and {10**10:,}, not {households}")
     if devices and noise_multiplier is not None:
@@ -88,12 +88,12 @@ def budget(
         "noise_multiplier": noise_multiplier or root / mu,
         "epsilon_if_replaced": None if chosen.in_clear else epsilon_for(2 * mu, privacy.delta),
         "epsilon_renyi": renyi_epsilon_for(mu, privacy.delta),
-        "channels": forecast_channels(chosen, plugin, devices, households)
+        "channels": estimate_channels(chosen, plugin, devices, households)
         if noise_multiplier is None
         else [],
-        "gate": forecast_gate(chosen, plugin, devices, households) if noise_multiplier is None else None,
+        "gate": estimate_gate(chosen, plugin, devices, households) if noise_multiplier is None else None,
         "guarantee": state_guarantee(chosen).statement
         if noise_multiplier is None or chosen.in_clear
         else None,
-        "fleet": forecast_fleet(chosen, plugin, devices, households) if devices else None,
+        "fleet": estimate_fleet(chosen, plugin, devices, households) if devices else None,
     }

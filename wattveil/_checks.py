@@ -15,7 +15,7 @@ from wattveil._arguments import (
     silent,
 )
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import write_file
+from wattveil_protocol.storage.files import write_file
 
 
 def verify(
@@ -31,7 +31,7 @@ def verify(
     The result's `noise_multipliers` are those of
     the Gaussian releases that the most charged device paid for. `export` is a new JSON file for them.
     """
-    from wattveil_server.verification import verify_study
+    from wattveil_server.record.verification import verify_study
 
     result = verify_study(Path(folder), [Path(each) for each in devices], key)
     if export:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wattveil._arguments import Json, Overrides, PathLike, resolve
-from wattveil_edge.tasks import task_named
+from wattveil_edge.tasks.registry import task_named
 
 
 def inspect(
@@ -16,7 +16,7 @@ def inspect(
 ) -> Json:
     """How a file is read: its layout, rows, dates, gaps and labels."""
     resolved = resolve(task, None, study, settings)
-    return task_named(resolved.plug_in).inspect(Path(data), resolved)
+    return task_named(resolved.task_key).inspect(Path(data), resolved)
 
 
 def features(
@@ -29,4 +29,4 @@ def features(
 ) -> Iterator[Sequence[str]]:
     """The model's inputs before scaling, as the rows of a table. The first row is its header."""
     resolved = resolve(task, preset, study, settings)
-    return task_named(resolved.plug_in).feature_rows(Path(data), resolved)
+    return task_named(resolved.task_key).feature_rows(Path(data), resolved)

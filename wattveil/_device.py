@@ -6,9 +6,9 @@ from pathlib import Path
 from wattveil._arguments import Json, Overrides, PathLike, Progress, never, silent
 from wattveil_edge.gateway.folder import open_device_folder
 from wattveil_edge.gateway.service import run_device
-from wattveil_protocol import enrolment
-from wattveil_protocol.files import new_folder
 from wattveil_protocol.identity import check_name
+from wattveil_protocol.storage import enrolment
+from wattveil_protocol.storage.files import new_folder
 
 
 def edge(

@@ -5,20 +5,20 @@ from pathlib import Path
 import numpy as np
 
 from wattveil._arguments import Json, Overrides, PathLike, require_extra, resolve
-from wattveil_edge.site_folder import OWN_REPRESENTATION, WITH_HEAD
-from wattveil_edge.tasks import task_named
-from wattveil_edge.theft.features import from_readings
+from wattveil_edge.learning.site_folder import OWN_REPRESENTATION, WITH_HEAD
+from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.theft.features import from_readings
 from wattveil_export.c_source import takes_readings
 from wattveil_export.exporting import FORMATS, Export, calibrated_on_real_rows
 from wattveil_firmware_sim.microcontroller import run_on_m4
 from wattveil_firmware_sim.sample_inputs import made_up_inputs, real_inputs
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import make_folder, write_file
 from wattveil_protocol.model import Model
-from wattveil_protocol.model_file import load_model
+from wattveil_protocol.storage.files import make_folder, write_file
+from wattveil_protocol.storage.model_file import load_model
 
-_FIRMWARE_ROWS, _MOST_DAYS, _LEAST_CALIBRATION_ROWS = 50, 10_000, 500
+_FIRMWARE_ROWS, _MAX_DAYS, _MIN_CALIBRATION_ROWS = 50, 10_000, 500
 
 
 def export(
@@ -47,9 +47,9 @@ def export(
     loaded, path = _finished(Path(model)), _destination(Path(model), out, format, head_only)
     if calibrate:
         inputs = real_inputs(loaded, Path(calibrate), resolve(loaded.task, None, study, settings).data)
-        if len(inputs[0]) < _LEAST_CALIBRATION_ROWS:
+        if len(inputs[0]) < _MIN_CALIBRATION_ROWS:
             raise InputError(
-                f"{calibrate} gives {len(inputs[0])} rows, and ranges need at least {_LEAST_CALIBRATION_ROWS}"
+                f"{calibrate} gives {len(inputs[0])} rows, and ranges need at least {_MIN_CALIBRATION_ROWS}"
             )
         loaded = calibrated_on_real_rows(loaded)
     else:
@@ -81,8 +81,8 @@ def firmware(model: PathLike, *, format: str = "c-int8", days: int = 1034) -> Js
 
     The result has figures for the `network` and, for theft, for all the way `from_readings` of `days` days.
     """
-    if FORMATS.get(format) != ".c" or not 1 <= days <= _MOST_DAYS:
-        raise InputError(f"firmware takes the format c or c-int8, and 1 to {_MOST_DAYS:,} days")
+    if FORMATS.get(format) != ".c" or not 1 <= days <= _MAX_DAYS:
+        raise InputError(f"firmware takes the format c or c-int8, and 1 to {_MAX_DAYS:,} days")
     loaded = _finished(Path(model))
     made = Export(loaded, format, made_up_inputs(loaded))
     c, inputs = made.c("model"), [each[:_FIRMWARE_ROWS] for each in made.inputs]
@@ -108,7 +108,7 @@ def _finished(path: Path) -> Model:
     model = load_model(path)
     if model.task not in ("theft", "hvac"):
         raise InputError(f"{path} is for the task {model.task}: only theft and hvac can be exported")
-    task_named(model.plug_in).check_model(model, str(path))
+    task_named(model.task_key).check_model(model, str(path))
     return model
 
 

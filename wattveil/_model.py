@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from wattveil._arguments import Overrides, PathLike, Progress, resolve, silent
-from wattveil_edge.task import Predictions, Query, Runtime
-from wattveil_edge.tasks import task_named
+from wattveil_edge.learning.task import PredictionRequest, Predictions, Runtime
+from wattveil_edge.tasks.registry import task_named
 from wattveil_export.description import EXPORT_SUFFIXES, read_export
 from wattveil_export.runtimes import runtime_for
-from wattveil_protocol import model_file
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.storage import model_file
 
 __all__ = ["Model", "Predictions", "load_model", "predict"]
 
@@ -58,7 +58,8 @@ def predict(
     household gets three reasons. For hvac it has `timestamps` and `forecasts_w`, for every full window.
     """
     opened = model if isinstance(model, Model) else Model(model)
-    task, rules = task_named(opened._model.plug_in), resolve(opened.task, None, study, settings).data
+    task, rules = task_named(opened._model.task_key), resolve(opened.task, None, study, settings).data
     return task.predict(
-        opened._model, Query(str(opened._path), Path(data), rules, progress, opened._runtime, explain)
+        opened._model,
+        PredictionRequest(str(opened._path), Path(data), rules, progress, opened._runtime, explain),
     )

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from wattveil._arguments import Json, Overrides, PathLike, check_ranges, resolve, warm_start
 from wattveil_export.description import EXPORT_SUFFIXES, read_export
-from wattveil_firmware_sim.apart import call_apart
+from wattveil_firmware_sim.worker import run_in_subprocess
 from wattveil_hw_profiles import hardware, profiling
 from wattveil_hw_profiles.measuring import Stopwatch
 from wattveil_hw_profiles.output import write_profile
 from wattveil_hw_profiles.profiling import VERSION, Request
 from wattveil_hw_profiles.sensors import open_sensor, throttling
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import new_folder
-from wattveil_protocol.model_file import load_model
-from wattveil_protocol.secure_sum.sizing import MOST_DEVICES
+from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES
+from wattveil_protocol.storage.files import new_folder
+from wattveil_protocol.storage.model_file import load_model
 
 
 def profile(
@@ -57,7 +57,7 @@ def profile(
         raise InputError("--households sizes synthetic meter data: leave it out with --data or another task")
     households = 680 if households is None else households
     check_ranges(households=(households, 20, 1_000_000), threads=(threads, 1, 256), repeat=(repeat, 1, 1000))
-    check_ranges(devices=(devices, resolved.rounds.cohort or resolved.rounds.least_cohort, MOST_DEVICES))
+    check_ranges(devices=(devices, resolved.rounds.cohort or resolved.rounds.least_cohort, MAX_DEVICES))
     check_ranges(radio_w=(radio_w or 0, 0, 1000))
     parts = hardware.load(hardware.Board, os.fspath(board)), hardware.load(hardware.Link, os.fspath(link))
     source = Path(data) if data else None
@@ -76,7 +76,7 @@ def profile(
         radio_w,
     )
     with new_folder(Path(out)) if out else contextlib.nullcontext():
-        result = call_apart(functools.partial(profiling.profile, request), threads)
+        result = run_in_subprocess(functools.partial(profiling.profile, request), threads)
         if out:
             write_profile(result, Path(out))
     return result

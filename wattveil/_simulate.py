@@ -21,27 +21,27 @@ from wattveil._arguments import (
     warm_start,
 )
 from wattveil._report import report
-from wattveil_edge.site_folder import write_site
-from wattveil_edge.tasks import TASKS
-from wattveil_firmware_sim.holdings import read_holdings
+from wattveil_edge.learning.site_folder import write_site
+from wattveil_edge.tasks.registry import TASKS
+from wattveil_firmware_sim.datasets import read_datasets
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.site_results import summarise_sites
 from wattveil_firmware_sim.synthetic_buildings import synthetic_building
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_protocol.broker_address import BrokerAddress
-from wattveil_protocol.broker_settings import Broker
 from wattveil_protocol.clock import with_window_closed
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import new_folder
 from wattveil_protocol.machine import SERVER, Entry
 from wattveil_protocol.model import Model
-from wattveil_protocol.model_file import save_model
-from wattveil_protocol.settings import Settings
-from wattveil_server.allowance import planned_rounds
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.storage.files import new_folder
+from wattveil_protocol.storage.model_file import save_model
+from wattveil_protocol.transport.broker_address import BrokerAddress
+from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_server.embedded_broker import embedded_broker
-from wattveil_server.record import FILE_NAME, Record
-from wattveil_server.state import ERRANDS, RoundClosed, RoundOpened
-from wattveil_server.summary import MODEL_FILE, write_results
+from wattveil_server.engine.budget import planned_rounds
+from wattveil_server.engine.state import ERRANDS, RoundClosed, RoundOpened
+from wattveil_server.record.store import FILE_NAME, MODEL_FILE, Record
+from wattveil_server.report.summary import write_results
 
 _DEMO_HOUSEHOLDS, _DEMO_BUILDINGS, _DEMO_DAYS = 20_000, 20, 56
 
@@ -134,7 +134,7 @@ def _study(
     *,
     synthetic: bool,
 ) -> Json:
-    started, task, settings = time.monotonic(), TASKS[settings.plug_in], with_window_closed(settings)
+    started, task, settings = time.monotonic(), TASKS[settings.task_key], with_window_closed(settings)
     # A timetable is for real devices.
     settings = replace(settings, rounds=replace(settings.rounds, interval_s=0.0, hours=()))
     completed, kinds = itertools.count(1), {}
@@ -150,11 +150,11 @@ def _study(
 
     with new_folder(out):
         progress(f"reading {data.name}")
-        holdings = read_holdings(data, task, settings, devices)
+        datasets = read_datasets(data, task, settings, devices)
         from wattveil_server.torch_optimizer import torch_step
 
         with contextlib.closing(Record(out)) as record:
-            simulation = Simulation(Scenario(settings, task, holdings, start), torch_step, record, show)
+            simulation = Simulation(Scenario(settings, task, datasets, start), torch_step, record, show)
             try:
                 state = simulation.fleet.run(address)
             finally:
@@ -166,7 +166,7 @@ def _study(
             for name, site in simulation.site_models(state.model):
                 write_site(site, out / "sites" / name)
                 accounts[name] = site.account
-                progress(f"{len(accounts)} of {len(holdings)} sites have chosen their own model")
+                progress(f"{len(accounts)} of {len(datasets)} sites have chosen their own model")
             about = {
                 **({"sites": summarise_sites(accounts)} if accounts else {}),
                 **({"attackers": simulation.attackers} if simulation.attackers else {}),
@@ -179,5 +179,5 @@ def _study(
             summary = write_results(out, record, settings, state, about)
     report(out)
     # These are exact counts from the data, so they go to the caller and into no file.
-    found = [warning for each in holdings.values() for warning in dict.fromkeys(each.warnings)]
+    found = [warning for each in datasets.values() for warning in dict.fromkeys(each.warnings)]
     return summary | {"warnings": [*found, *summary["warnings"]]}

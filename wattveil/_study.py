@@ -42,12 +42,12 @@ def study(
     cluster to run on instead.
     """
     require_extra("studies")
-    from wattveil_studies.conduct import Request, conduct
     from wattveil_studies.plan import built_in
+    from wattveil_studies.runner import Request, run_experiment
 
     usual = built_in(name)
     with _workers(workers, ray) as pool:
-        return conduct(
+        return run_experiment(
             Request(Path(plan or usual), Path(data), Path(out), settings or {}, quick), pool, progress
         )
 

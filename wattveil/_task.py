@@ -2,10 +2,10 @@
 
 import re
 
-from wattveil_edge import tasks
-from wattveil_edge.own_task import DEFAULTS, OwnTask, Task
+from wattveil_edge.tasks import registry
+from wattveil_edge.tasks.user_task import DEFAULTS, Task, UserTask
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.study_file import add_preset
+from wattveil_protocol.settings.toml_file import add_preset
 
 __all__ = ["Task", "add_task"]
 
@@ -19,4 +19,4 @@ def add_task(task: Task) -> None:
     if not (task.features and task.outputs):
         raise InputError("a task needs at least one feature and one output")
     add_preset(task.name, {**DEFAULTS, **task.settings, "task": task.name})
-    tasks.ADDED[task.name] = OwnTask(task)
+    registry.ADDED[task.name] = UserTask(task)

@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from wattveil._arguments import Json, Overrides, PathLike, Progress, require_extra, resolve, silent
-from wattveil_edge.data_folder import find_files, read_files
-from wattveil_edge.local import with_head
-from wattveil_edge.site_folder import as_private, write_site
-from wattveil_edge.task import SiteModel
-from wattveil_edge.tasks import TASKS
+from wattveil_edge.learning.data_folder import find_files, read_files
+from wattveil_edge.learning.local_training import with_head
+from wattveil_edge.learning.site_folder import as_private, write_site
+from wattveil_edge.learning.task import SiteModel
+from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import make_folder
-from wattveil_protocol.model_file import save_model
-from wattveil_server.summary import describe_metrics
+from wattveil_protocol.storage.files import make_folder
+from wattveil_protocol.storage.model_file import save_model
+from wattveil_server.report.summary import describe_metrics
 
 
 def train(
@@ -32,7 +32,7 @@ def train(
     """
     started, source, path = time.monotonic(), Path(data), Path(out)
     resolved = resolve(task, preset, study, settings)
-    plugin, sites = TASKS[resolved.plug_in], path.parent / "sites"
+    plugin, sites = TASKS[resolved.task_key], path.parent / "sites"
     personal = source.is_dir() and resolved.site.residual_head and plugin.histories
     for taken in (each for each in (path, *[sites] * bool(personal)) if each.exists()):
         raise InputError(
@@ -48,9 +48,9 @@ def train(
         site=replace(resolved.site, residual_head=bool(personal)),
         cold_start=replace(resolved.cold_start, least_days=0),
     )
-    holdings = read_files(files, plugin, resolved)
-    plugin.check_learnable(holdings, source, resolved)
-    splits = {name: plugin.split(each.where(each.usable), resolved) for name, each in holdings.items()}
+    datasets = read_files(files, plugin, resolved)
+    plugin.check_learnable(datasets, source, resolved)
+    splits = {name: plugin.split(each.where(each.usable), resolved) for name, each in datasets.items()}
     from wattveil_server.pooled import train_pooled
 
     pooled = train_pooled(plugin, splits, resolved, progress)

@@ -17,16 +17,17 @@ from wattveil._arguments import (
     warm_start,
 )
 from wattveil._report import report
-from wattveil_edge.tables.sheet import read_list
-from wattveil_protocol import enrolment
-from wattveil_protocol.enrolment import Request
+from wattveil_edge.readings.tables.sheet import read_list
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import check_name
-from wattveil_protocol.model_file import save_model
-from wattveil_server.planner import Optimizer
-from wattveil_server.trial import enrolling, founding, mosquitto, service
+from wattveil_protocol.storage import enrolment
+from wattveil_protocol.storage.enrolment import Request
+from wattveil_protocol.storage.model_file import save_model
+from wattveil_server.engine.planner import Optimizer
+from wattveil_server.record.store import STUDY_FILE
+from wattveil_server.trial import create, membership, mosquitto, service
 from wattveil_server.trial.authority import DEFAULT_DAYS
-from wattveil_server.trial.folder import START_FILE, STUDY_FILE, open_study_folder, split_overrides
+from wattveil_server.trial.folder import START_FILE, open_study_folder, split_overrides
 
 _NAME_HEADING = re.compile(
     r"((?:device|gateway)[ _-]?names?)|(names?|devices?|gateways?)"
@@ -62,14 +63,14 @@ def init(
     resolved, warm = warm_start(resolve(task, preset, study, of_study), start)
     preset = chosen_preset(preset, study)
     if fleet is not None:
-        founding.found_study(path, resolved, preset, open_study_folder(Path(fleet)))
+        create.create_study(path, resolved, preset, open_study_folder(Path(fleet)))
     elif broker is not None:
-        founding.found_fleet(path, resolved, preset, founding.own_broker(broker, of_broker), generate=False)
+        create.create_fleet(path, resolved, preset, create.own_broker(broker, of_broker), generate=False)
     else:
-        way = founding.generated_broker(
+        way = create.generated_broker(
             "127.0.0.1" if host is None else host, 8883 if port is None else port, of_broker
         )
-        founding.found_fleet(path, resolved, preset, way, generate=True)
+        create.create_fleet(path, resolved, preset, way, generate=True)
     made = open_study_folder(path)
     if warm:
         save_model(warm, path / START_FILE)
@@ -97,7 +98,7 @@ def enrol(
             listed.append(check_name(name))
         except InputError as error:
             raise InputError(f"{names_from}, line {line}: {error}") from None
-    enrolled = enrolling.enrol_devices(
+    enrolled = membership.enrol_devices(
         opened, listed, [enrolment.load(Request, Path(each)) for each in requests]
     )
     return {
@@ -111,13 +112,13 @@ def enrol(
 def revoke(folder: PathLike, names: Sequence[str]) -> Json:
     """Shut these devices out, from the next round of any study of this fleet."""
     opened = open_study_folder(Path(folder))
-    enrolling.revoke_devices(opened, _listed(names))
+    membership.revoke_devices(opened, _listed(names))
     return {"revoked": _listed(names), "reload_mosquitto": opened.mosquitto.exists()}
 
 
 def renew(folder: PathLike, names: Sequence[str] = (), *, days: int = DEFAULT_DAYS) -> Json:
     """Issue new TLS certificates for these devices, or for every device, the server and the broker."""
-    written = enrolling.renew_certificates(open_study_folder(Path(folder)), _listed(names), days)
+    written = membership.renew_certificates(open_study_folder(Path(folder)), _listed(names), days)
     return {"certificates": list(map(str, written))}
 
 
@@ -135,7 +136,7 @@ def serve(
     """
     opened = open_study_folder(Path(folder))
     require_extra("server")
-    running = service.Running(settings or {}, _torch_optimizer, log, stop)
+    running = service.ServiceOptions(settings or {}, _torch_optimizer, log, stop)
     if rehearse:
         return service.rehearse(opened, running)
     if summary := service.serve_study(opened, running):

@@ -12,7 +12,7 @@ from functools import lru_cache
 # Beyond this many deviations, a normal tail is smaller than any float.
 _LAST_DEVIATION = 40.0
 # Below this μ the curve's two terms cancel in floating point. Charging it instead only overstates ε.
-_LEAST_MU = 1e-6
+_MIN_MU = 1e-6
 # Covers the rounding error of the curve, so that an answer errs on the safe side.
 _SAFETY = 1e-8
 RENYI_ORDERS = (1.1, 1.25, 1.5, 1.75, 2.0, 2.5, *range(3, 65), 128, 256, 512)
@@ -25,7 +25,7 @@ def epsilon_for(mu: float, delta: float) -> float:
         raise ValueError(f"μ must be 0 or more, not {mu}")
     if mu == 0 or math.isinf(mu):
         return mu
-    mu = max(mu, _LEAST_MU)
+    mu = max(mu, _MIN_MU)
     allowed = delta * (1 - _SAFETY)
     if _delta_at(-mu / 2, mu) <= allowed:
         return 0.0

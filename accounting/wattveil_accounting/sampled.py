@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _DEVIATIONS = 14
-_MOST_POINTS = 400_000
+_MAX_POINTS = 400_000
 # ln A is good to about this much, so it is added: a cost is never understated.
 _ROUNDING = 4e-16
 
@@ -44,7 +44,7 @@ def _binomial_terms(order: int, rate: float, multiplier: float) -> NDArray[np.fl
 def _integrand(order: float, rate: float, multiplier: float) -> NDArray[np.float64] | None:
     """Its logarithm on an even grid. Being analytic within πσ² of the real line, it errs by under e^−40."""
     step, reach = min(multiplier, multiplier**2) / 2.5, _DEVIATIONS * multiplier
-    if (order + 2 * reach) / step > _MOST_POINTS:
+    if (order + 2 * reach) / step > _MAX_POINTS:
         return None
     points = -reach + step * np.arange(math.ceil((order + 2 * reach) / step), dtype=np.float64)
     ratio = np.logaddexp(math.log1p(-rate), math.log(rate) + (2 * points - 1) / (2 * multiplier**2))

@@ -17,7 +17,7 @@ from wattveil_protocol.errors import InputError
 
 # Without the last, a fused multiply-add could round otherwise than other runtimes do.
 _FLAGS = ("-std=c99", "-O2", "-Wall", "-Wextra", "-Werror", "-ffp-contract=off")
-_MOST_SECONDS = 600
+_MAX_SECONDS = 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +38,9 @@ def program_named(name: str, package: str) -> str:
 
 def call(command: Sequence[str | Path], folder: Path, given: bytes = b"") -> bytes:
     try:
-        done = subprocess.run(command, cwd=folder, input=given, capture_output=True, timeout=_MOST_SECONDS)
+        done = subprocess.run(command, cwd=folder, input=given, capture_output=True, timeout=_MAX_SECONDS)
     except subprocess.TimeoutExpired:
-        raise InputError(f"{command[0]} took over {_MOST_SECONDS} s: use fewer rows") from None
+        raise InputError(f"{command[0]} took over {_MAX_SECONDS} s: use fewer rows") from None
     if done.returncode:
         raise InputError(f"{command[0]} failed:\n{done.stderr.decode(errors='replace')[-2000:]}")
     return done.stdout

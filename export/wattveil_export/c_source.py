@@ -9,7 +9,7 @@ from string import Template
 
 import numpy as np
 
-from wattveil_edge.theft import features
+from wattveil_edge.tasks.theft import features
 from wattveil_export.description import Description
 from wattveil_export.graph import Graph
 from wattveil_export.quantize import Int8Layer
@@ -128,7 +128,7 @@ def _tables(graph: Graph, int8: Sequence[Int8Layer]) -> str:
 
 
 def _feature_constants() -> str:
-    names = ("MOST_KWH", "IDLE_KWH", "SAME_KWH", "MONTH_DAYS", "YEAR_DAYS", "BIN_REACH")
+    names = ("MAX_KWH", "IDLE_KWH", "SAME_KWH", "MONTH_DAYS", "YEAR_DAYS", "BIN_REACH")
     return "\n".join(f"#define {name} {getattr(features, name)!r}" for name in names)
 
 

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.hvac import features as hvac_features
-from wattveil_edge.theft import reader
+from wattveil_edge.readings.meters import reader
+from wattveil_edge.tasks.hvac import features as hvac_features
 from wattveil_export.graph import Graph, representation_digest
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError, check_format
-from wattveil_protocol.model import MOST_PARAMETERS, Guarantee, Model, Schema, count_parameters
+from wattveil_protocol.model import MAX_PARAMETERS, Guarantee, Model, Schema, count_parameters
 
 VERSION = 1
 KEY = "wattveil"
 EXPORT_SUFFIXES = (".onnx", ".tflite")
-_MOST_FILE_BYTES = 32 * MOST_PARAMETERS
+_MAX_FILE_BYTES = 32 * MAX_PARAMETERS
 _MARK = b'{"format": "wattveil-export", "sha256": "'
 _BLANK = b"0" * 64
 _UNITS = {
@@ -58,7 +58,7 @@ class Description:
 
     def shell(self) -> Model:
         """All that reading a file for this model needs. The weights are in the runtime."""
-        if count_parameters(self.widths) > MOST_PARAMETERS:
+        if count_parameters(self.widths) > MAX_PARAMETERS:
             raise ValueError("its layers are too large")
         weights = np.zeros(count_parameters(self.widths), np.float32)
         centre, scale = (np.array(each, np.float32) for each in (self.centre, self.scale))
@@ -100,7 +100,7 @@ def read_export(path: Path) -> tuple[bytes, Description]:
     """A runtime is handed no byte before the digest has matched."""
     try:
         with path.open("rb") as file:
-            content = file.read(_MOST_FILE_BYTES)
+            content = file.read(_MAX_FILE_BYTES)
     except OSError as error:
         raise InputError(f"cannot read the model {path}: {error.strerror}") from None
     before, mark, after = content.partition(_MARK)

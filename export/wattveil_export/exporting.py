@@ -20,7 +20,7 @@ from wattveil_protocol.model import Model
 # Each format's file suffix.
 FORMATS = {"onnx": ".onnx", "tflite": ".tflite", "tflite-int8": ".tflite", "c": ".c", "c-int8": ".c"}
 # Of a score, or of a building's power scale. An int8 model saturates on a rare row, so its mean counts.
-_MOST_FLOAT_DIFFERENCE, _MOST_INT8_MEAN_DIFFERENCE = 1e-4, 0.03
+_MAX_FLOAT_DIFFERENCE, _MAX_INT8_MEAN_DIFFERENCE = 1e-4, 0.03
 _CALIBRATED = " Its int8 ranges were calibrated on real rows, so this file is outside the guarantee."
 
 
@@ -67,7 +67,7 @@ class Export:
         if self.graph.ending == "forecast_w":
             differences /= inputs[2]
         largest, mean = float(differences.max()), float(differences.mean())
-        if not (mean <= _MOST_INT8_MEAN_DIFFERENCE if self._int8 else largest <= _MOST_FLOAT_DIFFERENCE):
+        if not (mean <= _MAX_INT8_MEAN_DIFFERENCE if self._int8 else largest <= _MAX_FLOAT_DIFFERENCE):
             remedy = ": calibrate it on real rows, or use a float format" if self._int8 else ""
             raise InputError(
                 f"as {self._kind} this model differs from numpy by up to {largest:.2g}, and by {mean:.2g} "

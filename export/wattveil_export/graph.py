@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from wattveil_edge.hvac.loss import in_watts
-from wattveil_edge.network import Network, outputs_of
-from wattveil_edge.theft.scoring import to_score
+from wattveil_edge.learning.network import Network, outputs_of
+from wattveil_edge.tasks.hvac.loss import in_watts
+from wattveil_edge.tasks.theft.scoring import to_score
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import INPUT_LIMIT, Model
 

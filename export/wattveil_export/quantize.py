@@ -19,7 +19,7 @@ _HEADROOM = {8: 1.25, 16: 16.0}
 _RANGE_PERCENTILE = 99.9
 # The share of each input's variance that is taken as its own, whatever the calibration rows say.
 _DAMPING = 0.05
-_LEAST_RANGE = 1e-6
+_MIN_RANGE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -94,5 +94,5 @@ def _grid_for(values: Floats, bits: int, least_scale: float = 0.0) -> Grid:
 def _grid(low: float, high: float, bits: int, least_scale: float = 0.0) -> Grid:
     """Zero is on it. With 16 bits it is in the middle."""
     width = high - low if bits == 8 else 2 * max(high, -low)
-    scale = float(np.float32(max(max(width, _LEAST_RANGE) / (2**bits - 1), least_scale)))
+    scale = float(np.float32(max(max(width, _MIN_RANGE) / (2**bits - 1), least_scale)))
     return Grid(scale, min(round(-128 - low / scale), 127) if bits == 8 else 0, bits)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from wattveil_edge.contributor import Contribution, TaskContributor
-from wattveil_edge.task import Examples, Task
-from wattveil_edge.units import Lesson, Trained
+from wattveil_edge.engine.contributor import Contribution, TaskContributor
+from wattveil_edge.learning.privacy_units import TrainingJob, TrainingResult
+from wattveil_edge.learning.task import Examples, Task
 from wattveil_protocol.arrays import Doubles, Floats, no_floats
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.simulation_settings import Attack
+from wattveil_protocol.settings.simulation import Attack
+from wattveil_protocol.settings.study import Settings
 
 Load = Callable[[bytes, Task, Settings], tuple[Examples, int]]
 
@@ -53,11 +53,11 @@ class Watched(TaskContributor):
         super().__init__(tasks, load, name)
         self._oracle = oracle
 
-    def train(self, lesson: Lesson, examples: Examples, stream: Stream) -> Trained:
-        trained = super().train(lesson, examples, stream)
+    def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:
+        trained = super().train(job, examples, stream)
         if trained.raw is not None:
-            if self._oracle.training_round != lesson.model.trained_rounds:
-                self._oracle.training_round, self._oracle.norms = lesson.model.trained_rounds, {}
+            if self._oracle.training_round != job.model.trained_rounds:
+                self._oracle.training_round, self._oracle.norms = job.model.trained_rounds, {}
             self._oracle.norms[self._name] = float(np.linalg.norm(trained.raw))
         return trained
 
@@ -69,14 +69,12 @@ class Attacker(TaskContributor):
         super().__init__(tasks, load, name)
         self._oracle = oracle
 
-    def train(self, lesson: Lesson, examples: Examples, stream: Stream) -> Trained:
-        attack, honest = lesson.settings.attack, lesson.before_clipping
-        if not attack.is_on(lesson.model.trained_rounds + 1):
-            return super().train(lesson, examples, stream)
-        lesson = replace(
-            lesson, before_clipping=lambda update: poisoned(honest(update), attack, self._oracle)
-        )
-        trained = super().train(lesson, examples, stream)
+    def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:
+        attack, honest = job.settings.attack, job.before_clipping
+        if not attack.is_on(job.model.trained_rounds + 1):
+            return super().train(job, examples, stream)
+        job = replace(job, before_clipping=lambda update: poisoned(honest(update), attack, self._oracle))
+        trained = super().train(job, examples, stream)
         # Under the household unit there is no raw update, and a flip is the same before clipping as after.
         return (
             replace(trained, update=poisoned(trained.update, attack, self._oracle))

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from wattveil_protocol.machine import Effect, Machine
 from wattveil_protocol.messages import Message, Plan, Roster, Shares, Survivors
-from wattveil_protocol.wire import read_label
+from wattveil_protocol.transport.frames import read_label
 
 STEPS: tuple[type[Message], ...] = (Plan, Roster, Shares, Survivors)
 # From a device's name and a round's number, to the first message of that round that it misses, if any.
@@ -21,7 +21,7 @@ def random_dropouts(rate: float, seed: int) -> DropoutScript:
     return script
 
 
-class Vanishing:
+class DroppingDevice:
     """A device that hears nothing of a round from the scripted step on."""
 
     def __init__(self, name: str, device: Machine, script: DropoutScript) -> None:

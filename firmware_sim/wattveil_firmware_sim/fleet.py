@@ -7,39 +7,41 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from wattveil_accounting.gaussian import mu_for
-from wattveil_edge.budget import Cap, DeviceBudget, Policy
-from wattveil_edge.contributor import Contributor, TaskContributor, default_declared_rows
-from wattveil_edge.device import Device
-from wattveil_edge.gateway.store import DeviceStore
-from wattveil_edge.task import Examples, Task
-from wattveil_firmware_sim.dropouts import DropoutScript, Vanishing, random_dropouts
+from wattveil_edge.engine.budget import Cap, DeviceBudget, Policy
+from wattveil_edge.engine.contributor import Contributor, TaskContributor, default_declared_rows
+from wattveil_edge.engine.device import Device
+from wattveil_edge.gateway.ledger import DeviceLedger
+from wattveil_edge.learning.task import Examples, Task
+from wattveil_firmware_sim.dropouts import DropoutScript, DroppingDevice, random_dropouts
 from wattveil_firmware_sim.link_faults import FaultyNetwork
-from wattveil_firmware_sim.power_cuts import Mortal
-from wattveil_protocol.broker_address import BrokerAddress
+from wattveil_firmware_sim.power_cuts import PowerCutMachine
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.machine import SERVER, Entry, Machine, Node, Topics
-from wattveil_protocol.memory_link import MemoryLink, Route
-from wattveil_protocol.mqtt_link import MqttLink
 from wattveil_protocol.randomness import Randomness, seeded_randomness, system_randomness
-from wattveil_protocol.secure_sum.sizing import MOST_DEVICES
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.simulation_settings import Faults
-from wattveil_protocol.wire import STUDY_BYTES
-from wattveil_server.coordinator import Coordinator
-from wattveil_server.fleet import Study
-from wattveil_server.planner import Planner
-from wattveil_server.record import Record
-from wattveil_server.state import RoundClosed, RoundOpened, StudyState
+from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES
+from wattveil_protocol.settings.simulation import Faults
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.transport.broker_address import BrokerAddress
+from wattveil_protocol.transport.frames import STUDY_BYTES
+from wattveil_protocol.transport.memory_link import MemoryLink, Route
+from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_server.engine.coordinator import Coordinator
+from wattveil_server.engine.fleet import Study
+from wattveil_server.engine.planner import Planner
+from wattveil_server.engine.state import RoundClosed, RoundOpened, StudyState
+from wattveil_server.record.store import Record
 
-_MOST_REHEARSALS = 8
-_MOST_IDLE_S = 2 * 86_400
+_MAX_REHEARSALS = 8
+_MAX_IDLE_S = 2 * 86_400
 
 
-def holding(task: Task, settings: Settings, examples: Examples, name: str = "") -> TaskContributor:
+def in_memory_contributor(
+    task: Task, settings: Settings, examples: Examples, name: str = ""
+) -> TaskContributor:
     """A device's data side, for rows that are already in memory."""
     return TaskContributor(
-        {settings.plug_in: task}, lambda *_: (examples, default_declared_rows(len(examples.ids))), name
+        {settings.task_key: task}, lambda *_: (examples, default_declared_rows(len(examples.ids))), name
     )
 
 
@@ -47,12 +49,12 @@ def own_study_policy(settings: Settings) -> Policy:
     """A simulated device permits exactly the study that it is in."""
     privacy = settings.privacy
     cap = Cap(privacy.unit, mu_for(privacy.epsilon, privacy.delta) ** 2)
-    least = min(settings.rounds.least_cohort, settings.groups.size or MOST_DEVICES)
+    least = min(settings.rounds.least_cohort, settings.groups.size or MAX_DEVICES)
     return Policy({settings.task: cap}, least, (privacy.noise,), settings.in_clear)
 
 
 @dataclass(frozen=True)
-class Simulated:
+class FleetSpec:
     """`observe` is shown every entry, with the name of the node that made it, once it is stored.
 
     A device in `enters_after` is enrolled once that many training rounds are done.
@@ -69,11 +71,11 @@ class Simulated:
 
 
 class VirtualFleet:
-    def __init__(self, simulated: Simulated) -> None:
+    def __init__(self, simulated: FleetSpec) -> None:
         self._simulated = simulated
         settings = simulated.settings
         self.identities = {name: Identity(os.urandom(32)) for name in (SERVER, *simulated.contributors)}
-        self.stores = {name: DeviceStore(None) for name in simulated.contributors}
+        self.stores = {name: DeviceLedger(None) for name in simulated.contributors}
         study = os.urandom(STUDY_BYTES)
         topics = Topics(f"wattveil/{study.hex()[:8]}")
         self.study = Study(study, settings, self.identities[SERVER], topics, simulated.trusts_sizes)
@@ -100,18 +102,18 @@ class VirtualFleet:
             simulated.observe(name, entry)
 
         rng = random.Random(f"{simulated.settings.seed}/power/{name}")
-        return Node(name, Mortal(boot, faults, rng) if faults.power_cut_rate else boot(), keep)
+        return Node(name, PowerCutMachine(boot, faults, rng) if faults.power_cut_rate else boot(), keep)
 
     def failure(self) -> str | None:
         """Nobody mends a simulated fleet, so a pause that rehearsals cannot end is the end."""
-        pace = self.coordinator.pace
+        scheduler = self.coordinator.scheduler
         return self.coordinator.stopped or (
-            pace.paused if pace.failed_rehearsals >= _MOST_REHEARSALS else None
+            scheduler.paused if scheduler.failed_rehearsals >= _MAX_REHEARSALS else None
         )
 
     def is_over(self) -> bool:
         server = self.nodes[0].machine
-        if isinstance(server, Mortal) and server.back_at is not None:
+        if isinstance(server, PowerCutMachine) and server.back_at is not None:
             return False
         return self.coordinator.finished or self.failure() is not None
 
@@ -119,7 +121,7 @@ class VirtualFleet:
         """To the end: over MQTT, with a connection for each node, or else in memory."""
         settings = self._simulated.settings
         if broker is None:
-            longest_s = _MOST_IDLE_S + settings.rounds.interval_s + 100 * settings.rounds.deadline_s
+            longest_s = _MAX_IDLE_S + settings.rounds.interval_s + 100 * settings.rounds.deadline_s
             memory = MemoryLink(self.nodes, self.route)
             memory.run(lambda: self.is_over() or memory.now > self._opened_at + longest_s)
         elif settings.faults != Faults():
@@ -155,7 +157,7 @@ class VirtualFleet:
             DeviceBudget(self.policy, self.stores[name].charges(), self.stores[name].joined()),
             self._randomness(name),
         )
-        return Vanishing(name, device, self._dropouts) if self._dropouts else device
+        return DroppingDevice(name, device, self._dropouts) if self._dropouts else device
 
     def _randomness(self, name: str) -> Randomness:
         settings = self._simulated.settings

@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 
 from wattveil_protocol.machine import SERVER, Publish, packet_bytes
-from wattveil_protocol.simulation_settings import Faults
+from wattveil_protocol.settings.simulation import Faults
 
 
 class FaultyNetwork:

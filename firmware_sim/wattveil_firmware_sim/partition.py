@@ -3,7 +3,7 @@
 import numpy as np
 
 from wattveil_protocol.arrays import Floats, Integers
-from wattveil_protocol.simulation_settings import Simulation
+from wattveil_protocol.settings.simulation import Simulation
 
 
 def deal(targets: Floats, devices: int, simulation: Simulation, seed: int) -> list[Integers]:

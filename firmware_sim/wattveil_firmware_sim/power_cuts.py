@@ -3,14 +3,14 @@
 import random
 from collections.abc import Callable, Sequence
 
-from wattveil_protocol.machine import Effect, Machine, Note, Publish
-from wattveil_protocol.simulation_settings import Faults
+from wattveil_protocol.machine import Effect, LogMessage, Machine, Publish
+from wattveil_protocol.settings.simulation import Faults
 
 # Most events store nothing, and a cut there is the less telling kind.
 _SHARE_WITHOUT_A_WRITE = 0.1
 
 
-class Mortal:
+class PowerCutMachine:
     """A cut falls anywhere among an event's effects: those before it happen, and those after it never do."""
 
     def __init__(self, boot: Callable[[], Machine], faults: Faults, rng: random.Random) -> None:
@@ -39,7 +39,7 @@ class Mortal:
         )
 
     def _until_cut(self, effects: Sequence[Effect], now: float) -> Sequence[Effect]:
-        writes = not all(isinstance(effect, Publish | Note) for effect in effects)
+        writes = not all(isinstance(effect, Publish | LogMessage) for effect in effects)
         chance = self._faults.power_cut_rate * (1 if writes else _SHARE_WITHOUT_A_WRITE)
         if not effects or self._rng.random() >= chance:
             return effects

@@ -14,16 +14,16 @@ import numpy as np
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
-from wattveil_edge.hvac.signals import SIGNALS
-from wattveil_edge.hvac.stored import read_series
-from wattveil_edge.live.settings import Live
-from wattveil_edge.theft.meters import Meters
-from wattveil_protocol.broker_address import BrokerAddress
-from wattveil_protocol.data_settings import Data
+from wattveil_edge.readings.buildings.stored import read_series
+from wattveil_edge.readings.live.settings import Live
+from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.signals import SIGNALS
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import Publish
 from wattveil_protocol.model import Schema
-from wattveil_protocol.mqtt_connection import configure
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.transport.broker_address import BrokerAddress
+from wattveil_protocol.transport.mqtt_connection import configure
 
 _READINGS_A_DAY, _ROLLOVER_KWH = 4, 1_000_000
 _IN_FLIGHT, _PATIENCE_S = 100, 30.0

@@ -4,20 +4,20 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.hvac.features import make_windows
-from wattveil_edge.hvac.series import Series
-from wattveil_edge.task import Query
-from wattveil_edge.tasks import task_named
-from wattveil_edge.theft.features import from_readings
+from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.readings.buildings.series import Series
+from wattveil_edge.tasks.hvac.features import make_windows
+from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.theft.features import from_readings
 from wattveil_export.graph import numpy_answer
 from wattveil_firmware_sim.synthetic_buildings import synthetic_building
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.data_settings import Data
 from wattveil_protocol.model import Model
+from wattveil_protocol.settings.data import Data
 
 ROWS = 2000
-_MOST_REAL_ROWS = 20_000
+_MAX_REAL_ROWS = 20_000
 _BUILDINGS, _DAYS = 8, 28
 
 
@@ -29,8 +29,8 @@ def real_inputs(model: Model, path: Path, data: Data) -> list[Floats]:
         batches.append(inputs)
         return numpy_answer(model, inputs)
 
-    task_named(model.plug_in).predict(model, Query("the model", path, data, runtime=note))
-    return _thinned([np.concatenate(parts) for parts in zip(*batches, strict=True)], _MOST_REAL_ROWS)
+    task_named(model.task_key).predict(model, PredictionRequest("the model", path, data, runtime=note))
+    return _thinned([np.concatenate(parts) for parts in zip(*batches, strict=True)], _MAX_REAL_ROWS)
 
 
 def made_up_inputs(model: Model) -> list[Floats]:

@@ -8,31 +8,31 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wattveil_edge.contributor import TaskContributor, default_declared_rows
-from wattveil_edge.learner import Learner
-from wattveil_edge.task import Examples, SiteModel, Task
-from wattveil_firmware_sim.apart import call_apart
+from wattveil_edge.engine.contributor import TaskContributor, default_declared_rows
+from wattveil_edge.learning.learner import Learner
+from wattveil_edge.learning.task import Examples, SiteModel, Task
 from wattveil_firmware_sim.attacks import Attacker, Oracle, Watched, choose_attackers
-from wattveil_firmware_sim.fleet import Simulated, VirtualFleet
+from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet
+from wattveil_firmware_sim.worker import run_in_subprocess
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import seeded_randomness
-from wattveil_protocol.settings import Settings
-from wattveil_server.paper_planner import planner_for
-from wattveil_server.planner import Optimizer
-from wattveil_server.record import Record
-from wattveil_server.state import RoundClosed
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.engine.paper_planner import planner_for
+from wattveil_server.engine.planner import Optimizer
+from wattveil_server.engine.state import RoundClosed
+from wattveil_server.record.store import Record
 
 _MANY_ROWS = 5000
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """`holdings` may be changed as the study goes: a device takes its rows anew on `reload`."""
+    """`datasets` may be changed as the study goes: a device takes its rows anew on `reload`."""
 
     settings: Settings
     task: Task
-    holdings: dict[str, Examples]
+    datasets: dict[str, Examples]
     start: Model | None = None
     enters_after: Mapping[str, int] = field(default_factory=dict)
 
@@ -42,13 +42,13 @@ class Simulation:
         self, scenario: Scenario, optimizer: Optimizer, record: Record, observe: Callable[[str, Entry], None]
     ) -> None:
         settings, self._scenario, self._observe, self._oracle = scenario.settings, scenario, observe, Oracle()
-        self.attackers = choose_attackers(list(scenario.holdings), settings)
+        self.attackers = choose_attackers(list(scenario.datasets), settings)
         # On the memory link devices train in this order, so attackers know this round's honest norms.
-        names = sorted(scenario.holdings, key=lambda name: name in self.attackers)
+        names = sorted(scenario.datasets, key=lambda name: name in self.attackers)
         self.devices = {name: self._device(name) for name in names}
         self.planner = planner = planner_for(settings, scenario.task, optimizer, scenario.start)
         self.fleet = VirtualFleet(
-            Simulated(
+            FleetSpec(
                 settings,
                 planner,
                 self.devices,
@@ -75,8 +75,8 @@ class Simulation:
 
         def choose(name: str) -> SiteModel | None:
             call = functools.partial(_site_model, self.learner(name), shared, scenario.settings.seed, name)
-            is_long = len(scenario.holdings[name].ids) > _MANY_ROWS
-            return call_apart(call) if is_long else call()
+            is_long = len(scenario.datasets[name].ids) > _MANY_ROWS
+            return run_in_subprocess(call) if is_long else call()
 
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
         try:
@@ -90,10 +90,10 @@ class Simulation:
         scenario = self._scenario
 
         def load(*_: object) -> tuple[Examples, int]:
-            return scenario.holdings[name], default_declared_rows(len(scenario.holdings[name].ids))
+            return scenario.datasets[name], default_declared_rows(len(scenario.datasets[name].ids))
 
         kind = Attacker if name in self.attackers else Watched
-        return kind({scenario.settings.plug_in: scenario.task}, load, name, self._oracle)
+        return kind({scenario.settings.task_key: scenario.task}, load, name, self._oracle)
 
     def _see(self, name: str, entry: Entry) -> None:
         if isinstance(entry, RoundClosed) and (state := entry.state):

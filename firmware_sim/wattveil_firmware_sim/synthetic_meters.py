@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.tables.output import write_csv
+from wattveil_edge.readings.tables.output import write_csv
 from wattveil_protocol.arrays import Doubles, Flags
-from wattveil_protocol.files import replacing
+from wattveil_protocol.storage.files import replacing
 
 FIRST_DAY = date(2024, 1, 1)
 

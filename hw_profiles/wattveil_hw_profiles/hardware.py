@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from wattveil_hw_profiles.work_model import STEPS
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.study_file import read_toml
+from wattveil_protocol.settings.toml_file import read_toml
 
 VERSION = 1
 

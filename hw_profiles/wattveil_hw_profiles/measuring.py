@@ -10,9 +10,9 @@ from threading import Event
 
 from wattveil_hw_profiles.sensors import Sensor
 
-LEAST_SAMPLES = 100
+MIN_SAMPLES = 100
 # A quick call is repeated within each timing, until the clocks' own cost no longer shows.
-_LEAST_TIMING_S = 0.005
+_MIN_TIMING_S = 0.005
 _ENERGY_REPEATS = 3
 
 
@@ -55,7 +55,7 @@ class Stopwatch:
             for _ in range(calls):
                 call()
             wall_s, cpu_s = time.perf_counter() - wall_s, time.process_time() - cpu_s
-            if wall_s < _LEAST_TIMING_S and not timings:
+            if wall_s < _MIN_TIMING_S and not timings:
                 calls *= 4
             else:
                 timings.append((wall_s / calls, cpu_s / calls))
@@ -70,7 +70,7 @@ class Stopwatch:
 
 
 def _sampled(sensor: Sensor, call: Callable[[], object]) -> tuple[float, float, int]:
-    """The joules, seconds and calls of a span of at least LEAST_SAMPLES samples."""
+    """The joules, seconds and calls of a span of at least MIN_SAMPLES samples."""
     samples, done, calls = [(time.time(), sensor.read())], Event(), 0
 
     def sample() -> None:
@@ -80,7 +80,7 @@ def _sampled(sensor: Sensor, call: Callable[[], object]) -> tuple[float, float, 
     with ThreadPoolExecutor(1) as pool:
         sampler = pool.submit(sample)
         try:
-            while not calls or (len(samples) < LEAST_SAMPLES and not sampler.done()):
+            while not calls or (len(samples) < MIN_SAMPLES and not sampler.done()):
                 call()
                 calls += 1
         finally:

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from wattveil_edge.tables.output import write_csv
-from wattveil_protocol.files import replacing, write_file
+from wattveil_edge.readings.tables.output import write_csv
+from wattveil_protocol.storage.files import replacing, write_file
 
 
 def write_profile(result: dict[str, Any], folder: Path) -> None:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from wattveil_edge.contributor import default_declared_rows
-from wattveil_edge.task import Examples
-from wattveil_edge.tasks import task_named
+from wattveil_edge.engine.contributor import default_declared_rows
+from wattveil_edge.learning.task import Examples
+from wattveil_edge.tasks.registry import task_named
 from wattveil_export.description import read_export
 from wattveil_firmware_sim.synthetic_buildings import synthetic_building
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
@@ -28,12 +28,12 @@ from wattveil_hw_profiles.traffic_model import model_traffic
 from wattveil_hw_profiles.transfer import time_transfer
 from wattveil_hw_profiles.watched_study import WATCHED, WatchedStudy
 from wattveil_hw_profiles.work_model import rows_trained, work_of
-from wattveil_protocol.broker_settings import Broker
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Model, count_parameters
-from wattveil_protocol.settings import Settings
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.transport.broker_settings import Broker
 
 VERSION = 1
 _METER_DAYS, _BUILDING_DAYS, _MATRIX = 28, 90, 384
@@ -87,7 +87,7 @@ def profile(request: Request) -> dict[str, Any]:
     stopwatch = Stopwatch(request.repeat, open_sensor(request.sensor) if request.sensor else None)
     with tempfile.TemporaryDirectory() as scratch:
         path = request.data or _synthetic(request, Path(scratch, "synthetic.csv"))
-        read = functools.partial(task_named(request.settings.plug_in).read, path, request.settings)
+        read = functools.partial(task_named(request.settings.task_key).read, path, request.settings)
         run = _Profile(request, read(), stopwatch)
         run.measured = {"features": stopwatch.measure(read)} | run.measured
     transfer = []
@@ -118,7 +118,7 @@ def _synthetic(request: Request, path: Path) -> Path:
 class _Profile:
     def __init__(self, request: Request, examples: Examples, stopwatch: Stopwatch) -> None:
         self._request, self._examples, self._stopwatch = request, examples, stopwatch
-        settings, task = request.settings, task_named(request.settings.plug_in)
+        settings, task = request.settings, task_named(request.settings.task_key)
         task.check_learnable({"the device": examples}, request.data or Path("the synthetic data"), settings)
         self.study = WatchedStudy(settings, task, examples, request.devices, request.start)
         self.study.run(request.repeat)

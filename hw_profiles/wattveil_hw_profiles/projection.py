@@ -8,7 +8,7 @@ from wattveil_hw_profiles.hardware import Board, Link
 from wattveil_hw_profiles.traffic_model import Traffic
 from wattveil_hw_profiles.work_model import ROUND_STEPS, Work
 from wattveil_protocol.messages import HEARTBEAT_S
-from wattveil_protocol.settings import Settings
+from wattveil_protocol.settings.study import Settings
 
 # Python, numpy and cryptography in a gateway process with next to no rows, measured on x86-64.
 _PROCESS_BYTES = 60e6

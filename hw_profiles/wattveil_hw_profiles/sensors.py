@@ -14,8 +14,8 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from wattveil_edge.tables.numbers import decimal_mark_of, parse_row
-from wattveil_edge.tables.sheet import open_sheet
+from wattveil_edge.readings.tables.numbers import decimal_mark_of, parse_row
+from wattveil_edge.readings.tables.sheet import open_sheet
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import InputError
 

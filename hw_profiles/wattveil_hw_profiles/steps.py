@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from wattveil_edge import privatize
-from wattveil_edge.local import Objective, Recipe, fit
-from wattveil_edge.network import Network
-from wattveil_edge.task import Task
-from wattveil_edge.units import UNITS, Lesson
+from wattveil_edge.engine import privatize
+from wattveil_edge.learning.local_training import LocalSchedule, Objective, fit
+from wattveil_edge.learning.network import Network
+from wattveil_edge.learning.privacy_units import UNITS, TrainingJob
+from wattveil_edge.learning.task import Task
 from wattveil_export.exporting import Export
 from wattveil_export.runtimes import runtime_for
 from wattveil_firmware_sim.sample_inputs import made_up_inputs
@@ -22,8 +22,8 @@ from wattveil_protocol.mechanism import MECHANISMS, size_sum
 from wattveil_protocol.messages import Plan, Roster, Shares
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import seeded_randomness
-from wattveil_protocol.secure_sum.device_half import DeviceHalf
-from wattveil_protocol.wire import cut, round_context
+from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
+from wattveil_protocol.transport.frames import cut, round_context
 
 Call: TypeAlias = Callable[[], object]
 _WRITERS = {
@@ -81,7 +81,9 @@ class Steps:
         """Plain minibatch training, once over all the rows, as in the paper's Eq. 40."""
         settings, model = self._study.settings, self.plan.model
         batches = -(-len(self.rows.ids) // settings.training.batch_size)
-        recipe = Recipe(batches, batches, settings.training.batch_size, settings.training.local_learning_rate)
+        recipe = LocalSchedule(
+            batches, batches, settings.training.batch_size, settings.training.local_learning_rate
+        )
         loss = self._task.loss(model, settings, 0.0)
         fit(network, model, self.rows, loss, Objective(model.weights), recipe, self._randomness("epoch"))
 
@@ -90,10 +92,10 @@ class Steps:
         settings, plan = self._study.settings, self.plan
 
         def train(network: Network) -> None:
-            lesson = Lesson(
+            job = TrainingJob(
                 network, plan.model, self._task.loss(plan.model, settings, 0.0), plan.kept(), 1.0, settings
             )
-            UNITS[settings.privacy.unit].train(lesson, self.rows, self._randomness("count"))
+            UNITS[settings.privacy.unit].train(job, self.rows, self._randomness("count"))
 
         steps = {"inference": self.infer, "epoch": self.epoch, "train_and_clip": train}
         return {name: count_flops(self.network, step) for name, step in steps.items()}

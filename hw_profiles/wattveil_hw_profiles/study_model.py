@@ -2,13 +2,13 @@
 
 import statistics
 
-from wattveil_edge.contributor import default_declared_rows
-from wattveil_edge.tasks import TASKS
+from wattveil_edge.engine.contributor import default_declared_rows
+from wattveil_edge.tasks.registry import TASKS
 from wattveil_hw_profiles import hardware
 from wattveil_hw_profiles.traffic_model import model_traffic
 from wattveil_hw_profiles.work_model import rows_trained, training_flops
 from wattveil_protocol.messages import Declaration
-from wattveil_server.report.conduct import Modelled
+from wattveil_server.report.progress import Modelled
 from wattveil_server.report.study import StudyFacts
 
 # Under the device unit no count of rows is released. A year of a building has about this many.
@@ -19,14 +19,14 @@ def model_study(study: StudyFacts) -> Modelled | None:
     """None before any training, or for a task that this process has not added."""
     settings = study.settings
     units = [row.health.units / len(row.cohort) for row in study.rounds if row.health]
-    if not (units and study.state and settings.plug_in in TASKS):
+    if not (units and study.state and settings.task_key in TASKS):
         return None
     model, board = study.state.model, hardware.load(hardware.Board, "pi-4b")
     is_counted = settings.privacy.unit == "household"
     rows = round(statistics.fmean(units)) if is_counted else _USUAL_ROWS.get(settings.task, 1000)
     declared = Declaration(default_declared_rows(round(rows / (1 - settings.window.holdout))), model.schema)
     devices = max(study.devices, settings.rounds.cohort or 0, settings.rounds.least_cohort)
-    traffic = model_traffic(settings, TASKS[settings.plug_in], declared, devices).total("training")
+    traffic = model_traffic(settings, TASKS[settings.task_key], declared, devices).total("training")
     flops = training_flops(model.widths, rows_trained(rows, settings))
     where = board.name + f" with {rows:,} rows" * (not is_counted)
     return Modelled(traffic.up, traffic.down, flops * board.cores.value / board.flops_per_s.value, where)

@@ -4,20 +4,20 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from wattveil_edge.task import Task
-from wattveil_edge.units import UNITS
+from wattveil_edge.learning.privacy_units import UNITS
+from wattveil_edge.learning.task import Task
 from wattveil_protocol import RELEASE, codec, messages
 from wattveil_protocol.machine import Topics, packet_bytes
 from wattveil_protocol.mechanism import MECHANISMS, size_sum
 from wattveil_protocol.messages import KINDS, Declaration, Message, Plan
-from wattveil_protocol.secure_sum import keys, shamir
-from wattveil_protocol.secure_sum.ring import MOST_BITS, packed_bytes
-from wattveil_protocol.secure_sum.sizing import Sizing
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.wire import frame_sizes
-from wattveil_server.allowance import EVALUATION_TRIES
-from wattveil_server.forecast import first_plans
-from wattveil_server.robust import deal_groups
+from wattveil_protocol.secure_sum.pairwise import keys, shamir
+from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
+from wattveil_protocol.secure_sum.ring import MAX_BITS, packed_bytes
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.transport.frames import frame_sizes
+from wattveil_server.engine.budget import EVALUATION_TRIES
+from wattveil_server.engine.budget_estimate import first_plans
+from wattveil_server.engine.groups import assign_groups
 
 # TLS 1.3 adds a header, a type and a tag to each record (RFC 8446, §5.2).
 _RECORD_BYTES, _RECORD_OVERHEAD = 16_384, 22
@@ -41,7 +41,7 @@ class Traffic:
     turns: dict[str, float]
     # Plans that reach a device although it is not in their cohort.
     overheard_bytes: float
-    sizing: Sizing
+    sizing: SumParameters
     heartbeat_bytes: int
 
     def total(self, kind: str | None = None) -> Exchange:
@@ -76,7 +76,7 @@ def model_traffic(
     rounds = {kind: exchanges(_blank_round(plan, settings, declared.rows)) for kind, plan in plans.items()}
     training, hello = plans["training"], messages.Hello(bytes(8), bytes(8), 1, 1, RELEASE, declared)
     rounds["joining"] = [
-        Exchange(size(messages.Charter(bytes(8), bytes(8), 0, 0, settings)), 2 * size(hello))
+        Exchange(size(messages.StudyConfig(bytes(8), bytes(8), 0, 0, settings)), 2 * size(hello))
     ]
     rounds["result"] = exchanges(
         [(messages.Result(training.model, plans["evaluation"].cohort, 0.0), messages.Kept())]
@@ -93,19 +93,19 @@ def model_traffic(
     )
 
 
-def _sizing(plan: Plan, settings: Settings) -> Sizing:
-    return size_sum(len(deal_groups(plan.cohort, settings.groups.size)[-1]), settings)
+def _sizing(plan: Plan, settings: Settings) -> SumParameters:
+    return size_sum(len(assign_groups(plan.cohort, settings.groups.size)[-1]), settings)
 
 
 def _blank_round(plan: Plan, settings: Settings, rows: int) -> list[tuple[Message, Message | None]]:
-    round_keys = messages.RoundKeys(bytes(32), bytes(32))
+    round_keys = keys.RoundKeys(bytes(32), bytes(32))
     offer = messages.Offer(round_keys, (0.0,) * plan.offered_values)
     if not plan.blocks:
         return [(plan, offer), (messages.Deferral(), None)]
     sizing = _sizing(plan, settings)
     units = sizing.devices * (1 if UNITS[settings.privacy.unit].whole_device else rows)
     enough = MECHANISMS[settings.privacy.noise].ring_bits(plan.blocks, sizing, units)
-    bits, sealed = settings.secure_sum.ring_bits or min(enough, MOST_BITS), (bytes(keys.SEALED_SHARES_BYTES),)
+    bits, sealed = settings.secure_sum.ring_bits or min(enough, MAX_BITS), (bytes(keys.SEALED_SHARES_BYTES),)
     return [
         (plan, offer),
         (

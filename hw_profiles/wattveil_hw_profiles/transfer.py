@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 
 from wattveil_hw_profiles.measuring import Spread, spread_of
-from wattveil_protocol.broker_address import BrokerAddress
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import Effect, Node, Publish
-from wattveil_protocol.mqtt_link import MqttLink
+from wattveil_protocol.transport.broker_address import BrokerAddress
+from wattveil_protocol.transport.mqtt_link import MqttLink
 
 
 class _Listener:

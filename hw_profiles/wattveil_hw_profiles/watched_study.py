@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from wattveil_edge.contributor import TaskContributor, default_declared_rows
-from wattveil_edge.task import Examples, Task
-from wattveil_firmware_sim.fleet import Simulated, VirtualFleet
+from wattveil_edge.engine.contributor import TaskContributor, default_declared_rows
+from wattveil_edge.learning.task import Examples, Task
+from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER, Effect, Entry, Node, Publish, packet_bytes
-from wattveil_protocol.memory_link import MemoryLink
 from wattveil_protocol.messages import Message
 from wattveil_protocol.model import Model
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.simulation_settings import Attack, Faults, Simulation
-from wattveil_protocol.wire import Channel, Label
-from wattveil_server.paper_planner import planner_for
-from wattveil_server.planner import stand_still
-from wattveil_server.record import Record
-from wattveil_server.state import RoundClosed, RoundOpened
+from wattveil_protocol.settings.simulation import Attack, Faults, Simulation
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.transport.frames import Channel, Label
+from wattveil_protocol.transport.memory_link import MemoryLink
+from wattveil_server.engine.paper_planner import planner_for
+from wattveil_server.engine.planner import no_step
+from wattveil_server.engine.state import RoundClosed, RoundOpened
+from wattveil_server.record.store import Record
 
 WATCHED = "gw0"
 
@@ -65,22 +65,22 @@ class WatchedStudy:
         )
         rows, nothing = default_declared_rows(len(examples.ids)), examples.take(np.arange(0))
 
-        def holding(held: Examples) -> TaskContributor:
-            return TaskContributor({settings.plug_in: task}, lambda *_: (held, rows))
+        def in_memory_contributor(held: Examples) -> TaskContributor:
+            return TaskContributor({settings.task_key: task}, lambda *_: (held, rows))
 
-        self.contributor, self.rounds = holding(examples), list[WatchedRound]()
+        self.contributor, self.rounds = in_memory_contributor(examples), list[WatchedRound]()
         self._contributors = {WATCHED: self.contributor} | {
-            f"gw{at}": holding(nothing) for at in range(1, devices)
+            f"gw{at}": in_memory_contributor(nothing) for at in range(1, devices)
         }
         # The model is left as it is: a step would need torch, and change no cost.
-        self._planner = planner_for(settings, task, stand_still, start)
+        self._planner = planner_for(settings, task, no_step, start)
         self._open: WatchedRound | None = None
 
     def run(self, count: int) -> None:
         """Until the watched device has had this many training rounds, or the study ends."""
         with contextlib.closing(Record(None)) as record:
             self.fleet = fleet = VirtualFleet(
-                Simulated(self.settings, self._planner, self._contributors, record, self._see)
+                FleetSpec(self.settings, self._planner, self._contributors, record, self._see)
             )
             nodes = [
                 replace(node, machine=_Watched(node, lambda: self._open))

@@ -3,10 +3,10 @@
 import itertools
 from dataclasses import dataclass
 
-from wattveil_edge.local import local_epochs
+from wattveil_edge.learning.local_training import local_epochs
 from wattveil_protocol.messages import Plan
-from wattveil_protocol.secure_sum.sizing import Sizing
-from wattveil_protocol.settings import Settings
+from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
+from wattveil_protocol.settings.study import Settings
 
 ROUND_STEPS = ("train_and_clip", "key_exchange", "noise", "secure_masks", "framing")
 STEPS = ("features", "inference", "epoch", *ROUND_STEPS)
@@ -36,7 +36,9 @@ def rows_trained(rows: int, settings: Settings) -> int:
     return settings.training.local_epochs * min(rows, recipe.epoch_steps * recipe.batch_size)
 
 
-def work_of(settings: Settings, plan: Plan, sizing: Sizing, rows: int, traffic_bytes: int) -> dict[str, Work]:
+def work_of(
+    settings: Settings, plan: Plan, sizing: SumParameters, rows: int, traffic_bytes: int
+) -> dict[str, Work]:
     """`rows` are those that the device trains on."""
     widths = plan.model.widths
     flops = training_flops(widths, rows_trained(rows, settings))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings import Settings
+from wattveil_protocol.settings.study import Settings
 
 # Wattveil did not exist before this day, so a clock that says so has not been set.
 EARLIEST_DAY = date(2025, 1, 1)

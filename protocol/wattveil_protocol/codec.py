@@ -11,11 +11,11 @@ import numpy as np
 
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError, PeerError
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.settings_table import from_table, to_table
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import from_table, to_table
 
 T = TypeVar("T")
-_MOST_ITEMS = 100_000
+_MAX_ITEMS = 100_000
 
 
 def _exactly(*accepted: type) -> Callable[[Any, Any], Any]:
@@ -76,7 +76,7 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes, cls: type[T]) -> T:
     try:
-        plain = msgpack.unpackb(data, max_array_len=_MOST_ITEMS, max_map_len=_MOST_ITEMS)
+        plain = msgpack.unpackb(data, max_array_len=_MAX_ITEMS, max_map_len=_MAX_ITEMS)
         return converter.structure(plain, cls)
     except (ValueError, TypeError, LookupError, AttributeError, InputError, msgpack.UnpackException) as error:
         raise PeerError(f"a malformed {cls.__name__}: {str(error)[:200]}") from error

@@ -20,11 +20,11 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Note(Entry):
+class LogMessage(Entry):
     """One line for the log. It stays on the machine that made it."""
 
     text: str
-    trouble: bool = False
+    warning: bool = False
 
 
 Effect: TypeAlias = Publish | Entry

@@ -13,8 +13,8 @@ from wattveil_accounting.gaussian import mu_for, renyi_mu_for
 from wattveil_accounting.ledger import Release
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.secure_sum.sizing import Sizing, size_round
-from wattveil_protocol.settings import Noise, Privacy, Settings
+from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters, size_round
+from wattveil_protocol.settings.study import Noise, Privacy, Settings
 
 # A device's noise spans this many quantization steps, so that rounding after it costs no privacy.
 STEPS_PER_DEVIATION = 4
@@ -57,7 +57,7 @@ class Block:
 class Mechanism:
     """A noise mode. `device_share` is the part of a block's variance that each device adds, if any."""
 
-    device_share: Callable[[Sizing], float] | None
+    device_share: Callable[[SumParameters], float] | None
     server_adds: bool = False
 
     def sensitivity(self, bound: float) -> float:
@@ -71,15 +71,15 @@ class Mechanism:
         noised = self.device_share or self.server_adds
         return Release(block.name, self.sensitivity(block.bound), block.deviation if noised else 0.0)
 
-    def device_deviation(self, block: Block, sizing: Sizing) -> float:
+    def device_deviation(self, block: Block, sizing: SumParameters) -> float:
         return block.deviation * math.sqrt(self.device_share(sizing)) if self.device_share else 0.0
 
-    def step(self, block: Block, sizing: Sizing) -> float:
+    def step(self, block: Block, sizing: SumParameters) -> float:
         if self.device_share:
             return self.device_deviation(block, sizing) / STEPS_PER_DEVIATION
         return ROUNDING_SHARE * block.bound / math.sqrt(block.values)
 
-    def ring_bits(self, blocks: Sequence[Block], sizing: Sizing, units: int) -> int:
+    def ring_bits(self, blocks: Sequence[Block], sizing: SumParameters, units: int) -> int:
         """Wide enough for `units` terms all at their bound on one coordinate, plus noise and rounding."""
         noise_steps = STEPS_PER_DEVIATION * math.sqrt(sizing.devices) if self.device_share else 0.0
         if self.server_adds:
@@ -106,10 +106,10 @@ def study_cap(privacy: Privacy) -> float:
     return mu * mu
 
 
-def size_sum(devices: int, settings: Settings, *, robust: bool = True) -> Sizing:
+def size_sum(devices: int, settings: Settings, *, robust: bool = True) -> SumParameters:
     """A small group tolerates no dropout: it would leave too few to hide among."""
     rates = settings.secure_sum
     if devices == 2 and settings.paper_a.on:
-        return Sizing(devices, dropouts=0, colluders=0, degree=1, threshold=1)
+        return SumParameters(devices, dropouts=0, colluders=0, degree=1, threshold=1)
     dropout_rate = 0.0 if settings.groups.size else rates.dropout_rate
     return size_round(devices, dropout_rate, rates.collusion_rate, robust=robust)

@@ -2,7 +2,7 @@
 
     device                          server
       Hello   ------------------->               outside rounds: who is there
-              <-------------------  Charter
+              <-------------------  StudyConfig
               <-------------------  Plan         signed, published once for all
       Offer   ------------------->
               <-------------------  Roster       or Deferral
@@ -28,8 +28,9 @@ from wattveil_accounting.ledger import Release
 from wattveil_protocol import codec
 from wattveil_protocol.arrays import Flags, Floats, no_floats
 from wattveil_protocol.mechanism import MECHANISMS, Block
-from wattveil_protocol.model import MOST_PARAMETERS, Model, Schema
-from wattveil_protocol.settings import DESCRIPTORS, DIAGNOSTICS, Noise, Settings
+from wattveil_protocol.model import MAX_PARAMETERS, Model, Schema
+from wattveil_protocol.secure_sum.pairwise.keys import RoundKeys
+from wattveil_protocol.settings.study import DESCRIPTORS, DIAGNOSTICS, Noise, Settings
 from wattveil_protocol.weight_packing import pack_weights, unpack_weights
 
 # A rehearsal is a training round on zeros. It reads no data, so nobody is charged for it.
@@ -37,7 +38,7 @@ from wattveil_protocol.weight_packing import pack_weights, unpack_weights
 RoundKind: TypeAlias = Literal[
     "statistics", "training", "evaluation", "rehearsal", "descriptors", "neighbours"
 ]
-MOST_DECLARED_ROWS = 10_000_000
+MAX_DECLARED_ROWS = 10_000_000
 # Revision 2 added fields, which a device or server of revision 1 (release 0.1.0) ignores.
 REVISION = 2
 # A device that has nothing else to send says Hello this often.
@@ -53,7 +54,7 @@ class Declaration:
     history_days: int = 0
 
     def __post_init__(self) -> None:
-        if not (1 <= self.rows <= MOST_DECLARED_ROWS and self.history_days >= 0):
+        if not (1 <= self.rows <= MAX_DECLARED_ROWS and self.history_days >= 0):
             raise ValueError("the declared size is impossible")
 
 
@@ -64,7 +65,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Hello:
-    """Without the server's current `session` it asks for a Charter. With it, it says that it is there.
+    """Without the server's current `session` it asks for a StudyConfig. With it, it says that it is there.
 
     `beat` only ever grows. The device will send nothing more for rounds up to `done_with`.
     `instance` is new at each start, and `serial` is that of the finished model that the device holds.
@@ -84,7 +85,7 @@ class Hello:
 
 
 @dataclass(frozen=True)
-class Charter:
+class StudyConfig:
     """The study. It repeats a Hello's challenge, so an old one cannot be played again."""
 
     challenge: bytes
@@ -203,16 +204,6 @@ codec.converter.register_structure_hook(Plan, _unpacked)
 
 
 @dataclass(frozen=True)
-class RoundKeys:
-    sealing: bytes
-    pairing: bytes
-
-    def __post_init__(self) -> None:
-        if not len(self.sealing) == len(self.pairing) == 32:
-            raise ValueError("a public key has 32 bytes")
-
-
-@dataclass(frozen=True)
 class Offer:
     """`diagnostics` also carries descriptors, or values in clear. `cold` needs `cold_start.in_clear`."""
 
@@ -246,7 +237,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class Roster:
-    """A device sizes the graph itself, from `devices`, `robust` and the Charter."""
+    """A device sizes the graph itself, from `devices`, `robust` and the StudyConfig."""
 
     seat: int
     devices: int
@@ -324,7 +315,7 @@ class Receipt:
 Message: TypeAlias = (
     Call
     | Hello
-    | Charter
+    | StudyConfig
     | Plan
     | Offer
     | Refusal
@@ -355,20 +346,20 @@ _SMALL, _LIST = 4_096, 1_000_000
 KINDS: dict[type[Message], Kind] = {
     Call: Kind(1, _SMALL, signed=True),
     Hello: Kind(2, 100_000),
-    Charter: Kind(3, 100_000),
-    Plan: Kind(4, 5 * MOST_PARAMETERS + _LIST, signed=True),
+    StudyConfig: Kind(3, 100_000),
+    Plan: Kind(4, 5 * MAX_PARAMETERS + _LIST, signed=True),
     Offer: Kind(5, 100_000),
     Refusal: Kind(6, _SMALL),
     Deferral: Kind(7, _SMALL),
     Roster: Kind(8, _LIST),
     Dealt: Kind(9, _LIST),
     Shares: Kind(10, _LIST),
-    Upload: Kind(11, 7 * MOST_PARAMETERS + _SMALL),
+    Upload: Kind(11, 7 * MAX_PARAMETERS + _SMALL),
     Survivors: Kind(12, _LIST),
     Revealed: Kind(13, _LIST),
     Probe: Kind(14, _SMALL),
     Receipt: Kind(15, _SMALL),
-    Result: Kind(16, 5 * MOST_PARAMETERS + _LIST, signed=True),
+    Result: Kind(16, 5 * MAX_PARAMETERS + _LIST, signed=True),
     Kept: Kind(17, _SMALL),
 }
 BY_CODE = {kind.code: cls for cls, kind in KINDS.items()}

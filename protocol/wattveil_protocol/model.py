@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.settings import PAPER_THEFT
+from wattveil_protocol.settings.study import PAPER_THEFT
 
-MOST_PARAMETERS = 1_000_000
+MAX_PARAMETERS = 1_000_000
 # Scaled inputs are cut off here, so that no extreme reading dominates a score.
 INPUT_LIMIT = 5.0
 
@@ -67,7 +67,7 @@ class Model:
             raise ValueError("it holds values that are not usable numbers")
 
     @property
-    def plug_in(self) -> str:
+    def task_key(self) -> str:
         return PAPER_THEFT if self.schema.standardized else self.task
 
     @property

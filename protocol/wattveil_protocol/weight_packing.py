@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import MOST_PARAMETERS, count_parameters
+from wattveil_protocol.model import MAX_PARAMETERS, count_parameters
 
 _TYPES = {8: "<i1", 16: "<i2"}
 
@@ -27,7 +27,7 @@ def pack_weights(weights: Floats, widths: Sequence[int], bits: int) -> bytes:
 def unpack_weights(packed: bytes, widths: Sequence[int], bits: int) -> Floats:
     if not (all(type(each) is int and each > 0 for each in widths) and bits in (0, 32, *_TYPES)):
         raise ValueError("the layers or the weights' bits are impossible")
-    if (count := count_parameters(tuple(widths))) > MOST_PARAMETERS:
+    if (count := count_parameters(tuple(widths))) > MAX_PARAMETERS:
         raise ValueError("the model is too large")
     if bits not in _TYPES:
         return np.frombuffer(packed, "<f4") if bits else np.zeros(count, "<f4")

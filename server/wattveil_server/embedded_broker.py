@@ -12,8 +12,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from wattveil_protocol.broker_address import BrokerAddress
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.transport.broker_address import BrokerAddress
 
 _HOST = "127.0.0.1"
 

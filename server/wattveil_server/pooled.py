@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from wattveil_edge.task import Examples, Metrics, Split, Tally, Task, Total, joined
-from wattveil_edge.units import UNITS, exact_sum
+from wattveil_edge.learning.privacy_units import UNITS, exact_sum
+from wattveil_edge.learning.task import Examples, Metrics, NoisedSum, Split, SumQuery, Task, joined
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.model import Guarantee, Model
-from wattveil_protocol.settings import Settings
-from wattveil_server.starting import check_size
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.engine.initial_model import check_size
 
 _STATEMENT = "No guarantee: it was trained on pooled data, with no noise."
-_LEAST_STEPS = 200
+_MIN_STEPS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +55,15 @@ def scaled_start(task: Task, parts: list[Examples], settings: Settings) -> Model
     return task.calibrated(model, _totals(task.statistics(model, settings), parts, settings), settings)
 
 
-def _totals(tallies: tuple[Tally, ...], parts: list[Examples], settings: Settings) -> dict[str, Total]:
+def _totals(queries: tuple[SumQuery, ...], parts: list[Examples], settings: Settings) -> dict[str, NoisedSum]:
     """What a round with no noise would release."""
     unit = UNITS[settings.privacy.unit]
 
-    def term(tally: Tally, part: Examples) -> Doubles:
-        return exact_sum(tally, part) if settings.paper_a.on else unit.tally(tally, tally.bound, part)
+    def term(query: SumQuery, part: Examples) -> Doubles:
+        return exact_sum(query, part) if settings.paper_a.on else unit.query(query, query.bound, part)
 
     return {
-        tally.name: Total(np.sum([term(tally, part) for part in parts], axis=0), 0.0) for tally in tallies
+        query.name: NoisedSum(np.sum([term(query, part) for part in parts], axis=0), 0.0) for query in queries
     }
 
 
@@ -81,7 +81,7 @@ def _descend(
     weights = torch.tensor(model.weights, requires_grad=True)
     heads = torch.zeros(site_count, model.head_size, requires_grad=settings.site.residual_head)
     batches = math.ceil(rows / training.batch_size)
-    epochs = max(training.pooled_epochs, math.ceil(_LEAST_STEPS / batches))
+    epochs = max(training.pooled_epochs, math.ceil(_MIN_STEPS / batches))
     optimizer = torch.optim.Adam([weights, heads], training.pooled_learning_rate)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, epochs * batches)
     for epoch in range(epochs):

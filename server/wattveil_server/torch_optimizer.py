@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.settings import Training
+from wattveil_protocol.settings.study import Training
 
 
 def torch_step(

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.hvac.loss import measure
-from wattveil_edge.hvac.task import Hvac
-from wattveil_edge.learner import Learner
-from wattveil_edge.local import with_head
+from wattveil_edge.learning.learner import Learner
+from wattveil_edge.learning.local_training import with_head
+from wattveil_edge.tasks.hvac.loss import measure
+from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.site_results import median_of
 from wattveil_protocol.arrays import Floats
@@ -20,12 +20,12 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import seeded_randomness
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.study_file import load_settings
-from wattveil_server.record import Record
-from wattveil_server.starting import first_model, state_guarantee
-from wattveil_server.state import RoundClosed
-from wattveil_server.summary import describe_privacy
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_server.engine.initial_model import first_model, state_guarantee
+from wattveil_server.engine.state import RoundClosed
+from wattveil_server.record.privacy import describe_privacy
+from wattveil_server.record.store import Record
 from wattveil_studies.plan import Setup
 from wattveil_studies.portfolio import Portfolio
 from wattveil_studies.sweep import Result
@@ -62,7 +62,7 @@ class _Run:
         self.stopped = ""
         self.curves: dict[str, list[float]] = {"mae_w": [], "skill": [], "newcomer_skill": []}
         self._portfolio, self._setup, self._settings = portfolio, setup, settings
-        self._holdings = {owner: portfolio.holding(owner) for owner in portfolio.owners}
+        self._holdings = {owner: portfolio.in_memory_contributor(owner) for owner in portfolio.owners}
         self._settled = [owner for owner in portfolio.owners if owner not in portfolio.newcomers]
         self._admissions: dict[bool, list[bool]] = {False: [], True: []}
         _TASK.check_learnable(self._holdings, folder, settings)
@@ -135,7 +135,7 @@ class _Run:
                 _median_skill(self._errors(self._personal(model, portfolio.newcomers)))
             )
             for owner in portfolio.newcomers if self._setup.days_a_round else ():
-                self._holdings[owner] = portfolio.holding(owner, model.trained_rounds)
+                self._holdings[owner] = portfolio.in_memory_contributor(owner, model.trained_rounds)
                 simulation.devices[owner].reload()
 
     def _note_costs(self, record: Record) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from wattveil_protocol import RELEASE
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import make_folder, write_file
-from wattveil_protocol.settings import Settings
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.storage.files import make_folder, write_file
 from wattveil_studies.plan import Setup
 
 VERSION = 1

@@ -7,14 +7,14 @@ import numpy as np
 
 from wattveil_accounting.accountants import Usage, moments
 from wattveil_accounting.ledger import Release
-from wattveil_edge.network import Network
-from wattveil_edge.task import Examples, Task
-from wattveil_edge.units import HouseholdUnit, Lesson
+from wattveil_edge.learning.network import Network
+from wattveil_edge.learning.privacy_units import HouseholdUnit, TrainingJob
+from wattveil_edge.learning.task import Examples, Task
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import seeded_randomness
-from wattveil_protocol.settings import Settings
+from wattveil_protocol.settings.study import Settings
 from wattveil_server.pooled import scaled_start
 from wattveil_server.torch_optimizer import torch_step
 
@@ -34,7 +34,9 @@ def train_dp_sgd(task: Task, examples: Examples, settings: Settings) -> tuple[Mo
     for _ in range(steps):
         batch = examples.where(stream.chances((rows,), rate))
         update = (
-            HouseholdUnit().train(Lesson(network, model, loss, None, bound, settings), batch, stream).update
+            HouseholdUnit()
+            .train(TrainingJob(network, model, loss, None, bound, settings), batch, stream)
+            .update
         )
         gradient = (multiplier * bound * stream.normal(update.size) - update) / (rate * rows)
         weights, memory = torch_step(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from wattveil_protocol.settings import Settings
+from wattveil_protocol.settings.study import Settings
 from wattveil_studies import building_run, household_run
 from wattveil_studies.plan import Setup
 from wattveil_studies.portfolio import building_files

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
 
-from wattveil_edge.task import Examples, Task
-from wattveil_edge.tasks import TASKS
-from wattveil_edge.theft.metrics import by_class
-from wattveil_edge.theft.paper import judged
-from wattveil_edge.theft.scoring import logits, to_score
+from wattveil_edge.learning.task import Examples, Task
+from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.theft.metrics import by_class
+from wattveil_edge.tasks.theft.paper import judged
+from wattveil_edge.tasks.theft.scoring import logits, to_score
 from wattveil_firmware_sim.partition import deal
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Model
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.settings_table import to_table
-from wattveil_server.record import Record, RoundRow
-from wattveil_server.starting import state_guarantee
-from wattveil_server.summary import describe_privacy
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import to_table
+from wattveil_server.engine.initial_model import state_guarantee
+from wattveil_server.record.privacy import describe_privacy
+from wattveil_server.record.store import Record, RoundRow
 from wattveil_studies.plan import Setup
 from wattveil_studies.sweep import Result
 
@@ -52,7 +52,7 @@ def run_arm(path: Path, setup: Setup, settings: Settings) -> Result:
     settings = replace(settings, simulation=replace(settings.simulation, seed_noise=True))
     if settings.paper_a.on:  # It chooses no threshold, so its devices need hold next to nothing out.
         settings = replace(settings, window=replace(settings.window, holdout=0.01))
-    task = TASKS[settings.plug_in]
+    task = TASKS[settings.task_key]
     training, test = split_households(path, setup, settings)
     methods = {"federated": _federate, "pooled": _pool, "dp-sgd": _dp_sgd}
     if setup.method not in methods:
@@ -64,8 +64,8 @@ def run_arm(path: Path, setup: Setup, settings: Settings) -> Result:
 
 
 def split_households(path: Path, setup: Setup, settings: Settings) -> tuple[Examples, Examples]:
-    task = TASKS[settings.plug_in]
-    key = repr((path, path.stat().st_mtime_ns, settings.plug_in, to_table(settings.data), settings.window))
+    task = TASKS[settings.task_key]
+    key = repr((path, path.stat().st_mtime_ns, settings.task_key, to_table(settings.data), settings.window))
     if key not in _read:
         examples = task.read(path, settings)
         task.check_learnable({"": examples}, path, settings)
@@ -114,9 +114,9 @@ def _federate(
     if setup.devices < (settings.rounds.cohort or settings.rounds.least_cohort):
         raise InputError(f"{setup.devices} devices are too few for rounds.cohort or rounds.least_cohort")
     hands = deal(training.targets, setup.devices, settings.simulation, settings.seed)
-    holdings = {f"gw{number}": training.take(rows) for number, rows in enumerate(hands)}
+    datasets = {f"gw{number}": training.take(rows) for number, rows in enumerate(hands)}
     with contextlib.closing(Record(None)) as record:
-        simulation = Simulation(Scenario(settings, task, holdings), torch_step, record, lambda *_: None)
+        simulation = Simulation(Scenario(settings, task, datasets), torch_step, record, lambda *_: None)
         try:
             model = simulation.fleet.run().model
         except InputError as error:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.settings_table import About, Table, from_table
-from wattveil_protocol.study_file import load_settings, read_toml
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import About, Table, from_table
+from wattveil_protocol.settings.toml_file import load_settings, read_toml
 
-MOST_ARMS = 1000
+MAX_ARMS = 1000
 _PLANS = Path(__file__).with_name("plans")
 _SECTIONS = (
     "question",
@@ -129,7 +129,7 @@ def load_plan(path: Path, overrides: Mapping[str, object], *, quick: bool) -> St
 def _plan(table: Table, overrides: Mapping[str, object], quick: bool) -> StudyPlan:
     values: dict[str, dict[str, object]] = {}
     for options in itertools.islice(
-        itertools.product(*(axis.items() for axis in table["axes"].values())), MOST_ARMS + 1
+        itertools.product(*(axis.items() for axis in table["axes"].values())), MAX_ARMS + 1
     ):
         chosen = [pair for _, option in options for pair in _flat(option).items()]
         values[" / ".join(name for name, _ in options)] = {
@@ -137,8 +137,8 @@ def _plan(table: Table, overrides: Mapping[str, object], quick: bool) -> StudyPl
             **dict(chosen),
             **overrides,
         }
-    if len(values) > MOST_ARMS:
-        raise InputError(f"it has more than {MOST_ARMS:,} arms")
+    if len(values) > MAX_ARMS:
+        raise InputError(f"it has more than {MAX_ARMS:,} arms")
     criteria = tuple(from_table(Criterion, each, "criteria.") for each in table["criteria"])
     if not criteria:
         raise InputError("it must declare [[criteria]]")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from wattveil_protocol.files import replacing
+from wattveil_protocol.storage.files import replacing
 from wattveil_studies.results import Measures
 
-_MOST_CURVES = 10
+_MAX_CURVES = 10
 _BESIDE = {"quoted_": ("the paper's, quoted", "x", "#c0392b"), "majority_": ("majority class", "|", "black")}
 _EPSILONS = {"epsilon": "true ε", "epsilon_paper_estimate": "the paper's estimate of ε, not a guarantee"}
 
@@ -49,7 +49,7 @@ def plot_curves(curves: Mapping[str, Sequence[float]], measure: str, path: Path)
     figure = Figure(figsize=(10, 4.5), layout="constrained")
     panel = figure.subplots()
     for at, (name, curve) in enumerate(curves.items()):
-        named = at < _MOST_CURVES
+        named = at < _MAX_CURVES
         label, colour = (name.replace("$", r"\$"), None) if named else (None, "lightgrey")
         panel.plot(range(1, len(curve) + 1), curve, label=label, color=colour, zorder=1 + named)
     panel.set(xlabel="training round", ylabel=measure.replace("_", " "))

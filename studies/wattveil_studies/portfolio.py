@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.data_folder import find_files
-from wattveil_edge.hvac import signals
-from wattveil_edge.hvac.series import DAY_STEPS, STEP_MINUTES, Series, read_building
-from wattveil_edge.hvac.task import Hvac
-from wattveil_edge.hvac.windows import make_examples, weighted
-from wattveil_edge.task import Examples, joined
+from wattveil_edge.learning.data_folder import find_files
+from wattveil_edge.learning.task import Examples, joined
+from wattveil_edge.readings import signals
+from wattveil_edge.readings.buildings.series import DAY_STEPS, STEP_MINUTES, Series, read_building
+from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.windows import make_examples, weighted
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings import Settings
+from wattveil_protocol.settings.study import Settings
 from wattveil_studies.plan import Setup
 
 TEST_SHARE = 0.2
 # A schedule has only a few setpoints; a policy that wanders has many.
-_MOST_SCHEDULED_SETPOINTS = 12
+_MAX_SCHEDULED_SETPOINTS = 12
 _series: dict[tuple[Path, str], Series] = {}
 
 
@@ -59,7 +59,7 @@ class Portfolio:
     def tests(self) -> dict[str, Examples]:
         return {name: building.test(self._settings) for name, building in self.buildings.items()}
 
-    def holding(self, owner: str, trained_rounds: int = 0) -> Examples:
+    def in_memory_contributor(self, owner: str, trained_rounds: int = 0) -> Examples:
         """A newcomer's history ends where the test begins once the last round is done."""
         setup, settings = self._setup, self._settings
         if owner not in self.newcomers:
@@ -116,5 +116,5 @@ def _deal(buildings: list[Building], setup: Setup, rng: random.Random) -> dict[s
 
 def _kind(building: Building) -> tuple[int, bool]:
     values = np.nan_to_num(building.series.values[: building.cut])
-    wanders = np.unique(values[:, signals.HEATING]).size > _MOST_SCHEDULED_SETPOINTS
+    wanders = np.unique(values[:, signals.HEATING]).size > _MAX_SCHEDULED_SETPOINTS
     return round(float(values[:, signals.OUTDOOR].mean())), wanders

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from wattveil_protocol.simulation_settings import Attack
+from wattveil_protocol.settings.simulation import Attack
 from wattveil_studies.plan import Criterion
 from wattveil_studies.sweep import Result
 

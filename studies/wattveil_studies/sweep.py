@@ -10,9 +10,9 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from wattveil_firmware_sim.apart import THREAD_COUNTS
+from wattveil_firmware_sim.worker import THREAD_COUNTS
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import make_folder, write_file
+from wattveil_protocol.storage.files import make_folder, write_file
 
 Result: TypeAlias = dict[str, Any]
 # Each job's key must follow from all that its result depends on.

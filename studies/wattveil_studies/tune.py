@@ -16,11 +16,11 @@ import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import write_file
-from wattveil_protocol.service import locked
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.settings_table import from_table, to_table
-from wattveil_protocol.study_file import study_toml
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import from_table, to_table
+from wattveil_protocol.settings.toml_file import study_toml
+from wattveil_protocol.storage.files import write_file
+from wattveil_protocol.storage.service import locked
 from wattveil_studies.declaration import VERSION, declare, job_key
 from wattveil_studies.families import FAMILIES
 from wattveil_studies.plan import Setup

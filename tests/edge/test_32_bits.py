@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from tests.buildings import building
-from wattveil_edge.hvac.task import Hvac
-from wattveil_edge.tables.zones import Zone
-from wattveil_edge.theft.task import Theft
-from wattveil_protocol.data_settings import Data
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.study_file import load_settings
+from wattveil_edge.readings.tables.zones import Zone
+from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import load_settings
 
 # Each function, and which of its arguments must fit in intp.
 STRICT_ARGUMENTS = {"bincount": 0, "choose": 0, "repeat": 1, "take": 1, "put": 1}

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import wattveil
 from tests.buildings import START, building
-from wattveil_edge.hvac.series import read_building
-from wattveil_edge.hvac.signals import POWER, SIGNALS
-from wattveil_protocol.study_file import load_settings
+from wattveil_edge.readings.buildings.series import read_building
+from wattveil_edge.readings.signals import POWER, SIGNALS
+from wattveil_protocol.settings.toml_file import load_settings
 
 NAMES = [signal.name for signal in SIGNALS]
 VALUES = building(2).values

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 from tests.buildings import BuildingStudy, hvac_settings, series_of, windows_of
-from wattveil_edge import cold_start
-from wattveil_edge.budget import Charged, DeviceBudget, Policy
-from wattveil_edge.hvac.task import Hvac
-from wattveil_edge.hvac.windows import make_examples
-from wattveil_edge.learner import Learner
-from wattveil_edge.local import Objective
-from wattveil_edge.memory import Newcomer, Remembered
-from wattveil_protocol.settings import ColdStart
-from wattveil_server.newcomers import distance, guides_for, nearest
-from wattveil_server.state import RoundClosed, StudyState
+from wattveil_edge.engine.budget import Charged, DeviceBudget, Policy
+from wattveil_edge.learning import cold_start
+from wattveil_edge.learning.learner import Learner
+from wattveil_edge.learning.local_state import LocalStateChanged, Newcomer
+from wattveil_edge.learning.local_training import Objective
+from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.windows import make_examples
+from wattveil_protocol.settings.study import ColdStart
+from wattveil_server.engine.newcomers import distance, guides_for, nearest
+from wattveil_server.engine.state import RoundClosed, StudyState
 
 RULES = ColdStart(least_days=14, least_windows=10, block_rounds=2, tolerance_w=1.0, tolerance_share=0)
 NAN = math.nan
@@ -145,7 +145,7 @@ def test_a_newcomer_whose_history_has_grown_takes_part_in_full():
         EXACT | {"cold_start.block_rounds": 1, "cold_start.tolerance_w": 1e6}, WITH_A_NEWCOMER
     )
     study.simulation.learner("b6")
-    study.holdings["b6"] = windows_of(6, 6, study.settings)
+    study.datasets["b6"] = windows_of(6, 6, study.settings)
     study.run()
     shared = [given.blocks[0][-5:].any() for plan, given in study.given["b6"] if plan.kind == "training"]
     assert shared == [False, False, True, True]
@@ -158,7 +158,7 @@ def test_neighbours_give_their_clipped_heads_once_in_a_secure_sum():
     described, weights = study.state.descriptors, np.array([0.01, 0.04, 16, 16, 16])
     apart = {name: weights @ np.subtract(described[name], described["b6"]) ** 2 for name in described}
     assert set(plan.cohort) == set(sorted(apart, key=apart.get)[1:6])
-    heads = [study.entries(Remembered, name)[1].memory.head for name in plan.cohort]
+    heads = [study.entries(LocalStateChanged, name)[1].memory.head for name in plan.cohort]
     expected = np.mean([head * min(1, 0.005 / np.linalg.norm(head)) for head in heads], axis=0)
     np.testing.assert_allclose(study.rounds("training")[-1][0].guides["b6"], expected, atol=2e-5)
 

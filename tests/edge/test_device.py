@@ -5,10 +5,10 @@ import pytest
 
 from tests.studies import OpenStudy, small_settings, some_examples
 from wattveil_accounting.ledger import Release
-from wattveil_edge.budget import Cap, Charged, DeviceBudget, Policy
-from wattveil_protocol.machine import Node, Note, Publish
+from wattveil_edge.engine.budget import Cap, Charged, DeviceBudget, Policy
+from wattveil_protocol.machine import LogMessage, Node, Publish
 from wattveil_protocol.messages import Hello, Offer, Upload
-from wattveil_protocol.wire import read_label
+from wattveil_protocol.transport.frames import read_label
 
 
 @pytest.mark.parametrize("unit", ["household", "device"])
@@ -28,7 +28,7 @@ def test_a_device_sends_the_same_messages_whatever_its_data(unit):
     assert len(traffic("gw0")) == 5 * 4
     assert all(traffic(f"gw{number}") == traffic("gw0") for number in range(5))
     assert np.isfinite(study.weights).all()
-    logs = [" ".join(note.text for note in study.entries(Note, f"gw{number}")) for number in range(4)]
+    logs = [" ".join(note.text for note in study.entries(LogMessage, f"gw{number}")) for number in range(4)]
     assert "zero" not in logs[0]
     assert "no labelled rows" in logs[1]
     assert "not finite" in logs[2]

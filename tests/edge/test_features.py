@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.typing import NDArray
 
-from wattveil_edge.theft import features, table_features
+from wattveil_edge.tasks.theft import features, table_features
 
 pytestmark = pytest.mark.filterwarnings("error")
 

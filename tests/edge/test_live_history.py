@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from wattveil_edge.live.history import import_file
-from wattveil_edge.theft.meters import Meters
-from wattveil_protocol.data_settings import Data
+from wattveil_edge.readings.live.history import import_file
+from wattveil_edge.readings.meters.households import Meters
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
 
 HEADER = "id;2026-03-01;2026-03-02"
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 import wattveil
-from wattveil_edge.live.decoding import Moment, Reading
-from wattveil_edge.live.history import import_file
-from wattveil_edge.live.listener import Listener
-from wattveil_edge.live.settings import Live
-from wattveil_edge.live.store import Feed, ReadingStore
-from wattveil_protocol.broker_address import BrokerAddress
-from wattveil_protocol.data_settings import Data
+from wattveil_edge.readings.live.decoding import Moment, Reading
+from wattveil_edge.readings.live.history import import_file
+from wattveil_edge.readings.live.listener import Listener
+from wattveil_edge.readings.live.settings import Live
+from wattveil_edge.readings.store.database import Feed, ReadingStore
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.transport.broker_address import BrokerAddress
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 

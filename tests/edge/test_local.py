@@ -7,14 +7,14 @@ import torch
 from tests.buildings import BuildingStudy, hvac_settings, windows_of
 from tests.edge.test_windows import model_for
 from tests.studies import OpenStudy
-from wattveil_edge.hvac.loss import LOSSES
-from wattveil_edge.hvac.task import Hvac
-from wattveil_edge.local import Objective, Recipe, fit
-from wattveil_edge.memory import Remembered
-from wattveil_edge.network import Network
+from wattveil_edge.learning.local_state import LocalStateChanged
+from wattveil_edge.learning.local_training import LocalSchedule, Objective, fit
+from wattveil_edge.learning.network import Network
+from wattveil_edge.tasks.hvac.loss import LOSSES
+from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.study_file import load_settings
+from wattveil_protocol.settings.toml_file import load_settings
 
 EXACT = {"privacy.noise": "none", "gate.rule": "off"}
 
@@ -25,7 +25,7 @@ def test_descent_follows_the_papers_objective(loss):
     examples, model = Hvac().split(windows_of(2, 0, settings), settings).training, model_for(settings)
     head, rows = np.linspace(-1, 1, 10, dtype=np.float32), len(examples.ids)
     objective = Objective(model.weights, pull=0.7, head=head, head_penalty=0.3)
-    recipe = Recipe(5, 1, rows, 0.001, adam=False)
+    recipe = LocalSchedule(5, 1, rows, 0.001, adam=False)
     fitted = fit(Network(model.widths), model, examples, LOSSES[loss], objective, recipe, Stream(bytes(32)))
 
     theta, r = torch.tensor(model.weights, requires_grad=True), torch.tensor(head, requires_grad=True)
@@ -51,7 +51,7 @@ def test_descent_follows_the_papers_objective(loss):
 
 def test_a_residual_head_is_kept_stored_and_never_uploaded():
     study = BuildingStudy(EXACT).run()
-    heads = [entry.memory.head for entry in study.entries(Remembered, "b0")]
+    heads = [entry.memory.head for entry in study.entries(LocalStateChanged, "b0")]
     assert heads[0].any() and not np.array_equal(heads[0], heads[1])
     assert [block.values for block in study.rounds("training")[0][0].blocks] == [
         study.state.model.weights.size,
@@ -77,7 +77,8 @@ def test_scaffold_follows_option_two_and_the_servers_variate_is_the_mean_of_the_
     )
     study.run()
     variates = {
-        name: [each.memory.drift for each in study.entries(Remembered, name)] for name in study.holdings
+        name: [each.memory.drift for each in study.entries(LocalStateChanged, name)]
+        for name in study.datasets
     }
     mean = np.mean([each[-1] for each in variates.values()], axis=0)
     np.testing.assert_allclose(study.state.drift, mean, atol=3e-4)
@@ -121,7 +122,9 @@ def test_what_sparsity_left_out_is_added_before_clipping():
         for carry in (False, True)
     )
     remainder = next(
-        each.memory.remainder for each in carried.entries(Remembered, "b0") if each.memory.remainder.size
+        each.memory.remainder
+        for each in carried.entries(LocalStateChanged, "b0")
+        if each.memory.remainder.size
     )
     (plan, with_it), (_, without) = carried.given["b0"][1], plain.given["b0"][1]
     assert remainder[plan.kept()].any() and not remainder[carried.given["b0"][0][0].kept()].any()

@@ -14,12 +14,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wattveil
-from wattveil_edge.theft import spool
-from wattveil_edge.theft.features import from_readings
-from wattveil_edge.theft.meters import Meters
-from wattveil_edge.theft.task import Theft
-from wattveil_protocol.data_settings import Data
-from wattveil_protocol.settings import Settings, Window
+from wattveil_edge.readings.meters import spool
+from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.tasks.theft.features import from_readings
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings, Window
 
 ZONE, DAYS, IDS = ZoneInfo("Europe/Madrid"), 20, ["007", "b-2", "Zoë"]
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics as sklearn
 
-from wattveil_edge.task import Total
-from wattveil_edge.theft import metrics, statistics
+from wattveil_edge.learning.task import NoisedSum
+from wattveil_edge.tasks.theft import metrics, statistics
 
 RNG = np.random.default_rng(0)
 
@@ -59,8 +59,8 @@ def test_the_noised_auc_is_nearly_unbiased_and_its_error_is_stated_truly(separat
 
 def totals(features, labels, deviation):
     return {
-        tally.name: Total(RNG.normal(tally.terms(features, labels).sum(axis=0), deviation), deviation)
-        for tally in statistics.tallies(features.shape[1])
+        query.name: NoisedSum(RNG.normal(query.terms(features, labels).sum(axis=0), deviation), deviation)
+        for query in statistics.queries(features.shape[1])
     }
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from tests.studies import OpenStudy, some_examples
-from wattveil_edge.contributor import TaskContributor
+from wattveil_edge.engine.contributor import TaskContributor
+from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.site_files import SiteFiles
-from wattveil_edge.gateway.store import DeviceStore
-from wattveil_edge.tasks import TASKS
-from wattveil_protocol.data_settings import Data
+from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.messages import Hello
-from wattveil_protocol.wire import read_label
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.transport.frames import read_label
 
 HOUSEHOLDS, DAYS = 24, [date(2024, 1, 8) + timedelta(day) for day in range(10)]
 SETTINGS = {"window.holdout": 0.4, "training.rounds": 1, "clip.bound": 0.05, "gate.rule": "majority"}
@@ -99,7 +99,7 @@ class Recorded(TaskContributor):
 def gateway(folder, layout, before, after, declared_rows, when):
     """Its files hold `after` from the start, or from a reload or a restart once it has joined."""
     paths = write(folder, layout, after if when == "start" else before)
-    start = functools.partial(Recorded, *paths, declared_rows, DeviceStore(None))
+    start = functools.partial(Recorded, *paths, declared_rows, DeviceLedger(None))
 
     class Changing:
         def join(self, study, settings):

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wattveil_edge.tables.sheet import open_sheet
-from wattveil_edge.theft.layout import find_layout
-from wattveil_edge.theft.meters import Meters
-from wattveil_edge.theft.task import Theft
-from wattveil_protocol.data_settings import Data
+from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.meters.layout import find_layout
+from wattveil_edge.readings.tables.sheet import open_sheet
+from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings import Settings, Window
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings, Window
 
 DAYS = [date(2024, 1, 10) + timedelta(day) for day in range(6)]
 READINGS = [[1.5, 0.0, None, 1234.25, 7.0, 0.125], [None, None, 3.0, 4.5, 0.0, 12.0], [2.0] * 6]

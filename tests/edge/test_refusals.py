@@ -6,14 +6,14 @@ import pytest
 
 from tests.studies import OpenStudy, small_settings
 from wattveil_accounting.gaussian import mu_for
-from wattveil_edge.budget import Cap, Charged, Refused
-from wattveil_edge.device import ModelReceived
+from wattveil_edge.engine.budget import Cap, Charged, Refused
+from wattveil_edge.engine.device import ModelReceived
 from wattveil_protocol.machine import SERVER, Publish
 from wattveil_protocol.messages import Hello, Offer, Plan, Revealed, Upload
-from wattveil_protocol.wire import read_label
-from wattveil_server.allowance import Allowance
-from wattveil_server.round import Round
-from wattveil_server.state import RoundClosed
+from wattveil_protocol.transport.frames import read_label
+from wattveil_server.engine.budget import BudgetSchedule
+from wattveil_server.engine.round import Round
+from wattveil_server.engine.state import RoundClosed
 
 CAP = mu_for(2.31, 1e-5) ** 2
 
@@ -116,9 +116,9 @@ def test_a_device_stops_when_its_running_total_reaches_its_cap():
 
 
 def test_a_server_cannot_spend_more_than_the_epsilon_that_it_announced(monkeypatch):
-    grant = Allowance.grant
-    monkeypatch.setattr(Allowance, "charge", lambda *_: None)
-    monkeypatch.setattr(Allowance, "grant", lambda *given: replace(grant(*given), mu_squared=0.4 * CAP))
+    grant = BudgetSchedule.grant
+    monkeypatch.setattr(BudgetSchedule, "charge", lambda *_: None)
+    monkeypatch.setattr(BudgetSchedule, "grant", lambda *given: replace(grant(*given), mu_squared=0.4 * CAP))
     study = with_policy(OpenStudy(), caps={"theft": Cap("household", 100.0)}).run()
     assert uploads(study) == [1, 2]
     assert "the study's own ε" in study.entries(Refused, "gw0")[0].reason

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tests.studies import OpenStudy, examples_from, some_examples
-from wattveil_edge.contributor import TaskContributor
-from wattveil_edge.network import Network
-from wattveil_edge.theft.task import Theft
+from wattveil_edge.engine.contributor import TaskContributor
+from wattveil_edge.learning.network import Network
+from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.randomness import Stream
 
@@ -30,7 +30,7 @@ def study(variant, unit="household"):
 def contribute(settings, plan, examples, declared=100):
     contributor = TaskContributor({"theft": Theft()}, lambda *_: (examples, declared))
     contributor.join(b"", settings)
-    assert contributor.misfit(plan) is None
+    assert contributor.check_plan(plan) is None
     return contributor.contribute(plan, Stream(bytes(32)))
 
 

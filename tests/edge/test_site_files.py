@@ -8,27 +8,27 @@ import pytest
 
 from tests.buildings import BuildingStudy, building
 from tests.studies import OpenStudy
-from wattveil_edge.contributor import TaskContributor
+from wattveil_edge.engine.contributor import TaskContributor
+from wattveil_edge.gateway.ledger import DeviceLedger, Pin
 from wattveil_edge.gateway.site_files import SiteFiles
-from wattveil_edge.gateway.store import DeviceStore, Pin
-from wattveil_edge.memory import Memory, Remembered
-from wattveil_edge.task import Query
-from wattveil_edge.tasks import TASKS
-from wattveil_edge.theft.task import Theft
-from wattveil_protocol.data_settings import Data
+from wattveil_edge.learning.local_state import LocalState, LocalStateChanged
+from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.study_file import load_settings
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import load_settings
 
 STUDY = bytes(16)
 
 
 class Gateway:
     def __init__(self, folder, text=None, labels=None, declared_rows=None, **data):
-        self.path, self.store, self.notes = folder / "meters.csv", DeviceStore(None), []
+        self.path, self.store, self.notes = folder / "meters.csv", DeviceLedger(None), []
         self.labels = folder / "labels.csv" if labels else None
         self.declared_rows, self.data = declared_rows, Data(**data)
         self.write(text, labels)
@@ -53,7 +53,7 @@ class Gateway:
     def rows(self, settings=None):
         """The features and label of each household that is trained on or held out."""
         settings = settings or Settings()
-        examples, _ = self.files.load(STUDY, TASKS[settings.plug_in], settings)
+        examples, _ = self.files.load(STUDY, TASKS[settings.task_key], settings)
         return used(examples)
 
     @property
@@ -168,7 +168,7 @@ def test_one_households_file_does_not_decide_a_folders_decimal_mark(tmp_path):
 def test_a_gateway_scores_the_other_households_as_if_there_were_no_fault(tmp_path):
     gateway, model = Gateway(tmp_path, wide("bcd")), OpenStudy().run().fleet.coordinator.state.model
     model = replace(model, constants=model.constants | {"threshold": 0.0})
-    expected = Theft().predict(model, Query("the model", gateway.path, Data())).alarms()
+    expected = Theft().predict(model, PredictionRequest("the model", gateway.path, Data())).alarms()
     gateway.write(on_top(wide("bcd"), "a,0,1,oops,2"))
     scores = Theft().predict(model, gateway.files.query("the model"))
     assert scores.ids == list("abcd") and scores.alarms() == pytest.approx(expected, abs=2e-6)
@@ -270,7 +270,7 @@ def test_a_pin_of_the_first_release_keeps_what_it_declared(tmp_path):
     building(8).write(gateway.path)
     for study in (b"1", b"2"):
         gateway.store.pin(study, Pin(Declaration(300, Schema("enriched")), Data()))
-    gateway.store.keep(Remembered(b"1", Memory(enrolled_days=3)))
+    gateway.store.keep(LocalStateChanged(b"1", LocalState(enrolled_days=3)))
     for _ in range(2):
         assert gateway.restart().join(settings, b"1") == Declaration(300, Schema("enriched"), 3)
         assert gateway.join(settings, b"2") == Declaration(300, Schema("enriched"), 8)

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from tests.buildings import START, building, hvac_settings, series_of, windows_of
-from wattveil_edge.hvac.features import make_windows
-from wattveil_edge.hvac.forecasts import forecast_path
-from wattveil_edge.hvac.loss import absolute_loss, measure
-from wattveil_edge.hvac.signals import POWER
-from wattveil_edge.hvac.task import Hvac
-from wattveil_edge.hvac.windows import POWER_W, SCALE_W, make_examples
-from wattveil_edge.network import outputs_of
-from wattveil_edge.task import Query
+from wattveil_edge.learning.network import outputs_of
+from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.readings.signals import POWER
+from wattveil_edge.tasks.hvac.features import make_windows
+from wattveil_edge.tasks.hvac.forecasts import forecast_path
+from wattveil_edge.tasks.hvac.loss import absolute_loss, measure
+from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W, make_examples
 from wattveil_firmware_sim.synthetic_buildings import SyntheticBuilding
-from wattveil_server.starting import state_guarantee
+from wattveil_server.engine.initial_model import state_guarantee
 
 PLAIN = np.tile([22.0, 12, 60, 3, 0, 0, 19, 26, 0], (12, 1))
 PLAIN[:, POWER] = 1000 * np.arange(12)
@@ -33,7 +33,7 @@ def coming_w(examples):
 
 def forecasts(model, folder, rows):
     rows.write(path := folder / "rows.csv")
-    made = forecast_path(model, Query("model", path, hvac_settings().data))
+    made = forecast_path(model, PredictionRequest("model", path, hvac_settings().data))
     return dict(zip(made.timestamps, made.forecasts_w.tolist(), strict=True))
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import wattveil
 from wattveil_accounting.gaussian import epsilon_for
-from wattveil_edge import units
+from wattveil_edge.learning import privacy_units
 from wattveil_protocol.randomness import Stream
 from wattveil_studies.audit import bounds, membership
 
@@ -50,7 +50,7 @@ def quarter_of_the_noise(monkeypatch):
 
 
 def no_clipping(monkeypatch):
-    monkeypatch.setattr(units, "clip_factors", lambda norms, bound: np.ones_like(norms))
+    monkeypatch.setattr(privacy_units, "clip_factors", lambda norms, bound: np.ones_like(norms))
 
 
 def the_same_noise_twice(monkeypatch):

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import wattveil
-from wattveil_edge.theft.features import NAMES, from_readings
+from wattveil_edge.tasks.theft.features import NAMES, from_readings
 from wattveil_export.c_program import run_here
 from wattveil_export.exporting import Export
 from wattveil_firmware_sim.microcontroller import run_on_m4
 from wattveil_firmware_sim.sample_inputs import made_up_inputs
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_protocol.model_file import load_model
+from wattveil_protocol.storage.model_file import load_model
 
 SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-pedantic")
 needs_m4 = pytest.mark.skipif(

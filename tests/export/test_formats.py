@@ -22,8 +22,8 @@ from wattveil_export.description import read_export
 from wattveil_export.exporting import FORMATS, Export
 from wattveil_export.runtimes import runtime_for
 from wattveil_firmware_sim.sample_inputs import made_up_inputs, real_inputs
-from wattveil_protocol.data_settings import Data
-from wattveil_protocol.model_file import load_model, save_model
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.storage.model_file import load_model, save_model
 
 NAMES = ["theft", "site", "classes"]
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -8,14 +8,14 @@ from scipy import stats
 
 from tests.brokers import capturing
 from tests.studies import OpenStudy, examples_from
-from wattveil_edge import privatize
+from wattveil_edge.engine import privatize
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import SERVER, Publish, device_of, packet_bytes
 from wattveil_protocol.messages import KINDS, Upload
-from wattveil_protocol.wire import Channel, Signer, read_label
+from wattveil_protocol.transport.frames import Channel, Signer, read_label
 from wattveil_server.embedded_broker import embedded_broker
-from wattveil_server.state import RoundClosed
+from wattveil_server.engine.state import RoundClosed
 
 CHUNKED = {"link.chunk_bytes": 2000, "gate.rule": "majority", "sparsity.keep": 0.9}
 

@@ -8,18 +8,18 @@ import pytest
 
 from tests.schedules import Scheduled
 from tests.studies import OpenStudy
-from wattveil_edge.device import Device
-from wattveil_edge.device_round import DeviceRound
+from wattveil_edge.engine.device import Device
+from wattveil_edge.engine.device_round import DeviceRound
 from wattveil_firmware_sim import fleet
 from wattveil_protocol.machine import Publish, device_of
 from wattveil_protocol.messages import Probe, Receipt, Survivors
 from wattveil_protocol.secure_sum import ring
-from wattveil_protocol.secure_sum.device_half import DeviceHalf
-from wattveil_protocol.secure_sum.server_half import ServerHalf
-from wattveil_server.fleet import Fleet
-from wattveil_server.record import Record
-from wattveil_server.round import Round
-from wattveil_server.state import RoundClosed, RoundOpened
+from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
+from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
+from wattveil_server.engine.fleet import Fleet
+from wattveil_server.engine.round import Round
+from wattveil_server.engine.state import RoundClosed, RoundOpened
+from wattveil_server.record.store import Record
 
 
 @pytest.mark.timeout(7200)
@@ -101,7 +101,7 @@ def let_the_server_record_only_part_of_a_plan(patch):
 
 
 def let_a_restarted_device_enter_its_round_again(patch):
-    real = Fleet.charter_for
+    real = Fleet.config_for
     patch.setattr(
         Fleet, "charter_for", lambda self, m, hello, last, now: real(self, m, hello, max(last - 1, 0), now)
     )

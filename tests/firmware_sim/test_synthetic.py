@@ -3,7 +3,7 @@ import pytest
 
 from wattveil_firmware_sim.partition import deal
 from wattveil_firmware_sim.synthetic_meters import PATTERNS, synthetic_meters
-from wattveil_protocol.simulation_settings import Simulation
+from wattveil_protocol.settings.simulation import Simulation
 
 LABELS = (np.arange(10_000) % 5 == 0).astype(np.float32)
 

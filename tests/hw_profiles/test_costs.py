@@ -11,12 +11,12 @@ from torch.utils.flop_counter import FlopCounterMode
 import wattveil
 from tests.brokers import throttling
 from tests.buildings import building
-from wattveil_edge.tasks import TASKS
+from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_hw_profiles import hardware
 from wattveil_hw_profiles.traffic_model import model_traffic
 from wattveil_protocol.messages import Declaration
-from wattveil_protocol.study_file import load_settings
+from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.weight_packing import pack_weights, unpack_weights
 
 BARE = """

@@ -9,7 +9,7 @@ import pytest
 
 import wattveil
 from wattveil_hw_profiles import sensors
-from wattveil_hw_profiles.measuring import LEAST_SAMPLES, Stopwatch
+from wattveil_hw_profiles.measuring import MIN_SAMPLES, Stopwatch
 from wattveil_hw_profiles.sensors import open_sensor
 
 TIMES = np.linspace(0, 3, 100)
@@ -124,7 +124,7 @@ def test_idle_power_is_taken_off_and_a_short_step_spans_a_hundred_samples():
 
     meter = Stopwatch(3, sensor := Counter())
     assert (meter.idle_w, meter.measure(call).energy_j.median) == pytest.approx((2, 0.001))
-    assert min(sensor.spans) >= LEAST_SAMPLES
+    assert min(sensor.spans) >= MIN_SAMPLES
 
 
 def test_throttling_is_named(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Guarantee, Model, Schema
-from wattveil_protocol.model_file import load_model, parse_model, save_model
+from wattveil_protocol.storage.model_file import load_model, parse_model, save_model
 
 MODEL = Model(
     "theft",

@@ -12,11 +12,11 @@ from scipy import stats
 
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.randomness import Stream, system_randomness
-from wattveil_protocol.secure_sum import keys, shamir
-from wattveil_protocol.secure_sum.device_half import DeviceHalf
+from wattveil_protocol.secure_sum.pairwise import keys, shamir
+from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
+from wattveil_protocol.secure_sum.pairwise.server_half import RecoveryError, ServerHalf
+from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters, chance_of_split, size_round
 from wattveil_protocol.secure_sum.ring import RingVector, packed_bytes
-from wattveil_protocol.secure_sum.server_half import RecoveryError, ServerHalf
-from wattveil_protocol.secure_sum.sizing import Sizing, chance_of_split, size_round
 
 
 def stream(number):
@@ -145,7 +145,7 @@ def test_no_choice_of_dropouts_and_colluders_splits_the_graph(devices, dropout_r
 
 @pytest.mark.parametrize("removed", [3, 4, 5, 6])
 def test_the_split_bound_holds_against_counting_every_case(removed):
-    sizing, splits = Sizing(14, 0, 0, 4, 1), 0
+    sizing, splits = SumParameters(14, 0, 0, 4, 1), 0
     for gone in itertools.combinations(range(14), removed):
         left = set(range(14)) - set(gone)
         reached = {min(left)}

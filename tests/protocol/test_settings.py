@@ -5,9 +5,9 @@ import pytest
 
 from wattveil.cli.options import parse_assignments
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.settings_table import from_table, to_table
-from wattveil_protocol.study_file import load_settings, study_toml
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import from_table, to_table
+from wattveil_protocol.settings.toml_file import load_settings, study_toml
 
 
 def load(*assignments, **arguments):

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wattveil_protocol import codec
-from wattveil_protocol.broker_address import parse_url
 from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.identity import Identity, check_name
-from wattveil_protocol.line import Line
 from wattveil_protocol.machine import packet_bytes
 from wattveil_protocol.messages import KINDS, Call, Offer, Refusal, Upload
-from wattveil_protocol.wire import Channel, Signer, cut, read_label
+from wattveil_protocol.transport.broker_address import parse_url
+from wattveil_protocol.transport.frames import Channel, Signer, cut, read_label
+from wattveil_protocol.transport.reliable import ReliableChannel
 
 SERVER, DEVICE, OTHER = (Identity(bytes([number]) * 32) for number in range(3))
 STUDY = b"study-01"
@@ -26,7 +26,7 @@ def ends():
 
 
 def lines(frame_bytes=600):
-    return [Line(channel, "topic", frame_bytes) for channel in ends()]
+    return [ReliableChannel(channel, "topic", frame_bytes) for channel in ends()]
 
 
 def test_any_changed_or_missing_byte_is_refused():

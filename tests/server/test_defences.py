@@ -8,21 +8,21 @@ import pytest
 import wattveil
 from tests.buildings import BuildingStudy, hvac_settings
 from tests.studies import OpenStudy, Scripted
-from wattveil_edge.budget import DeviceBudget, Policy
+from wattveil_edge.engine.budget import DeviceBudget, Policy
 from wattveil_firmware_sim.attacks import Oracle, choose_attackers, poisoned
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.messages import Revealed, Shares
-from wattveil_protocol.settings import Gate
-from wattveil_protocol.simulation_settings import Attack
-from wattveil_server.gate import weigh_evidence
-from wattveil_server.robust import deal_groups, multi_krum
-from wattveil_server.state import RoundClosed
+from wattveil_protocol.settings.simulation import Attack
+from wattveil_protocol.settings.study import Gate
+from wattveil_server.engine.gate import weigh_evidence
+from wattveil_server.engine.groups import assign_groups, multi_krum
+from wattveil_server.engine.state import RoundClosed
 
 EXACT = {"privacy.noise": "none"}
 GROUPED = {"groups.size": 3, "privacy.unit": "device", "gate.rule": "off"}
 
 
-def verdict(agreement, suspicion=0.0, noise=0.1, least=3, training_round=9, others=(0.0, 1.0)):
+def decision(agreement, suspicion=0.0, noise=0.1, least=3, training_round=9, others=(0.0, 1.0)):
     reports = dict.fromkeys("abcde", (0.0, 0.6, 1.0)) | {"x": (others[0], agreement, others[1])}
     return weigh_evidence(
         reports, dict.fromkeys(reports, noise), {"x": suspicion}, Gate(), training_round, least
@@ -31,27 +31,27 @@ def verdict(agreement, suspicion=0.0, noise=0.1, least=3, training_round=9, othe
 
 def test_evidence_is_the_log_odds_of_a_flip_and_adds_up():
     # Honest leans are N(0.1, 0.1²) and flipped ones N(−0.1, 0.1²): at −0.1 the densities differ by e².
-    first = verdict(0.4)
+    first = decision(0.4)
     assert (first.suspicion["x"], "x" in first.admitted) == (pytest.approx(2), True)
-    assert "x" not in verdict(0.4, first.suspicion["x"]).admitted
-    assert "x" in verdict(0.6, suspicion=4).admitted
+    assert "x" not in decision(0.4, first.suspicion["x"]).admitted
+    assert "x" in decision(0.6, suspicion=4).admitted
 
 
 def test_a_failed_direction_alone_defers_unless_noise_explains_it():
-    assert "x" not in verdict(0.4, noise=0).admitted
-    assert "x" in verdict(-1.0, noise=2).admitted
-    assert "x" in verdict(0.4, noise=0, training_round=3).admitted
+    assert "x" not in decision(0.4, noise=0).admitted
+    assert "x" in decision(-1.0, noise=2).admitted
+    assert "x" in decision(0.4, noise=0, training_round=3).admitted
 
 
 def test_a_zero_contribution_adds_no_evidence_and_is_admitted():
-    quiet = verdict(0.5, suspicion=1.5, noise=0, others=(-6.0, 0.0))
+    quiet = decision(0.5, suspicion=1.5, noise=0, others=(-6.0, 0.0))
     assert (quiet.suspicion["x"], "x" in quiet.admitted) == (1.5, True)
 
 
 def test_a_large_and_lopsided_update_is_deferred_but_never_below_the_least_cohort():
-    assert "x" not in verdict(0.6, others=(2.0, 30.0)).admitted
-    assert "x" in verdict(0.6, others=(2.0, 1.0)).admitted
-    assert "x" in verdict(0.0, least=6).admitted
+    assert "x" not in decision(0.6, others=(2.0, 30.0)).admitted
+    assert "x" in decision(0.6, others=(2.0, 1.0)).admitted
+    assert "x" in decision(0.0, least=6).admitted
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_an_impossible_sum_never_reaches_the_model_and_groups_go_on_without_it(k
 
 
 def test_groups_are_disjoint_and_none_is_too_small():
-    groups = deal_groups(list("abcdefghijk"), 3)
+    groups = assign_groups(list("abcdefghijk"), 3)
     assert sorted(map(len, groups)) == [3, 4, 4] and sorted(name for each in groups for name in each) == list(
         "abcdefghijk"
     )

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from tests.studies import OpenStudy, Scripted, some_examples
-from wattveil_edge import diagnostics, privatize
-from wattveil_edge.budget import Charged
-from wattveil_edge.task import Bounded
+from wattveil_edge.engine import privatize
+from wattveil_edge.engine.budget import Charged
+from wattveil_edge.learning import diagnostics
+from wattveil_edge.learning.task import BoundedValues
 from wattveil_protocol.messages import GatePlan, Offer, Upload
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.settings import Gate
-from wattveil_server.gate import admitted, choose_anchors
-from wattveil_server.state import RoundClosed
+from wattveil_protocol.settings.study import Gate
+from wattveil_server.engine.gate import admitted, choose_anchors
+from wattveil_server.engine.state import RoundClosed
 
 GATE = Gate(
     rule="majority", warmup_rounds=1, norm_limit=2, least_agreement=0.5, ratio_limit=2, least_spread=0.25
@@ -74,7 +75,7 @@ def test_the_household_diagnostics_by_hand():
 
 def test_each_diagnostic_carries_its_full_noise():
     gate, stream = GatePlan(2.0, (), np.float32([])), Stream(bytes(32))
-    exact = Bounded(np.array([1.0, 0.5, 7.0]), np.array([8.0, 1.0, 40.0]))
+    exact = BoundedValues(np.array([1.0, 0.5, 7.0]), np.array([8.0, 1.0, 40.0]))
     noised = np.array([privatize.for_offer(exact, gate.multiplier, stream) for _ in range(5000)])
     np.testing.assert_allclose(noised.std(axis=0), [16, 2, 80], rtol=0.03)
     assert gate.release().mu_squared == pytest.approx(3 / 2**2)

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from tests.studies import OpenStudy, Scripted
-from wattveil_edge import device, privatize
+from wattveil_edge.engine import device, privatize
 from wattveil_protocol import codec
-from wattveil_protocol.machine import Note, device_of
+from wattveil_protocol.machine import LogMessage, device_of
 from wattveil_protocol.messages import Roster
-from wattveil_protocol.wire import read_label
-from wattveil_server.state import RoundClosed
-from wattveil_server.summary import graph_warning
+from wattveil_protocol.transport.frames import read_label
+from wattveil_server.engine.state import RoundClosed
+from wattveil_server.record.privacy import graph_warning
 
 
 def zeros(block):
@@ -85,7 +85,7 @@ def test_a_device_that_declares_millions_cannot_switch_off_the_test_of_the_sum()
     ((plan, released),) = study.planner.absorbed
     assert "gw5" not in plan.cohort
     assert all(np.abs(total.values).max() < 10 * total.deviation for total in released.totals.values())
-    assert [note.text for note in study.entries(Note) if note.trouble] == [
+    assert [note.text for note in study.entries(LogMessage) if note.warning] == [
         "gw5 is left out, as it declares 5,000,000 rows, and the limit is 30,000 (see rounds.most_rows)"
     ]
 

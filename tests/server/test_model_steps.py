@@ -5,15 +5,15 @@ import pytest
 import torch
 
 from tests.studies import OpenStudy, small_settings
-from wattveil_edge.theft.task import Theft
+from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
-from wattveil_protocol.settings import Settings, Sparsity, Training
-from wattveil_server.planner import Planner
-from wattveil_server.schedules import check_groups
-from wattveil_server.sparsity import choose_kept
-from wattveil_server.state import StudyState
+from wattveil_protocol.settings.study import Settings, Sparsity, Training
+from wattveil_server.engine.planner import Planner
+from wattveil_server.engine.schedules import check_groups
+from wattveil_server.engine.sparsity import choose_kept
+from wattveil_server.engine.state import StudyState
 from wattveil_server.torch_optimizer import torch_step
 
 GROUPS = {"representation": slice(0, 1140), "head": slice(1140, 1150)}

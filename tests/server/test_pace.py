@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from tests.studies import OpenStudy, Scripted
-from wattveil_edge.budget import Charged
+from wattveil_edge.engine.budget import Charged
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.hours import parse_hours
-from wattveil_protocol.machine import SERVER, Note, Publish
+from wattveil_protocol.machine import SERVER, LogMessage, Publish
 from wattveil_protocol.messages import Shares, Upload
-from wattveil_protocol.wire import read_label
-from wattveil_server.state import RoundOpened, SurvivorsFixed
+from wattveil_protocol.settings.hours import parse_hours
+from wattveil_protocol.transport.frames import read_label
+from wattveil_server.engine.state import RoundOpened, SurvivorsFixed
 
 
 def test_rounds_keep_their_interval_and_start_only_in_the_allowed_hours():
@@ -67,7 +67,7 @@ def test_three_aborts_pause_the_study_until_a_rehearsal_succeeds():
     assert [row.releases for row in rounds[4:8]] == [[]] * 4
     assert not {charge.number for charge in study.entries(Charged, "gw5")} & {5, 6, 7, 8}
     assert "aborted, the last because 4 of 6 devices dropped out" in " ".join(
-        n.text for n in study.entries(Note)
+        n.text for n in study.entries(LogMessage)
     )
     assert study.fleet.coordinator.state.trained_rounds == 2
 

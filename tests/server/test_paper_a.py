@@ -9,17 +9,17 @@ import pytest
 
 import wattveil
 from wattveil_accounting.gaussian import epsilon_for
-from wattveil_edge.contributor import Contribution
-from wattveil_edge.task import Bounded
-from wattveil_edge.theft.paper import PaperTheft
-from wattveil_firmware_sim.fleet import Simulated, VirtualFleet
+from wattveil_edge.engine.contributor import Contribution
+from wattveil_edge.learning.task import BoundedValues
+from wattveil_edge.tasks.theft.paper import PaperTheft
+from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
-from wattveil_protocol.model_file import load_model
-from wattveil_protocol.study_file import load_settings
-from wattveil_server.paper_figures import paper_figures
-from wattveil_server.paper_planner import PaperPlanner
-from wattveil_server.record import Record
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.storage.model_file import load_model
+from wattveil_server.engine.paper_planner import PaperPlanner
+from wattveil_server.record.paper_figures import paper_figures
+from wattveil_server.record.store import Record
 from wattveil_server.torch_optimizer import torch_step
 
 SCHEMA = Schema("table", ("a", "b"), True, ("0", "1"))
@@ -34,7 +34,7 @@ class Pushing:
     def join(self, study, settings):
         return Declaration(self.rows, SCHEMA)
 
-    def misfit(self, plan):
+    def check_plan(self, plan):
         return None
 
     def contribute(self, plan, stream):
@@ -42,7 +42,7 @@ class Pushing:
         clear = np.array([self.norm, self.rows]) if blocks else np.ones(plan.clear_values)
         if blocks:
             blocks[0][self.at] = self.norm
-        return Contribution(blocks, Bounded(clear, np.full(clear.size, np.inf)))
+        return Contribution(blocks, BoundedValues(clear, np.full(clear.size, np.inf)))
 
 
 def moved(devices, **overrides):
@@ -53,7 +53,7 @@ def moved(devices, **overrides):
     planner = PaperPlanner(settings, PaperTheft(), torch_step)
     fleet = {f"gw{at}": Pushing(at, *each) for at, each in enumerate(devices)}
     with contextlib.closing(Record(None)) as record:
-        state = VirtualFleet(Simulated(settings, planner, fleet, record)).run()
+        state = VirtualFleet(FleetSpec(settings, planner, fleet, record)).run()
         rounds = [row for row in record.rounds() if row.kind == "training"]
     return state.model.weights - planner.first_state(SCHEMA).model.weights, rounds
 

@@ -9,12 +9,12 @@ import pytest
 
 from tests.buildings import BuildingStudy, hvac_settings
 from wattveil_accounting.gaussian import RENYI_ORDERS
-from wattveil_edge import privatize
-from wattveil_edge.budget import Charged
+from wattveil_edge.engine import privatize
+from wattveil_edge.engine.budget import Charged
 from wattveil_protocol.mechanism import MECHANISMS, Block, size_sum
 from wattveil_protocol.randomness import Stream
-from wattveil_server.allowance import Allowance
-from wattveil_server.summary import describe_privacy
+from wattveil_server.engine.budget import BudgetSchedule
+from wattveil_server.record.privacy import describe_privacy
 
 UNGATED = {"gate.rule": "off"}
 EXACT = UNGATED | {"privacy.noise": "none"}
@@ -100,13 +100,13 @@ def test_one_renyi_ledger_holds_both_channels_and_is_converted_once():
 
 
 def test_a_device_that_does_not_report_is_neither_counted_nor_admitted():
-    from wattveil_firmware_sim.dropouts import Vanishing
+    from wattveil_firmware_sim.dropouts import DroppingDevice
     from wattveil_protocol.machine import Node
     from wattveil_protocol.messages import Plan
 
     study = BuildingStudy({"privacy.noise": "none", "gate.warmup_rounds": 9}, preset="paper-b")
     node = study.fleet.nodes[1]
-    away = Vanishing(node.name, node.machine, lambda name, number: Plan if number == 3 else None)
+    away = DroppingDevice(node.name, node.machine, lambda name, number: Plan if number == 3 else None)
     study.fleet.nodes[1] = Node(node.name, away, node.keep)
     attendance, (_, released) = study.run().trained()[1].attendance, study.rounds("training")[1]
     assert (attendance.silent, len(attendance.diagnostics), released.survivors) == (["b0"], 5, 5)
@@ -117,10 +117,10 @@ def test_a_cohort_draws_on_each_stratum_in_proportion():
         f"{climate}{at}" for climate, count in (("hot", 12), ("cold", 6), ("mild", 6)) for at in range(count)
     ]
     settings = hvac_settings({"rounds.cohort": 8, "rounds.strata": ["hot*", "cold*"], "training.rounds": 3})
-    allowance, seen = Allowance(settings, {}), []
+    budget, seen = BudgetSchedule(settings, {}), []
     for left in (3, 2, 1):
-        grant = allowance.grant("training", names, left)
-        allowance.charge(grant.cohort, grant.mu_squared)
+        grant = budget.grant("training", names, left)
+        budget.charge(grant.cohort, grant.mu_squared)
         assert Counter(name[:3] for name in grant.cohort) == {"hot": 4, "col": 2, "mil": 2}
         seen += grant.cohort
     assert sorted(seen) == sorted(names)

@@ -8,12 +8,12 @@ import pytest
 from tests.studies import OpenStudy, Scripted
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import cost
-from wattveil_edge.budget import Charged
+from wattveil_edge.engine.budget import Charged
 from wattveil_firmware_sim.dropouts import STEPS
 from wattveil_protocol.messages import Plan, Revealed, Roster, Shares, Survivors
-from wattveil_protocol.secure_sum.sizing import size_round
-from wattveil_server.record import spent_by_device
-from wattveil_server.state import RoundClosed, RoundOpened, SurvivorsFixed
+from wattveil_protocol.secure_sum.pairwise.sizing import size_round
+from wattveil_server.engine.state import RoundClosed, RoundOpened, SurvivorsFixed
+from wattveil_server.record.store import spent_by_device
 
 CAP = mu_for(2.31, 1e-5) ** 2
 
@@ -68,7 +68,7 @@ def test_too_many_dropouts_abort_the_round_reveal_nothing_and_stay_charged(step)
 def test_the_sum_has_the_charged_noise_with_the_most_dropouts_and_colluders_silent(
     noise, variance_ratio, monkeypatch
 ):
-    from wattveil_edge import privatize
+    from wattveil_edge.engine import privatize
 
     sizing, honest = size_round(20, 0.05, 0.05), privatize.for_secure_sum
     assert (sizing.dropouts, sizing.colluders) == (4, 1)
@@ -174,7 +174,7 @@ def test_the_clip_bound_follows_the_released_count_within_its_limits():
 
 def test_uploads_are_asked_for_a_few_at_a_time():
     from wattveil_protocol.messages import Upload
-    from wattveil_protocol.wire import read_label
+    from wattveil_protocol.transport.frames import read_label
 
     study = OpenStudy({"link.uploads_at_once": 2}, devices=9).run()
     changes = [{Shares: 1, Upload: -1}.get(read_label(payload).kind, 0) for _, payload in study.published]

@@ -9,8 +9,8 @@ import numpy as np
 import wattveil
 from tests.brokers import wait_for
 from tests.buildings import building
-from wattveil_edge.gateway.store import DeviceStore
-from wattveil_protocol.model_file import load_model
+from wattveil_edge.gateway.ledger import DeviceLedger
+from wattveil_protocol.storage.model_file import load_model
 
 SETTINGS = {
     "task": "hvac",
@@ -24,7 +24,7 @@ SETTINGS = {
 def memory_of(trial, name):
     if not (path := trial.device(name) / "ledger.sqlite").exists():
         return None
-    with contextlib.closing(DeviceStore(path)) as store:
+    with contextlib.closing(DeviceLedger(path)) as store:
         return store.memory()
 
 
@@ -69,14 +69,14 @@ def test_a_late_joiner_and_killed_devices_end_with_their_heads_and_cold_start_in
 
 def test_a_restarted_device_goes_on_from_its_stored_head(tmp_path):
     from tests.buildings import BuildingStudy
-    from wattveil_edge.contributor import TaskContributor
-    from wattveil_edge.hvac.task import Hvac
+    from wattveil_edge.engine.contributor import TaskContributor
+    from wattveil_edge.tasks.hvac.task import Hvac
     from wattveil_protocol.randomness import Stream
 
     study = BuildingStudy(days=(8,) * 6 + (3,)).run()
     plan = study.rounds("training")[-1][0]
     for name in ("b0", "b6"):
-        rows = study.holdings[name]
+        rows = study.datasets[name]
         restarted = TaskContributor(
             {"hvac": Hvac()}, lambda *_, rows=rows: (rows, 800), name, study.fleet.stores[name].memory
         )

@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 import wattveil
 from tests.brokers import wait_for
 from wattveil_accounting.ledger import cost
-from wattveil_edge.gateway.store import DeviceStore
+from wattveil_edge.gateway.ledger import DeviceLedger
 
 
 def command(*arguments):
@@ -77,7 +77,7 @@ def test_a_real_study_survives_a_killed_device_server_and_broker(trial, real_dat
     assert "has gone: reconnecting" in trial.log("server")
     assert summary["privacy"]["epsilon_spent"] <= 2.31
     for name in names:
-        with contextlib.closing(DeviceStore(trial.device(name) / "ledger.sqlite")) as store:
+        with contextlib.closing(DeviceLedger(trial.device(name) / "ledger.sqlite")) as store:
             paid = {charge.number: cost(charge.releases) for charge in store.charges()}
         assert len(paid) >= 14
         assert paid.items() <= {row.number: cost(row.releases) for row in rounds}.items()
@@ -116,7 +116,7 @@ def test_a_full_disk_is_a_clear_error_and_damages_nothing(trial, starved):
         trial.edges("gw0")
         process = trial.command("server", "serve", trial.study, preexec_fn=disk_of(100_000))
     else:
-        DeviceStore(trial.device("gw0") / "ledger.sqlite").close()
+        DeviceLedger(trial.device("gw0") / "ledger.sqlite").close()
         trial.serve()
         process = trial.edge_process("gw0", preexec_fn=disk_of(10_000))
     trial.await_log(starved, "Check the disk's free space")

@@ -14,7 +14,7 @@ import pytest
 import wattveil
 from tests.brokers import wait_for
 from tests.trials import QUICK, Trial
-from wattveil_protocol.model_file import load_model
+from wattveil_protocol.storage.model_file import load_model
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 SLOW = {"rounds.interval_s": 3600, "rounds.deadline_s": 2}

@@ -12,7 +12,7 @@ from cryptography import x509
 import wattveil
 from tests.brokers import client_with, wait_for
 from tests.trials import Trial
-from wattveil_protocol.study_file import load_settings
+from wattveil_protocol.settings.toml_file import load_settings
 
 
 def certificate(path):

@@ -9,10 +9,10 @@ import pytest
 import wattveil
 from tests.brokers import client_with, wait_for
 from tests.trials import replace_in
-from wattveil_edge.theft.task import Theft
+from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_protocol.model_file import load_model
-from wattveil_protocol.settings import Settings
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.storage.model_file import load_model
 
 
 def scores_of(trial, name):

@@ -7,9 +7,9 @@ import pytest
 
 import wattveil
 from tests.trials import QUICK
-from wattveil_edge.theft.task import Theft
-from wattveil_protocol.model_file import load_model
-from wattveil_protocol.settings import Settings
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.storage.model_file import load_model
 
 
 def weights_in(folder):

@@ -12,17 +12,17 @@ import pytest
 import wattveil
 from tests.brokers import mosquitto_running, wait_for
 from tests.buildings import building
-from wattveil_edge.live.decoding import Decoder, Moment, Reading
-from wattveil_edge.live.history import import_file
-from wattveil_edge.live.listener import Listener
-from wattveil_edge.live.settings import Live
-from wattveil_edge.live.store import Feed, ReadingStore
-from wattveil_edge.theft.meters import Meters
+from wattveil_edge.readings.live.decoding import Decoder, Moment, Reading
+from wattveil_edge.readings.live.history import import_file
+from wattveil_edge.readings.live.listener import Listener
+from wattveil_edge.readings.live.settings import Live
+from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.store.database import Feed, ReadingStore
 from wattveil_firmware_sim.replay import publish_all, stream_of
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_protocol.data_settings import Data
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.machine import Publish
+from wattveil_protocol.settings.data import Data
 
 NOON, UPTIME_S = int(datetime(2024, 7, 1, 12, tzinfo=UTC).timestamp()), 75.0
 TELEMETRY = (

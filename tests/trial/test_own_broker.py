@@ -19,11 +19,11 @@ from tests.brokers import (
     wait_for,
 )
 from tests.trials import replace_in
-from wattveil_edge.contributor import TaskContributor
-from wattveil_protocol.broker_address import BrokerAddress
+from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_protocol.machine import Publish
-from wattveil_protocol.mqtt_connection import Connection
-from wattveil_protocol.service import read_live
+from wattveil_protocol.storage.service import read_live
+from wattveil_protocol.transport.broker_address import BrokerAddress
+from wattveil_protocol.transport.mqtt_connection import Connection
 
 
 def tls_of(folder):

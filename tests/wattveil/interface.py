@@ -9,8 +9,8 @@ from wattveil.cli import main
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
 from wattveil_protocol.machine import Topics
 from wattveil_protocol.messages import KINDS
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.settings_table import described
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import described
 
 
 def promises():
@@ -32,7 +32,8 @@ def promises():
     topics = Topics("PREFIX")
     yield f"topic {topics.to_all}"
     yield from (f"topic {make('NAME')}" for make in (topics.to_device, topics.from_device, topics.flags_of))
-    yield from (f"message {kind.code} {message.__name__}" for message, kind in KINDS.items())
+    for message, kind in KINDS.items():  # Only the code travels. Release 0.1.0 had another name for one.
+        yield f"message {kind.code} {message.__name__.replace('StudyConfig', 'Charter')}"
 
 
 def commands_page():

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from tests.wattveil.interface import commands_page
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
-from wattveil_protocol.study_file import commented_toml, load_settings
+from wattveil_protocol.settings.toml_file import commented_toml, load_settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]

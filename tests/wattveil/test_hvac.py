@@ -11,7 +11,7 @@ import wattveil
 from tests.buildings import building
 from wattveil.cli import main
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_protocol.model_file import load_model
+from wattveil_protocol.storage.model_file import load_model
 
 QUICK = {"training.rounds": 6, "training.most_batches": 10, "site.steps": 400}
 SETS = [f"--set={name}={value}" for name, value in QUICK.items()]

@@ -16,10 +16,11 @@ from tests.trials import replace_in
 from tests.wattveil.interface import promises
 from wattveil.cli import main
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_protocol import model_file, wire
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.messages import Kept
+from wattveil_protocol.storage import model_file
+from wattveil_protocol.transport import frames
 
 ROOT = Path(__file__).parents[2]
 RELEASES = sorted((ROOT / "tests/released").iterdir())
@@ -67,14 +68,14 @@ def test_a_newer_folder_is_refused(released, name):
 def test_a_newer_model_or_message_is_refused(released, monkeypatch):
     identity, path = Identity(bytes(32)), released / "study/model.npz"
     channel, model = (
-        wire.Channel(identity, identity.public, "gw0", at_server=True),
+        frames.Channel(identity, identity.public, "gw0", at_server=True),
         model_file.load_model(path),
     )
     with monkeypatch.context() as later:
         later.setattr(model_file, "VERSION", 99)
-        later.setattr(wire, "VERSION", 99)
+        later.setattr(frames, "VERSION", 99)
         model_file.save_model(model, path)
-        (frame,) = wire.cut(Kept(), bytes(8), 1, channel, 1000)
+        (frame,) = frames.cut(Kept(), bytes(8), 1, channel, 1000)
     with pytest.raises(wattveil.InputError, match=r"format 99.*upgrade"):
         wattveil.load_model(path)
     with pytest.raises(PeerError, match="protocol 99"):

@@ -11,10 +11,10 @@ import pytest
 
 import wattveil
 from tests.buildings import building
-from wattveil_edge.report.charts import Line, lines, stacked
-from wattveil_edge.theft.features import NAMES
+from wattveil_edge.tasks.theft.features import NAMES
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_protocol.model_file import load_model, save_model
+from wattveil_protocol.html.charts import Curve, lines, stacked
+from wattveil_protocol.storage.model_file import load_model, save_model
 
 ODD = ["<script>alert(1)</script>", "=1+1", "../x", "a/#"]
 STUDIES = ["theft", "no-noise", "unfinished", "hvac", "not-begun"]
@@ -146,7 +146,7 @@ def test_an_odd_device_name_is_refused_by_name(trial, name):
 def test_a_chart_stays_small_and_its_labels_text():
     charts = [
         stacked({ODD[0]: range(100_000), "b": [1] * 100_000}, "x", '"'),
-        lines([Line(ODD[0], [1], [np.nan])] * 2, "x", "y"),
+        lines([Curve(ODD[0], [1], [np.nan])] * 2, "x", "y"),
     ]
     assert all(len(each) < 30_000 and "<script" not in each for each in charts)
 

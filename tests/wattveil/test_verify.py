@@ -13,7 +13,7 @@ import wattveil
 from tests.buildings import building
 from wattveil.cli import main
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_protocol.model_file import load_model, save_model
+from wattveil_protocol.storage.model_file import load_model, save_model
 
 SMALL = {"model.hidden": [8, 4], "training.rounds": 3}
 

@@ -8,9 +8,9 @@ import pytest
 
 import wattveil
 from tests.trials import Trial
-from wattveil_edge.gateway.store import DeviceStore
-from wattveil_server.record import Record
-from wattveil_server.state import RoundOpened
+from wattveil_edge.gateway.ledger import DeviceLedger
+from wattveil_server.engine.state import RoundOpened
+from wattveil_server.record.store import Record
 from wattveil_server.trial.folder import StudyFolder
 
 
@@ -39,8 +39,8 @@ def rewritten(finished, folder, change_charges):
     shutil.copytree(trial.device("gw0"), device := folder / "gw0")
     (device / "ledger.sqlite").unlink()
     with (
-        contextlib.closing(DeviceStore(trial.device("gw0") / "ledger.sqlite")) as true,
-        contextlib.closing(DeviceStore(device / "ledger.sqlite")) as other,
+        contextlib.closing(DeviceLedger(trial.device("gw0") / "ledger.sqlite")) as true,
+        contextlib.closing(DeviceLedger(device / "ledger.sqlite")) as other,
     ):
         for charge in change_charges(list(true.charges())):
             other.keep(charge)

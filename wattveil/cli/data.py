@@ -15,7 +15,7 @@ import click
 import wattveil
 from wattveil.cli import options
 from wattveil.cli.terminal import print_json, print_table, progress_line
-from wattveil_protocol.files import replacing
+from wattveil_protocol.storage.files import replacing
 
 _out = click.option("--out", type=options.PATH, help="The CSV file to write.  [default: standard output]")
 

@@ -7,7 +7,7 @@ import click
 
 from wattveil.cli.terminal import print_table
 
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 def print_status(status: Mapping[str, Any]) -> None:
@@ -52,7 +52,7 @@ def _study_rows(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for key in ("online", "offline", "late", *headings):
         if status[key]:
             yield headings.get(key, key), _some(status[key])
-    for each in status["refusals"][:_MOST_NAMED]:
+    for each in status["refusals"][:_MAX_NAMED]:
         if each["round"]:
             yield "refused", f"{each['device']} in round {each['round']}, as {each['reason']}"
         else:
@@ -98,7 +98,7 @@ def _budget(privacy: Mapping[str, Any]) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + (", …" if len(names) > _MOST_NAMED else "")
+    return ", ".join(names[:_MAX_NAMED]) + (", …" if len(names) > _MAX_NAMED else "")
 
 
 def _duration(seconds: float) -> str:

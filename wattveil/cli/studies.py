@@ -52,8 +52,11 @@ def study(as_json: bool, **arguments: Any) -> None:
     for name, why in result["stopped"].items():
         click.echo(f"\n{name} stopped early: {why}")
     for criterion in result["criteria"]:
-        values, verdict = map(_figure, criterion["values"].values()), "Met" if criterion["met"] else "Not met"
-        click.echo(f"\nCriterion: {criterion['text']}\n{verdict}: {', '.join(values)}.")
+        values, decision = (
+            map(_figure, criterion["values"].values()),
+            "Met" if criterion["met"] else "Not met",
+        )
+        click.echo(f"\nCriterion: {criterion['text']}\n{decision}: {', '.join(values)}.")
         if sensitivity := criterion["sensitivity"]:
             click.echo(f"{'Every' if sensitivity['met'] else 'Not every'} sensitivity check meets it.")
     if result["quick"]:

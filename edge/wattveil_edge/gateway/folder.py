@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from wattveil_edge.gateway.ledger import FORMAT, DeviceLedger
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
-from wattveil_edge.gateway.store import FORMAT, DeviceStore
-from wattveil_protocol import enrolment
-from wattveil_protocol.database import mark_used
-from wattveil_protocol.enrolment import Enrolment, Secret
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
-from wattveil_protocol.service import read_live
-from wattveil_protocol.study_file import load_file
+from wattveil_protocol.settings.toml_file import load_file
+from wattveil_protocol.storage import enrolment
+from wattveil_protocol.storage.database import mark_used
+from wattveil_protocol.storage.enrolment import Enrolment, Secret
+from wattveil_protocol.storage.service import read_live
 
 ENROLMENT, SETTINGS, POLICY = "enrolment.json", "device.toml", "policy.toml"
 IDENTITY, TLS_KEY, CERTIFICATE, AUTHORITY = "identity.key", "client.key", "client.crt", "authority.crt"
@@ -52,7 +52,7 @@ def open_device_folder(path: Path, overrides: Mapping[str, object] | None = None
     )
 
 
-def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceStore:
+def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceLedger:
     """The device's ledger. One that has never run has none, and a reader is then given an empty one."""
     path = folder.path / LEDGER
     # Release 0.1.0 left no marker, but a device that took part has left some of these.
@@ -61,7 +61,7 @@ def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceStore:
     with contextlib.suppress(InputError):
         used = used or bool(read_live(folder.path).get("study"))
     FORMAT.check_present(path, used=used)
-    store = DeviceStore(path if writable or path.exists() else None, writable=writable)
+    store = DeviceLedger(path if writable or path.exists() else None, writable=writable)
     if writable:
         mark_used(path)
     return store

@@ -8,9 +8,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 from wattveil_edge.gateway.folder import IDENTITY, TLS_KEY
-from wattveil_protocol import enrolment
-from wattveil_protocol.enrolment import Request, Secret
-from wattveil_protocol.files import write_file
+from wattveil_protocol.storage import enrolment
+from wattveil_protocol.storage.enrolment import Request, Secret
+from wattveil_protocol.storage.files import write_file
 
 
 def make_tls_key(path: Path) -> str:

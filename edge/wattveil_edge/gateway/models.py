@@ -4,30 +4,30 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from wattveil_edge.device import Ending, ModelReceived
+from wattveil_edge.engine.device import FinishedStudy, ModelReceived
 from wattveil_edge.gateway.flags import flag_payloads
 from wattveil_edge.gateway.folder import MODEL, SITE, UNFINISHED, DeviceFolder
+from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.site_files import SiteFiles
-from wattveil_edge.gateway.store import DeviceStore
-from wattveil_edge.learner import Learner
-from wattveil_edge.site_folder import write_site
-from wattveil_edge.tasks import task_named
+from wattveil_edge.learning.learner import Learner
+from wattveil_edge.learning.site_folder import write_site
+from wattveil_edge.tasks.registry import task_named
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import replacing, write_file
-from wattveil_protocol.machine import Note, Publish
+from wattveil_protocol.machine import LogMessage, Publish
 from wattveil_protocol.model import Model
-from wattveil_protocol.model_file import load_model, save_model
 from wattveil_protocol.randomness import system_randomness
-from wattveil_protocol.service import timestamp
+from wattveil_protocol.storage.files import replacing, write_file
+from wattveil_protocol.storage.model_file import load_model, save_model
+from wattveil_protocol.storage.service import timestamp
 
-_MOST_FLAGS_BYTES = 60_000
+_MAX_FLAGS_BYTES = 60_000
 
 
 class Models:
     """`flags` are the messages that the latest scoring left to publish."""
 
     def __init__(
-        self, folder: DeviceFolder, files: SiteFiles, store: DeviceStore, note: Callable[[Note], None]
+        self, folder: DeviceFolder, files: SiteFiles, store: DeviceLedger, note: Callable[[LogMessage], None]
     ) -> None:
         self._folder, self._files, self._store, self._note = folder, files, store, note
         self._scores = folder.path / folder.settings.scoring.file
@@ -36,7 +36,7 @@ class Models:
         if self._scores.resolve() in [path.resolve() for path in (files.source, files.labels) if path]:
             raise InputError(f"scoring.file would overwrite {self._scores}, which is an input: change it")
 
-    def held(self) -> Ending | None:
+    def held(self) -> FinishedStudy | None:
         """The study whose finished model it holds, unless that file is damaged or gone."""
         try:
             load_model(self._folder.path / MODEL)
@@ -52,43 +52,43 @@ class Models:
             save_model(received.model, path)
             self._store.note_end(received.ended)
             marker.unlink(missing_ok=True)
-            self._note(Note(f"kept the finished model as {path}"))
+            self._note(LogMessage(f"kept the finished model as {path}"))
             return
         if not path.exists():
             write_file(marker, "")
         if marker.exists():
             save_model(received.model, path)
 
-    def _own_model(self, shared: Model, ended: Ending) -> Path:
+    def _own_model(self, shared: Model, ended: FinishedStudy) -> Path:
         """It is chosen when a study ends, and again from time to time, as the site's history grows."""
         path = self._folder.path / SITE / MODEL
         if not path.exists() or time.time() - path.stat().st_mtime > self._folder.settings.scoring.retrain_s:
-            task = task_named(shared.plug_in)
+            task = task_named(shared.task_key)
             examples, _ = self._files.load(ended.study, task, ended.settings)
             learner = Learner(task, ended.settings, examples, self._store.memory(ended.study))
             if site := learner.site_model(shared, system_randomness("site")):
                 write_site(site, path.parent)
-                self._note(Note(f"chose {site.account['choice']} as this site's own model, {path}"))
+                self._note(LogMessage(f"chose {site.account['choice']} as this site's own model, {path}"))
         return path
 
     def score(self) -> None:
         path, files = self._folder.path / MODEL, self._files
         model = load_model(path)
-        if task_named(model.plug_in).histories and (ended := self._store.latest_end()):
+        if task_named(model.task_key).histories and (ended := self._store.latest_end()):
             path = self._own_model(model, ended)
             model = load_model(path)
-        predictions = task_named(model.plug_in).predict(model, files.query(str(path)))
+        predictions = task_named(model.task_key).predict(model, files.query(str(path)))
         with replacing(self._scores, text=True, private=True) as file:
             predictions.write(file)
         for warning in predictions.warnings:
             if warning not in self._warned:
-                self._note(Note(warning, trouble=True))
+                self._note(LogMessage(warning, warning=True))
         self._warned = predictions.warnings
         alarms = predictions.alarms()
         counts = " and ".join(f"{count:,} {what}" for what, count in predictions.counts().items())
-        self._note(Note(f"wrote {self._scores}, with {counts}"))
+        self._note(LogMessage(f"wrote {self._scores}, with {counts}"))
         if self._folder.policy.publish_flags and not (self._folder.path / UNFINISHED).exists():
             broker, name = self._folder.settings.broker, self._folder.enrolment.name
-            most_bytes = min(broker.most_payload_bytes, _MOST_FLAGS_BYTES)
+            most_bytes = min(broker.most_payload_bytes, _MAX_FLAGS_BYTES)
             payloads = flag_payloads(alarms, name, timestamp(time.time()), most_bytes)
             self.flags = [Publish(broker.topics.flags_of(name), each) for each in payloads]

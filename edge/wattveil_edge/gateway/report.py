@@ -7,10 +7,10 @@ from pathlib import Path
 from wattveil_accounting.ledger import cost
 from wattveil_edge.gateway.folder import SITE, open_device_folder, open_ledger
 from wattveil_edge.gateway.status import device_status
-from wattveil_edge.report.charts import stacked
-from wattveil_edge.report.page import Panel, page, table
-from wattveil_edge.report.sites import skill_of, skill_panel, week_panels
-from wattveil_edge.site_folder import read_account
+from wattveil_edge.learning.site_folder import read_account
+from wattveil_edge.tasks.hvac.report import skill_of, skill_panel, week_panels
+from wattveil_protocol.html.charts import stacked
+from wattveil_protocol.html.page import Panel, page, table
 
 
 def device_report(path: Path) -> str:

@@ -6,26 +6,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wattveil_edge.budget import DeviceBudget, Refused
-from wattveil_edge.contributor import TaskContributor
-from wattveil_edge.device import Device, ModelReceived
+from wattveil_edge.engine.budget import DeviceBudget, Refused
+from wattveil_edge.engine.contributor import TaskContributor
+from wattveil_edge.engine.device import Device, ModelReceived
 from wattveil_edge.gateway.folder import MODEL, SETTINGS, DeviceFolder, open_ledger
+from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.site_files import SiteFiles
-from wattveil_edge.gateway.store import DeviceStore
-from wattveil_edge.tables.sheet import STORE
-from wattveil_edge.tasks import TASKS, check_readable
+from wattveil_edge.readings.tables.sheet import STORE
+from wattveil_edge.tasks.registry import TASKS, check_readable
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
-from wattveil_protocol.machine import Entry, Node, Note
-from wattveil_protocol.mqtt_link import MqttLink
-from wattveil_protocol.service import Journal, locked
+from wattveil_protocol.machine import Entry, LogMessage, Node
+from wattveil_protocol.storage.service import Journal, locked
+from wattveil_protocol.transport.mqtt_link import MqttLink
 
 if TYPE_CHECKING:
-    from wattveil_edge.live.listener import Listener
+    from wattveil_edge.readings.live.listener import Listener
 
 # However often the files change, reading and scoring them takes at most this share of the time.
-_MOST_CHORE_SHARE = 0.1
+_MAX_CHORE_SHARE = 0.1
 _CHORE_GAP_S = 0.25
 
 
@@ -50,7 +50,7 @@ class _Service:
         folder: DeviceFolder,
         source: Path | None,
         labels: Path | None,
-        store: DeviceStore,
+        store: DeviceLedger,
         journal: Journal,
     ) -> None:
         name, settings = folder.enrolment.name, folder.settings
@@ -90,13 +90,13 @@ class _Service:
             self._journal.show(self._state)
             return stop()
 
-        self._journal.note(Note(f"{self._name} has started"))
+        self._journal.note(LogMessage(f"{self._name} has started"))
         with self._link, self._live or contextlib.nullcontext():
             self._link.run(between_events)
-        self._journal.note(Note(f"{self._name} has stopped"))
+        self._journal.note(LogMessage(f"{self._name} has stopped"))
 
     def _listener(self) -> "Listener":
-        from wattveil_edge.live.listener import Listener
+        from wattveil_edge.readings.live.listener import Listener
 
         settings, path = self._folder.settings, self._folder.path
         live = settings.live.resolved()
@@ -107,12 +107,12 @@ class _Service:
 
     def _import_history(self) -> None:
         if self._live and (source := self._files.source):
-            from wattveil_edge.live.history import import_file
+            from wattveil_edge.readings.live.history import import_file
 
             is_building = self._folder.settings.live.resolved().values == "signals"
             building = self._name if is_building else None
             for warning in import_file(source, self._files.data, self._files.readings, building):
-                self._journal.note(Note(warning, trouble=True))
+                self._journal.note(LogMessage(warning, warning=True))
 
     def _state(self) -> dict[str, Any]:
         study, live = self._device.study, self._live
@@ -123,7 +123,7 @@ class _Service:
         }
 
     def _keep(self, entry: Entry) -> None:
-        if isinstance(entry, Note):
+        if isinstance(entry, LogMessage):
             self._journal.note(entry)
         elif isinstance(entry, ModelReceived):
             self._models.keep(entry)
@@ -132,7 +132,7 @@ class _Service:
             self._store.keep(entry)
         if isinstance(entry, Refused):
             what = f"round {entry.number}" if entry.number else f"study {entry.study.hex()}"
-            self._journal.note(Note(f"{what}: refused, as {entry.reason}", trouble=True))
+            self._journal.note(LogMessage(f"{what}: refused, as {entry.reason}", warning=True))
 
     def _do_chores(self) -> None:
         started, live = time.monotonic(), self._live
@@ -159,16 +159,16 @@ class _Service:
         if self._models.flags and self._link.ready:
             self._link.publish(self._node, self._models.flags)
             self._models.flags = []
-        self._chores_at = started + max((time.monotonic() - started) / _MOST_CHORE_SHARE, _CHORE_GAP_S)
+        self._chores_at = started + max((time.monotonic() - started) / _MAX_CHORE_SHARE, _CHORE_GAP_S)
 
     def _attempt(self, chore: Callable[[], None], otherwise: str) -> None:
         try:
             chore()
         except InputError as error:
-            self._journal.note(Note(f"{otherwise}: {error}", trouble=True))
+            self._journal.note(LogMessage(f"{otherwise}: {error}", warning=True))
 
     def _reread(self) -> None:
         self._attempt(self._import_history, "the history is not imported")
         self._device.try_again()
         self._contributor.reload()
-        self._journal.note(Note("took in the changed data"))
+        self._journal.note(LogMessage("took in the changed data"))

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from wattveil_accounting.gaussian import epsilon_for, mu_for
-from wattveil_edge.budget import Cap, Policy
-from wattveil_edge.live.settings import Live
-from wattveil_edge.tasks import TASKS
-from wattveil_protocol.broker_settings import Broker
-from wattveil_protocol.data_settings import Data
+from wattveil_edge.engine.budget import Cap, Policy
+from wattveil_edge.readings.live.settings import Live
+from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.messages import MOST_DECLARED_ROWS
-from wattveil_protocol.settings import Noise, Unit
-from wattveil_protocol.settings_table import About
-from wattveil_protocol.study_file import load_settings
+from wattveil_protocol.messages import MAX_DECLARED_ROWS
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Noise, Unit
+from wattveil_protocol.settings.table import About
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.transport.broker_settings import Broker
 
 _DEFAULT_STUDIES = 4
 
@@ -63,7 +63,7 @@ class OwnersPolicy:
     ] = False
     declared_rows: Annotated[
         int | None,
-        About("The size to declare to a new study. Unset: its rows, rounded up.", 1, MOST_DECLARED_ROWS),
+        About("The size to declare to a new study. Unset: its rows, rounded up.", 1, MAX_DECLARED_ROWS),
     ] = None
     publish_flags: Annotated[
         bool, About("Publish flagged ids and their scores. The broker can read them, and no ε covers them.")

@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wattveil_edge.contributor import UnreadableError, default_declared_rows
-from wattveil_edge.gateway.store import DeviceStore, Pin
-from wattveil_edge.seats import are_seated, fill_seats
-from wattveil_edge.tables.tolerance import Tolerance
-from wattveil_edge.task import Examples, Query, Task
-from wattveil_protocol.data_settings import Data
+from wattveil_edge.engine.contributor import UnreadableError, default_declared_rows
+from wattveil_edge.engine.seats import are_seated, fill_seats
+from wattveil_edge.gateway.ledger import DeviceLedger, Pin
+from wattveil_edge.learning.task import Examples, PredictionRequest, Task
+from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.machine import Note
+from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.messages import Declaration
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.study_file import load_settings
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import load_settings
 
 # A file that changed more recently than this may be half written.
 _SETTLE_S = 1.0
@@ -33,8 +33,8 @@ class SiteFiles:
         labels: Path | None,
         data: Data,
         declared_rows: int | None,
-        store: DeviceStore,
-        note: Callable[[Note], None],
+        store: DeviceLedger,
+        note: Callable[[LogMessage], None],
     ) -> None:
         self.readings, self.source, self.data = readings, source, data
         self.labels, self._declared_rows, self._store = labels, declared_rows, store
@@ -45,9 +45,9 @@ class SiteFiles:
         """Raises at the first fault in the files, as a command would."""
         self._warn(task.read(self.readings, self._owners(settings), self.labels).warnings)
 
-    def query(self, source: str) -> Query:
+    def query(self, source: str) -> PredictionRequest:
         """The request to score the readings with the model `source`."""
-        return Query(source, self.readings, self.data, tolerant=True)
+        return PredictionRequest(source, self.readings, self.data, tolerant=True)
 
     def load(self, study: bytes, task: Task, settings: Settings) -> tuple[Examples, Declaration]:
         """The rows for a study, and what is declared to it. The first call for a study pins that."""
@@ -111,7 +111,7 @@ class SiteFiles:
         """Logs those that the last reading did not give too."""
         for warning in warnings:
             if warning not in self._warned:
-                self._note(Note(warning, trouble=True))
+                self._note(LogMessage(warning, warning=True))
         self._warned = set(warnings)
 
     def changed(self, now: float) -> bool:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from wattveil_accounting.gaussian import epsilon_for
-from wattveil_edge.budget import DeviceBudget
+from wattveil_edge.engine.budget import DeviceBudget
 from wattveil_edge.gateway.folder import CERTIFICATE, MODEL, SITE, UNFINISHED, open_device_folder, open_ledger
-from wattveil_protocol.certificates import expiry
-from wattveil_protocol.service import is_locked, read_live, timestamp
+from wattveil_protocol.storage.service import is_locked, read_live, timestamp
+from wattveil_protocol.transport.tls import expiry
 
 _SHOWN_REFUSALS = 10
 

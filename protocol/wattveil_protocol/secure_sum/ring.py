@@ -9,10 +9,10 @@ from wattveil_protocol.arrays import Integers
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.randomness import Stream, keystream
 
-MOST_BITS = 56
+MAX_BITS = 56
 _CHECK_BYTES = 8
 # This many bits fit a byte, and as many bytes two.
-_MOST_HELD = 255
+_MAX_HELD = 255
 
 
 def packed_bytes(values: int, bits: int) -> int:
@@ -79,7 +79,7 @@ class RingVector:
                 self._planes[shift] = np.zeros(count, np.uint16 if shift < 8 * whole else np.uint8)
             self._planes[shift] += plane
         self._held += 1
-        if self._held == _MOST_HELD:
+        if self._held == _MAX_HELD:
             self._carry()
         self._check += int.from_bytes(data[:_CHECK_BYTES], "little")
 

@@ -4,13 +4,13 @@ import statistics
 
 import numpy as np
 
-from wattveil_edge.report.charts import Line, lines
-from wattveil_edge.report.page import Kind, Panel, table
-from wattveil_edge.report.sites import skill_panel, week_panels
-from wattveil_edge.tasks import TASKS
-from wattveil_edge.theft.metrics import Counts
-from wattveil_edge.theft.task import Theft
-from wattveil_edge.units import LOSS_LIMIT
+from wattveil_edge.learning.privacy_units import LOSS_LIMIT
+from wattveil_edge.tasks.hvac.report import skill_panel, week_panels
+from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.theft.metrics import Counts
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_protocol.html.charts import Curve, lines
+from wattveil_protocol.html.page import Kind, Panel, table
 from wattveil_server.report.study import StudyFacts
 
 _TOP_OF_THOUSAND = (10, 20, 50, 100, 200, 500)
@@ -20,7 +20,7 @@ def quality(study: StudyFacts) -> tuple[str, list[Panel]]:
     state, losses = study.state, [row.health.loss for row in study.rounds if row.health]
     kind: Kind = "exact" if study.settings.privacy.noise == "none" else "noised"
     curve = lines(
-        [Line("", range(1, len(losses) + 1), losses)], "training round", "mean loss", from_zero=False
+        [Curve("", range(1, len(losses) + 1), losses)], "training round", "mean loss", from_zero=False
     )
     caption = "On the devices' training rows, each loss cut off at 2."
     if noise := _loss_noise(study):
@@ -33,7 +33,7 @@ def quality(study: StudyFacts) -> tuple[str, list[Panel]]:
         if state and state.too_little_held_out:
             ended = "Too little was held out to measure"
         return f"{ended}, so nothing says how good the model is.", panels + _sites(study)
-    metrics, task = state.metrics, TASKS.get(state.model.plug_in)
+    metrics, task = state.metrics, TASKS.get(state.model.task_key)
     rows = [
         [
             name.replace("_", " ").replace("auc", "AUC").replace("f1", "F1"),
@@ -91,12 +91,12 @@ def _ranking(counts: Counts, kind: Kind, auc: str) -> tuple[str, list[Panel]]:
         for top, each in found.items()
     ]
     roc = [
-        Line("model", honest / honest[-1], thieves / thieves[-1]),
-        Line("chance", [0, 1], [0, 1], dashed=True),
+        Curve("model", honest / honest[-1], thieves / thieves[-1]),
+        Curve("chance", [0, 1], [0, 1], dashed=True),
     ]
     recall = [
-        Line("model", caught / thieves[-1], caught / tops),
-        Line("chance", [0, 1], [share] * 2, dashed=True),
+        Curve("model", caught / thieves[-1], caught / tops),
+        Curve("chance", [0, 1], [share] * 2, dashed=True),
     ]
     sentence = (
         f"Inspect the 50 highest-scored of every 1,000 households and expect about {found[50]:.0f} thefts, "

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wattveil_edge.site_folder import read_account
+from wattveil_edge.learning.site_folder import read_account
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.study_file import load_settings
-from wattveil_server.record import FILE_NAME, SUMMARY_FILE, RoundRow, open_record
-from wattveil_server.state import Attendance, StudyState
-from wattveil_server.trial.folder import STUDY_FILE
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_server.engine.state import Attendance, StudyState
+from wattveil_server.record.store import FILE_NAME, STUDY_FILE, SUMMARY_FILE, RoundRow, open_record
 
 
 @dataclass(frozen=True, eq=False)

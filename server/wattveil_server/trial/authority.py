@@ -14,12 +14,12 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from wattveil_edge.gateway.folder import AUTHORITY
 from wattveil_edge.gateway.keys import make_tls_key
-from wattveil_protocol.certificates import load_certificate
 from wattveil_protocol.clock import today
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import write_file
+from wattveil_protocol.storage.files import write_file
+from wattveil_protocol.transport.tls import load_certificate
 
-DEFAULT_DAYS, MOST_DAYS = 730, 3_650
+DEFAULT_DAYS, MAX_DAYS = 730, 3_650
 _AUTHORITY_DAYS = 30 * 365
 _KEY_FILE = "authority.key"
 # A Pi has no clock of its own, and may be behind.

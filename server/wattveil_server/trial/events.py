@@ -2,30 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 
-from wattveil_protocol.machine import Note
-from wattveil_protocol.settings import Settings
-from wattveil_server.state import RoundClosed, RoundOpened
+from wattveil_protocol.machine import LogMessage
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.engine.state import RoundClosed, RoundOpened
 
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more
 
 
-def describe(opened: RoundOpened, closed: RoundClosed, settings: Settings) -> Iterator[Note]:
+def describe(opened: RoundOpened, closed: RoundClosed, settings: Settings) -> Iterator[LogMessage]:
     attendance, title = closed.attendance, f"round {closed.number} ({opened.kind})"
-    for name, reason in list(attendance.refused.items())[:_MOST_NAMED]:
-        yield Note(f"{title}: {name} refused, as {reason}", trouble=True)
+    for name, reason in list(attendance.refused.items())[:_MAX_NAMED]:
+        yield LogMessage(f"{title}: {name} refused, as {reason}", warning=True)
     if attendance.silent:
-        yield Note(f"{title}: no answer in time from {listed(attendance.silent)}", trouble=True)
+        yield LogMessage(f"{title}: no answer in time from {listed(attendance.silent)}", warning=True)
     if attendance.deferred:
-        yield Note(f"{title}: the gate deferred {listed(attendance.deferred)}")
+        yield LogMessage(f"{title}: the gate deferred {listed(attendance.deferred)}")
     if attendance.discarded:
-        yield Note(f"{title}: the groups of {listed(attendance.discarded)} were discarded", trouble=True)
+        yield LogMessage(
+            f"{title}: the groups of {listed(attendance.discarded)} were discarded", warning=True
+        )
     if closed.failure:
-        yield Note(f"{title} was aborted, as {closed.failure}", trouble=True)
+        yield LogMessage(f"{title} was aborted, as {closed.failure}", warning=True)
         return
     devices = len(
         {*opened.cohort}
@@ -35,4 +37,4 @@ def describe(opened: RoundOpened, closed: RoundClosed, settings: Settings) -> It
     if closed.state and closed.health:
         text += f", trained {closed.state.trained_rounds} of {settings.training.rounds}"
         text += f", noised loss {closed.health.loss:.3f}"
-    yield Note(text)
+    yield LogMessage(text)

@@ -13,18 +13,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wattveil_edge.gateway.folder import IDENTITY
-from wattveil_protocol import enrolment
-from wattveil_protocol.broker_settings import Broker
-from wattveil_protocol.enrolment import Secret
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.model import Model
-from wattveil_protocol.model_file import load_model
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.study_file import differences, load_file
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import differences, load_file
+from wattveil_protocol.storage import enrolment
+from wattveil_protocol.storage.enrolment import Secret
+from wattveil_protocol.storage.model_file import load_model
+from wattveil_protocol.transport.broker_settings import Broker
+from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.trial import register
 
-STUDY_FILE, BROKER_FILE, START_FILE = "study.toml", "broker.toml", "start.npz"
+BROKER_FILE, START_FILE = "broker.toml", "start.npz"
 SHARED_FOLDERS = ("fleet", "broker", "devices")
 SIMULATED = ("simulation", "faults", "attack")
 

@@ -5,11 +5,11 @@ import ipaddress
 from pathlib import Path
 
 from wattveil_edge.gateway.folder import AUTHORITY
-from wattveil_protocol.broker_address import parse_url
-from wattveil_protocol.broker_settings import Broker
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.files import write_file
 from wattveil_protocol.machine import SERVER
+from wattveil_protocol.storage.files import write_file
+from wattveil_protocol.transport.broker_address import parse_url
+from wattveil_protocol.transport.broker_settings import Broker
 
 CONFIGURATION, CERTIFICATE, KEY, REVOKED = "mosquitto.conf", "broker.crt", "broker.key", "revoked.crl"
 # The names of the broker's own certificate, and of one that reads flags, and what is sent to all.

@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wattveil_protocol.database import CHECKSUM_TABLE, Database, Format
-from wattveil_protocol.enrolment import Request
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
-from wattveil_server.state import StudyEnded
+from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format
+from wattveil_protocol.storage.enrolment import Request
+from wattveil_server.engine.state import StudyEnded
 
 FILE_NAME = "register.sqlite"
 # `clients` also has the broker and the server, whose `identity` is empty.

@@ -7,35 +7,36 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wattveil_edge.tasks import task_named
-from wattveil_protocol.broker_settings import Broker
+from wattveil_edge.tasks.registry import task_named
 from wattveil_protocol.clock import with_window_closed
-from wattveil_protocol.database import mark_used
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
-from wattveil_protocol.machine import SERVER, Entry, Node, Note
-from wattveil_protocol.mqtt_link import MqttLink
-from wattveil_protocol.service import Journal, locked
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.study_file import fixed_differences, load_settings
-from wattveil_protocol.wire import STUDY_BYTES
-from wattveil_server.coordinator import Coordinator
-from wattveil_server.fleet import Study
-from wattveil_server.paper_planner import planner_for
-from wattveil_server.planner import Optimizer
-from wattveil_server.record import FILE_NAME, Record, open_record
-from wattveil_server.state import RoundClosed, RoundOpened, StudyEnded
-from wattveil_server.summary import Json, write_results
+from wattveil_protocol.machine import SERVER, Entry, LogMessage, Node
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import fixed_differences, load_settings
+from wattveil_protocol.storage.database import mark_used
+from wattveil_protocol.storage.service import Journal, locked
+from wattveil_protocol.transport.broker_settings import Broker
+from wattveil_protocol.transport.frames import STUDY_BYTES
+from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_server.engine.coordinator import Coordinator
+from wattveil_server.engine.fleet import Study
+from wattveil_server.engine.paper_planner import planner_for
+from wattveil_server.engine.planner import Optimizer
+from wattveil_server.engine.state import RoundClosed, RoundOpened, StudyEnded
+from wattveil_server.record.privacy import Json
+from wattveil_server.record.store import FILE_NAME, STUDY_FILE, Record, open_record
+from wattveil_server.report.summary import write_results
 from wattveil_server.trial import rehearsal
 from wattveil_server.trial.events import describe
-from wattveil_server.trial.folder import STUDY_FILE, StudyFolder, check_real, split_overrides
+from wattveil_server.trial.folder import StudyFolder, check_real, split_overrides
 from wattveil_server.trial.register import Register
 
 _EXPIRY_WARNING_S = 60 * 86_400
 
 
 @dataclass(frozen=True)
-class Running:
+class ServiceOptions:
     """What the caller gives a service. `optimizer` is called once the folder has proved usable."""
 
     overrides: Mapping[str, object]
@@ -44,7 +45,7 @@ class Running:
     stop: Callable[[], bool]
 
 
-def serve_study(folder: StudyFolder, running: Running) -> Json | None:
+def serve_study(folder: StudyFolder, running: ServiceOptions) -> Json | None:
     """The summary, or None if it was told to stop first."""
     with (
         _opened(folder, running) as service,
@@ -72,11 +73,13 @@ def serve_study(folder: StudyFolder, running: Running) -> Json | None:
         if coordinator.stopped:
             raise InputError(f"the study has stopped, as {coordinator.stopped}")
         summary = results()
-        service.journal.note(Note("the study is finished" if summary else "stopped: serve again to resume"))
+        service.journal.note(
+            LogMessage("the study is finished" if summary else "stopped: serve again to resume")
+        )
         return summary
 
 
-def rehearse(folder: StudyFolder, running: Running) -> Json:
+def rehearse(folder: StudyFolder, running: ServiceOptions) -> Json:
     """A study of its own, kept nowhere, so that the real one has not begun."""
     with _opened(folder, running) as service, contextlib.closing(Record(None)) as record:
         settings = with_window_closed(service.settings)
@@ -105,7 +108,7 @@ def _resumed(record: Record, settings: Settings, identity: Identity) -> tuple[by
 
 
 @contextlib.contextmanager
-def _opened(folder: StudyFolder, running: Running) -> Iterator["_Service"]:
+def _opened(folder: StudyFolder, running: ServiceOptions) -> Iterator["_Service"]:
     with (
         locked(folder.path, f"another `wattveil serve` is running on {folder.path}: stop it first"),
         locked(folder.fleet, f"another study of {folder.path}'s fleet is being served: one runs at a time"),
@@ -128,12 +131,12 @@ class _Service:
         settings: Settings,
         register: Register,
         journal: Journal,
-        running: Running,
+        running: ServiceOptions,
     ) -> None:
         self.settings, self.journal = settings, journal
         self._broker, self._register, self._running = broker, register, running
         self._identity, self._address = folder.identity(), broker.address(folder.fleet, SERVER)
-        self._task, self._start = task_named(settings.plug_in), folder.start()
+        self._task, self._start = task_named(settings.task_key), folder.start()
         self._record_path = folder.path / FILE_NAME
         self._revision = register.revision()
         self._opened: RoundOpened | None = None
@@ -153,9 +156,11 @@ class _Service:
         self.link = MqttLink(
             self._address, {node: broker.client_id_of(SERVER)}, {node: described.largest_packet()}
         )
-        self.journal.note(Note(f"serving study {study.hex()} to {len(enrolled)} enrolled devices"))
+        self.journal.note(LogMessage(f"serving study {study.hex()} to {len(enrolled)} enrolled devices"))
         if self._register.first_expiry() < time.time() + _EXPIRY_WARNING_S:
-            self.journal.note(Note("a certificate ends within 60 days: run `wattveil renew`", trouble=True))
+            self.journal.note(
+                LogMessage("a certificate ends within 60 days: run `wattveil renew`", warning=True)
+            )
         return self._coordinator
 
     def run(self, is_over: Callable[[], bool]) -> None:
@@ -171,7 +176,7 @@ class _Service:
             self.link.run(between_events)
 
     def _keep(self, entry: Entry) -> None:
-        if isinstance(entry, Note):
+        if isinstance(entry, LogMessage):
             self.journal.note(entry)
             return
         if isinstance(entry, StudyEnded):  # First here, so that a crash cannot give a number out twice.
@@ -196,7 +201,7 @@ class _Service:
         online, state = coordinator.fleet.online(), coordinator.state
         return {
             "activity": coordinator.activity if self.link.ready else "waiting for the broker",
-            "paused": coordinator.pace.paused,
+            "paused": coordinator.scheduler.paused,
             "online": list(online),
             "late": coordinator.late(time.time()),
             "left_out": coordinator.oversized | coordinator.fleet.objections(),

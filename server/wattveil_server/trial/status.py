@@ -6,17 +6,17 @@ import time
 from datetime import date
 from pathlib import Path
 
-from wattveil_protocol.hours import next_allowed, parse_hours
 from wattveil_protocol.mechanism import study_cap
-from wattveil_protocol.service import is_locked, read_live
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.study_file import load_settings
-from wattveil_server.allowance import EVALUATION_TRIES, planned_rounds
-from wattveil_server.record import SUMMARY_FILE, RoundRow, open_record, spent_by_device
-from wattveil_server.starting import state_guarantee
-from wattveil_server.state import ERRANDS, holder
-from wattveil_server.summary import Json, describe_privacy, graph_warning
-from wattveil_server.trial.folder import STUDY_FILE, open_study_folder
+from wattveil_protocol.settings.hours import next_allowed, parse_hours
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.storage.service import is_locked, read_live
+from wattveil_server.engine.budget import EVALUATION_TRIES, planned_rounds
+from wattveil_server.engine.initial_model import state_guarantee
+from wattveil_server.engine.state import ERRANDS, holder
+from wattveil_server.record.privacy import Json, describe_privacy, graph_warning
+from wattveil_server.record.store import STUDY_FILE, SUMMARY_FILE, RoundRow, open_record, spent_by_device
+from wattveil_server.trial.folder import open_study_folder
 from wattveil_server.trial.register import Register
 
 _ROUNDS_TIMED = 5

@@ -12,25 +12,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wattveil_edge.network import Loss
-from wattveil_edge.task import Examples, Metrics, Split, Tally, Total
-from wattveil_edge.theft.task import Theft
-from wattveil_firmware_sim.fleet import Simulated, VirtualFleet, holding
+from wattveil_edge.learning.network import Loss
+from wattveil_edge.learning.task import Examples, Metrics, NoisedSum, Split, SumQuery
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet, in_memory_contributor
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import INPUT_LIMIT, Guarantee, Model, Schema, count_parameters
-from wattveil_protocol.settings import Settings
-from wattveil_server.planner import Planner, ReleasedSum, stand_still
-from wattveil_server.record import Record
-from wattveil_server.starting import state_guarantee
-from wattveil_server.state import Health, StudyState
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.engine.initial_model import state_guarantee
+from wattveil_server.engine.planner import Planner, ReleasedSum, no_step
+from wattveil_server.engine.state import Health, StudyState
+from wattveil_server.record.store import Record
 
 _PUSH_IN_BOUNDS = 4.0
 _SCHEMA = Schema("canaries")
 
 
 @dataclass(frozen=True, eq=False)
-class Sightings:
+class CanaryObservations:
     """A row for each canary or decoy weight, and a column for each round."""
 
     included: Flags
@@ -39,7 +39,9 @@ class Sightings:
     decoys: Doubles
 
 
-def send_canaries(settings: Settings, devices: int, count: int, rng: np.random.Generator) -> Sightings:
+def send_canaries(
+    settings: Settings, devices: int, count: int, rng: np.random.Generator
+) -> CanaryObservations:
     """One study. A canary that is left out stays in its place, with its contribution zeroed."""
     task, rounds = _CanaryTask(math.isqrt(2 * count) + 8), settings.training.rounds
     included, signs = rng.random(count) < 0.5, rng.choice([-1.0, 1.0], (count, rounds))
@@ -51,12 +53,14 @@ def send_canaries(settings: Settings, devices: int, count: int, rng: np.random.G
         np.column_stack([outputs, signs * included[:, None]]).astype(np.float32),
     )
     hands = np.array_split(np.arange(count, dtype=np.int64), devices)
-    fleet = {f"gw{at}": holding(task, settings, examples.take(rows)) for at, rows in enumerate(hands)}
+    fleet = {
+        f"gw{at}": in_memory_contributor(task, settings, examples.take(rows)) for at, rows in enumerate(hands)
+    }
     server = _CuriousServer(settings, task)
     with contextlib.closing(Record(None)) as record:
-        VirtualFleet(Simulated(settings, server, fleet, record)).run()
+        VirtualFleet(FleetSpec(settings, server, fleet, record)).run()
     seen = np.array(server.sums).T[: task.side**2]
-    return Sightings(included, signs, seen[:count], seen[count:])
+    return CanaryObservations(included, signs, seen[:count], seen[count:])
 
 
 def scores_of(signs: Doubles, seen: Doubles, decoys: Doubles) -> Doubles:
@@ -72,7 +76,7 @@ class _CuriousServer(Planner):
 
     def __init__(self, settings: Settings, task: "_CanaryTask") -> None:
         start = task.first_model(_SCHEMA, settings, state_guarantee(settings))
-        super().__init__(settings, task, stand_still, start)
+        super().__init__(settings, task, no_step, start)
         self.sums: list[Doubles] = []
 
     def absorb(
@@ -116,10 +120,10 @@ class _CanaryTask(Theft):
     def can_train_alone(self, targets: Floats) -> bool:
         return True
 
-    def evaluation(self, model: Model, settings: Settings) -> tuple[Tally, ...]:
-        return (Tally("nothing", 1, 1.0, 1.0, lambda features, _: np.zeros((len(features), 1))),)
+    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+        return (SumQuery("nothing", 1, 1.0, 1.0, lambda features, _: np.zeros((len(features), 1))),)
 
     def concluded(
-        self, model: Model, totals: Mapping[str, Total], settings: Settings
+        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
     ) -> tuple[Model, Metrics | None]:
         return model, None

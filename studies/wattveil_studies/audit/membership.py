@@ -5,15 +5,15 @@ import contextlib
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from wattveil_edge.task import Examples
-from wattveil_edge.theft.features import from_readings
-from wattveil_edge.theft.scoring import logits
-from wattveil_edge.theft.task import Theft
+from wattveil_edge.learning.task import Examples
+from wattveil_edge.tasks.theft.features import from_readings
+from wattveil_edge.tasks.theft.scoring import logits
+from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_protocol.model import Schema
-from wattveil_protocol.settings import Settings
-from wattveil_server.record import Record
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.record.store import Record
 from wattveil_server.torch_optimizer import torch_step
 
 HOUSEHOLDS, _DAYS, _DEVICES = 1000, 28, 5

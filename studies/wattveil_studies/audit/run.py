@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings import Settings
-from wattveil_protocol.study_file import load_settings
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_studies.audit import bounds, membership
 from wattveil_studies.audit.canaries import scores_of, send_canaries
 

@@ -1,0 +1,174 @@
+"""A device's ledger in SQLite: every charge, its latest refusals, and what it keeps of each study."""
+
+import dataclasses
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from wattveil_edge.engine.budget import Charged, Joined, Refused
+from wattveil_edge.engine.device import FinishedStudy
+from wattveil_edge.engine.seats import SEAT_BYTES
+from wattveil_edge.learning.local_state import LocalState, LocalStateChanged
+from wattveil_protocol.codec import converter, decode, encode
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.machine import Entry
+from wattveil_protocol.messages import Declaration
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import from_table, to_table
+from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format
+
+_KEPT_REFUSALS = 100
+_VERSION_1 = """
+CREATE TABLE charges (
+    time REAL NOT NULL, study BLOB NOT NULL, round INTEGER NOT NULL, task TEXT NOT NULL, unit TEXT NOT NULL,
+    noise TEXT NOT NULL, releases TEXT NOT NULL, in_clear INTEGER NOT NULL
+);
+CREATE TABLE refusals (time REAL NOT NULL, study BLOB NOT NULL, round INTEGER NOT NULL, reason TEXT NOT NULL);
+CREATE TABLE pins (study BLOB PRIMARY KEY, declaration TEXT NOT NULL, data TEXT NOT NULL);
+CREATE TABLE ends (time REAL PRIMARY KEY, study BLOB NOT NULL, settings TEXT NOT NULL);
+CREATE TABLE memories (study BLOB PRIMARY KEY, memory BLOB NOT NULL);
+"""
+_VERSION_2 = """
+CREATE TABLE joined (study BLOB PRIMARY KEY, settings TEXT NOT NULL);
+CREATE TABLE serials (study BLOB PRIMARY KEY, serial INTEGER NOT NULL);
+CREATE TABLE seats (study BLOB PRIMARY KEY, seats BLOB NOT NULL);
+"""
+_PINS = "SELECT declaration, data, seats FROM pins LEFT JOIN seats USING (study)"
+FORMAT = Format(
+    (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
+    "Restore it from a copy made since the device last took part in a round. Without one, what the owner "
+    "has spent is unknown: revoke the device and enrol it again, with the cap that the owner then chooses. "
+    "Use the new folder in place of this one, and move only readings.sqlite into it.",
+    checked=("charges", "pins", "joined", "ends", "serials", "seats"),
+)
+
+
+@dataclass(frozen=True)
+class Pin:
+    """What a device declared to a study, and how it reads its file for it. Neither changes afterwards.
+
+    `seats` are the households inside the declared size. A pin of release 0.1.0 has none, and lacks
+    the days of history too.
+    """
+
+    declaration: Declaration
+    data: Data
+    seats: frozenset[bytes] | None = None
+
+
+class DeviceLedger:
+    """A device's ledger, which is checked as it is opened. With no `path` it lives in memory."""
+
+    def __init__(self, path: Path | None, *, writable: bool = True) -> None:
+        self._database = database = Database(path, FORMAT, writable=writable)
+        try:
+            database.check()
+            for read in (self.charges, self.joined, self.refusals, self.memory, self.latest_end):
+                read()
+            database.parsed(_pin, _PINS)
+        except InputError:
+            database.close()
+            raise
+
+    def close(self) -> None:
+        self._database.close()
+
+    def keep(self, entry: Entry) -> None:
+        with self._database.transaction() as sql:
+            if isinstance(entry, Charged):
+                releases = json.dumps([dataclasses.astuple(release) for release in entry.releases])
+                about = (time.time(), entry.study, entry.number, entry.task, entry.unit, entry.noise)
+                sql.execute(
+                    "INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*about, releases, entry.in_clear)
+                )
+            elif isinstance(entry, Joined):
+                settings = json.dumps(to_table(entry.settings))
+                sql.execute("INSERT INTO joined VALUES (?, ?)", (entry.study, settings))
+            elif isinstance(entry, LocalStateChanged):
+                remembered = (entry.study, encode(entry.memory))
+                sql.execute("INSERT OR REPLACE INTO memories VALUES (?, ?)", remembered)
+            elif isinstance(entry, Refused):
+                values = (time.time(), entry.study, entry.number, entry.reason)
+                latest = sql.execute("INSERT INTO refusals VALUES (?, ?, ?, ?)", values).lastrowid or 0
+                sql.execute("DELETE FROM refusals WHERE rowid <= ?", (latest - _KEPT_REFUSALS,))
+
+    def charges(self) -> list[Charged]:
+        return self._database.parsed(_charge, "SELECT * FROM charges ORDER BY rowid")
+
+    def joined(self) -> list[Joined]:
+        return self._database.parsed(
+            lambda study, text: Joined(study, _settings(text)), "SELECT * FROM joined"
+        )
+
+    def refusals(self) -> list[tuple[float, Refused]]:
+        return self._database.parsed(
+            lambda time_s, *refusal: (float(time_s), Refused(*refusal)),
+            "SELECT * FROM refusals ORDER BY rowid",
+        )
+
+    def memory(self, study: bytes | None = None) -> LocalState | None:
+        """Of this study, or else of the one that it last took part in."""
+        query = "SELECT memory FROM memories WHERE study = coalesce(?, study) ORDER BY rowid DESC LIMIT 1"
+        return next(
+            iter(self._database.parsed(lambda memory: decode(memory, LocalState), query, study)), None
+        )
+
+    def note_end(self, ending: FinishedStudy) -> None:
+        values = (ending.time, ending.study, json.dumps(to_table(ending.settings)))
+        with self._database.transaction() as sql:
+            sql.execute("INSERT OR REPLACE INTO ends VALUES (?, ?, ?)", values)
+            sql.execute("INSERT OR REPLACE INTO serials VALUES (?, ?)", (ending.study, ending.serial))
+
+    def latest_end(self) -> FinishedStudy | None:
+        """Of the study whose finished model it holds."""
+        found = self._database.parsed(
+            lambda time_s, study, text, serial: FinishedStudy(
+                float(time_s), study, _settings(text), serial or 0
+            ),
+            "SELECT * FROM ends LEFT JOIN serials USING (study) ORDER BY ends.rowid DESC LIMIT 1",
+        )
+        return next(iter(found), None)
+
+    def pin(self, study: bytes, pin: Pin) -> None:
+        declaration, data = converter.unstructure(pin.declaration), to_table(pin.data)
+        with self._database.transaction() as sql:
+            sql.execute(
+                "REPLACE INTO pins VALUES (?, ?, ?)", (study, json.dumps(declaration), json.dumps(data))
+            )
+            if pin.seats is not None:
+                sql.execute("REPLACE INTO seats VALUES (?, ?)", (study, b"".join(sorted(pin.seats))))
+
+    def has_pins(self) -> bool:
+        """Whether it has ever joined a study."""
+        return bool(self._database.rows("SELECT 1 FROM pins LIMIT 1"))
+
+    def pinned(self, study: bytes) -> Pin | None:
+        found = self._database.parsed(_pin, f"{_PINS} WHERE study = ?", study)
+        return next(iter(found), None)
+
+
+def _charge(
+    _: float, study: bytes, number: int, task: str, unit: str, noise: str, text: str, in_clear: int
+) -> Charged:
+    releases = [
+        dict(zip(("channel", "sensitivity", "deviation"), each, strict=True)) for each in json.loads(text)
+    ]
+    about = {"study": study, "number": number, "task": task, "unit": unit, "noise": noise}
+    return converter.structure({**about, "releases": releases, "in_clear": bool(in_clear)}, Charged)
+
+
+def _settings(text: str) -> Settings:
+    return from_table(Settings, json.loads(text))
+
+
+def _pin(declaration: str, data: str, packed: bytes | None) -> Pin:
+    seats = (
+        None
+        if packed is None
+        else frozenset(packed[at : at + SEAT_BYTES] for at in range(0, len(packed), SEAT_BYTES))
+    )
+    return Pin(
+        converter.structure(json.loads(declaration), Declaration), from_table(Data, json.loads(data)), seats
+    )

@@ -1,0 +1,42 @@
+"""The three numbers that the gate judges a device by: size, direction and balance of its clipped update."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from wattveil_edge.learning.task import BoundedValues
+from wattveil_protocol.arrays import Doubles
+from wattveil_protocol.messages import GatePlan
+from wattveil_protocol.settings.study import Gate
+
+_TINY = 1e-12
+
+
+def of_update(update: Doubles, groups: Mapping[str, slice], gate: GatePlan, limits: Gate) -> BoundedValues:
+    """z1, z2 and z3 of the PortfolioFL-B paper, §5, each cut to its interval."""
+    log_norm = np.log(np.linalg.norm(update) + _TINY)
+    signs, direction = np.sign(update[list(gate.anchors)]), np.sign(gate.direction)
+    # For the strict gate a zero counts as half, so that a device with nothing to say gives no evidence.
+    agreeing = signs == direction if limits.rule == "majority" else (1 + signs * direction) / 2
+    ratio = np.linalg.norm(update[groups["representation"]]) / (
+        np.linalg.norm(update[groups["head"]]) + _TINY
+    )
+    lows = np.array([limits.least_log_norm, 0.0, limits.least_ratio])
+    highs = np.array([limits.most_log_norm, 1.0, limits.most_ratio])
+    values = np.array([log_norm, agreeing.sum() / max(agreeing.size, 1), ratio], dtype=np.float64)
+    return BoundedValues(np.clip(values, lows, highs), highs - lows)
+
+
+def of_mean_gradient(
+    update: Doubles, groups: Mapping[str, slice], gate: GatePlan, bound: float, declared_rows: int
+) -> BoundedValues:
+    """Their counterparts for the household unit, where one row can move a sign or a ratio at will.
+
+    The mean clipped gradient is taken in units of the bound. Norms and products with a unit vector
+    move no further than it does. The product is mapped onto [0, 1], where z2 lies.
+    """
+    mean = update / (bound * declared_rows)
+    direction = gate.direction.astype(np.float64)
+    product = mean[list(gate.anchors)] @ direction / (np.linalg.norm(direction) + _TINY)
+    values = np.array([np.linalg.norm(mean), (1 + product) / 2, np.linalg.norm(mean[groups["head"]])])
+    return BoundedValues(values, np.array([1.0, 0.5, 1.0]) / declared_rows)

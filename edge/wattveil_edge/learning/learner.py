@@ -1,0 +1,135 @@
+"""A device's private side in one study: its rows, and what it learns that stays with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from wattveil_edge.learning import cold_start
+from wattveil_edge.learning.local_state import LocalState, Newcomer
+from wattveil_edge.learning.local_training import Objective, with_head
+from wattveil_edge.learning.privacy_units import TrainingJob, TrainingResult
+from wattveil_edge.learning.task import BoundedValues, Examples, SiteModel, Task
+from wattveil_protocol.arrays import Floats
+from wattveil_protocol.model import Model
+from wattveil_protocol.randomness import Stream
+from wattveil_protocol.settings.study import Settings
+
+Train: TypeAlias = Callable[[TrainingJob, Examples], TrainingResult]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """`drift` and `remainder` hold only if the update gets into the sum."""
+
+    trained: TrainingResult
+    drift: Floats
+    remainder: Floats
+
+
+class Learner:
+    """Without a `memory` this is its enrolment."""
+
+    def __init__(self, task: Task, settings: Settings, examples: Examples, memory: LocalState | None) -> None:
+        self._task, self._settings, self._histories = task, settings, task.histories
+        self.days = self._histories.days(examples, settings) if self._histories else 0
+        is_new = bool(self._histories) and self.days < settings.cold_start.least_days
+        memory = memory or LocalState(self.days, newcomer=Newcomer() if is_new else None)
+        newcomer = memory.newcomer
+        if newcomer and newcomer.validation is None and examples.times is not None:
+            newcomer = Newcomer(cold_start.fix_validation(examples.times, settings.cold_start))
+        if self._histories and newcomer and newcomer.cold and newcomer.validation:
+            self.split = self._histories.split_around(examples, newcomer.validation)
+        else:
+            self.split = task.split(examples, settings)
+        descriptors = memory.descriptors
+        if self._histories and not descriptors:
+            descriptors = tuple(self._histories.descriptors(examples, settings).values.tolist())
+        self.memory = replace(memory, newcomer=newcomer, descriptors=descriptors)
+
+    def descriptors(self) -> BoundedValues | None:
+        if self._histories is None:
+            return None
+        ranges = self._histories.descriptors(self.split.training, self._settings).sensitivities
+        return BoundedValues(np.array(self.memory.descriptors, dtype=np.float64), ranges)
+
+    def personal_head(self, model: Model) -> Floats:
+        """What it adds to this model's last layer."""
+        size, newcomer = model.head_size, self.memory.newcomer
+        head = _or_zeros(self.memory.head, size)
+        return head + newcomer.head - model.weights[-size:] if newcomer and newcomer.head.size else head
+
+    def site_model(self, shared: Model, stream: Stream) -> SiteModel | None:
+        if self._histories is None:
+            return None
+        site = self._histories.site_model(
+            shared, self.personal_head(shared), self.split, self._settings, stream
+        )
+        return replace(site, account=site.account | {"history_days": self.days, "stage": self.memory.stage})
+
+    def learn(
+        self, job: TrainingJob, examples: Examples, drift: Floats, guide: Floats | None, train: Train
+    ) -> Outcome:
+        """One round under the device unit. `drift` and `guide` are the plan's."""
+        memory, settings, weights = self.memory, self._settings, job.model.weights
+        head = job.network.groups["head"]
+        objective = Objective(
+            weights,
+            pull=settings.training.proximal,
+            head=_or_zeros(memory.head, weights[head].size * settings.site.residual_head),
+            head_penalty=settings.site.head_penalty,
+        )
+        if memory.newcomer and memory.newcomer.cold:
+            trained = self._learn_cold(replace(job, objective=objective), memory.newcomer, guide, train)
+            return Outcome(trained, memory.drift, memory.remainder)
+        # Karimireddy et al. 2020, option II, with each variate taken as the update of a whole round.
+        nudge = drift - _or_zeros(memory.drift, drift.size) if drift.size else None
+        remainder = _or_zeros(memory.remainder, weights.size) if settings.sparsity.carry else np.float32(0)
+        job = replace(job, objective=replace(objective, nudge=nudge))
+        trained = train(replace(job, before_clipping=lambda update: update + remainder), examples)
+        if trained.unusable or trained.fitted is None or trained.raw is None:
+            return Outcome(trained, memory.drift, memory.remainder)
+        self.memory = replace(
+            memory, head=trained.fitted.head if _is_finite(trained.fitted.head) else memory.head
+        )
+        sent = np.ones(weights.size, dtype=np.bool_) if job.kept is None else job.kept
+        own_drift = memory.drift
+        if nudge is not None:
+            own_drift = np.where(sent, trained.update - nudge, drift - nudge).astype(np.float32)
+        left_out = (
+            np.where(sent, 0, trained.raw).astype(np.float32) if settings.sparsity.carry else memory.remainder
+        )
+        return Outcome(trained, own_drift, left_out)
+
+    def _learn_cold(
+        self, job: TrainingJob, newcomer: Newcomer, guide: Floats | None, train: Train
+    ) -> TrainingResult:
+        rules, head, split = self._settings.cold_start, job.network.groups["head"], self.split
+        if newcomer.validation is None or self._histories is None or job.objective is None:
+            return train(replace(job, objective=None), split.training.take(np.arange(0)))
+        shared = np.arange(job.model.weights.size) < (
+            0 if cold_start.is_frozen(newcomer, rules) else head.start
+        )
+        objective = cold_start.cold_objective(job.objective, head, newcomer, guide, rules)
+        trained = train(
+            replace(job, objective=objective, before_clipping=lambda update: np.where(shared, update, 0.0)),
+            split.training,
+        )
+        if (fitted := trained.fitted) and _is_finite(weights := with_head(fitted.weights, fitted.head)):
+            errors = self._histories.errors(
+                replace(job.model, weights=weights), split.validation, self._settings
+            )
+            newcomer = cold_start.after_round(
+                newcomer, fitted.weights[head], errors["mae_w"], self.days, len(split.validation.ids), rules
+            )
+            self.memory = replace(self.memory, newcomer=newcomer, head=fitted.head)
+        return replace(trained, health=trained.health * shared.any())
+
+
+def _or_zeros(values: Floats, size: int) -> Floats:
+    return values if values.size else np.zeros(size, dtype=np.float32)
+
+
+def _is_finite(values: Floats) -> bool:
+    return bool(np.isfinite(values).all())

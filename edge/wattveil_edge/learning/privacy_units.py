@@ -1,0 +1,163 @@
+"""The two privacy units: how a device's rows become a vector that one unit moves by at most a bound."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from wattveil_edge.learning import diagnostics
+from wattveil_edge.learning.local_training import FitResult, Objective, fit, local_epochs
+from wattveil_edge.learning.network import Loss, Network
+from wattveil_edge.learning.task import BoundedValues, Examples, SumQuery
+from wattveil_protocol.arrays import Doubles, Flags, Floats
+from wattveil_protocol.messages import GatePlan
+from wattveil_protocol.model import Model
+from wattveil_protocol.randomness import Stream
+from wattveil_protocol.settings.study import Settings, Unit
+
+_BATCH_ROWS = 128
+# Gradients are summed in float32 within a batch. Clipping this much short of the bound absorbs the error.
+_FLOAT32_MARGIN = 0.999
+# Far below this float32 loses digits, and could carry a clipped term past its bound.
+_MIN_FACTOR = 1e-12
+# A clipped delta may be so small that float32 rounds it up to double. A huge activation would magnify it.
+_MAX_ACTIVATION = 1e15
+# One unit's term of the health block: 1, whether it was clipped, and its loss, the last two about zero.
+HEALTH_VALUES, HEALTH_BOUND, LOSS_LIMIT = 3, math.sqrt(1.5), 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingJob:
+    """What a device trains by in one round."""
+
+    network: Network
+    model: Model
+    loss: Loss
+    kept: Flags | None
+    bound: float
+    settings: Settings
+    # These two are private to a device, and only the device unit may use them.
+    objective: Objective | None = None
+    before_clipping: Callable[[Doubles], Doubles] = lambda update: update
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingResult:
+    """`update` is clipped, and points downhill. `unusable` counts NaN terms.
+
+    Local epochs also leave what they `fitted`, and the update as it was before sparsity and clipping.
+    """
+
+    update: Doubles
+    health: Doubles
+    unusable: int
+    fitted: FitResult | None = None
+    raw: Doubles | None = None
+
+
+class PrivacyUnit(Protocol):
+    # Whether one device's rows are a single unit.
+    whole_device: bool
+
+    def query(self, query: SumQuery, bound: float, examples: Examples) -> Doubles: ...
+
+    def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult: ...
+
+    def diagnose(
+        self, job: TrainingJob, update: Doubles, gate: GatePlan, declared_rows: int
+    ) -> BoundedValues: ...
+
+
+class HouseholdUnit:
+    """Every vector is a sum of clipped per-row terms. No rule here may look at two rows together."""
+
+    whole_device = False
+
+    def query(self, query: SumQuery, bound: float, examples: Examples) -> Doubles:
+        total = np.zeros(query.values, dtype=np.float64)
+        for features, targets in _batches(examples):
+            total += clipped_sum(query.terms(features, targets), bound)
+        return total
+
+    def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:
+        network, model = replace(job.network, row_by_row=True), job.model
+        update = np.zeros(model.weights.size, dtype=np.float64)
+        health, unusable = np.zeros(HEALTH_VALUES, dtype=np.float64), 0
+        for features, targets in _batches(examples):
+            done = network.backpropagate(model.weights, model.scaled(features), targets, job.loss, stream)
+            norms = network.row_norms(done, job.kept)
+            factors = clip_factors(norms, job.bound * _FLOAT32_MARGIN)
+            largest = np.max([np.abs(inputs).max(axis=1) for inputs in done.inputs], axis=0)
+            factors[(factors < _MIN_FACTOR) | (largest > _MAX_ACTIVATION)] = 0.0
+            update -= network.gradient(done, factors.astype(np.float32))
+            health += _health_terms(norms > job.bound, done.losses)[factors > 0].sum(axis=0)
+            unusable += int((factors == 0).sum())
+        return TrainingResult(_inside(update, job.kept), health, unusable)
+
+    def diagnose(
+        self, job: TrainingJob, update: Doubles, gate: GatePlan, declared_rows: int
+    ) -> BoundedValues:
+        return diagnostics.of_mean_gradient(update, job.network.groups, gate, job.bound, declared_rows)
+
+
+class DeviceUnit:
+    """The device works on all its rows together, and clips the result as a whole."""
+
+    whole_device = True
+
+    def query(self, query: SumQuery, bound: float, examples: Examples) -> Doubles:
+        return clipped_sum(exact_sum(query, examples)[None] / max(len(examples.ids), 1), bound)
+
+    def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:
+        model, settings, rows = job.model, job.settings, len(examples.ids)
+        objective = job.objective or Objective(model.weights, pull=settings.training.proximal)
+        recipe = local_epochs(rows, settings.training)
+        fitted = fit(job.network, model, examples, job.loss, objective, recipe, stream)
+        raw = job.before_clipping(fitted.weights.astype(np.float64) - model.weights)
+        update = _inside(raw, job.kept) if settings.sparsity.order == "before-clipping" else raw
+        norm = np.linalg.norm(update)
+        usable = bool(np.isfinite(norm))
+        health = _health_terms(np.array([norm > job.bound]), np.array([fitted.loss], dtype=np.float32))[0]
+        clipped = clipped_sum(update[None], job.bound)
+        return TrainingResult(clipped, health * (usable and rows > 0), int(not usable), fitted, raw)
+
+    def diagnose(
+        self, job: TrainingJob, update: Doubles, gate: GatePlan, declared_rows: int
+    ) -> BoundedValues:
+        return diagnostics.of_update(update, job.network.groups, gate, job.settings.gate)
+
+
+UNITS: dict[Unit, PrivacyUnit] = {"household": HouseholdUnit(), "device": DeviceUnit()}
+
+
+def exact_sum(query: SumQuery, examples: Examples) -> Doubles:
+    total = np.zeros(query.values, dtype=np.float64)
+    for features, targets in _batches(examples):
+        total += query.terms(features, targets).sum(axis=0)
+    return total
+
+
+def clip_factors(norms: Doubles, bound: float) -> Doubles:
+    """What brings each norm within the bound: 1 for a zero vector, and 0 for NaN or infinity."""
+    return np.where(np.isfinite(norms), bound / np.fmax(norms, bound), 0.0)
+
+
+def clipped_sum(terms: Doubles, bound: float) -> Doubles:
+    factors = clip_factors(np.linalg.norm(terms, axis=1), bound)
+    return np.asarray(np.dot(factors[factors > 0], terms[factors > 0]))
+
+
+def _health_terms(clipped: Flags, losses: Floats) -> Doubles:
+    bounded = np.fmax(np.fmin(losses / LOSS_LIMIT, 1.0), 0.0)
+    return np.column_stack([np.ones(losses.size, dtype=np.float64), clipped - 0.5, bounded - 0.5])
+
+
+def _inside(update: Doubles, kept: Flags | None) -> Doubles:
+    return update if kept is None else np.where(kept, update, 0.0)
+
+
+def _batches(examples: Examples) -> Iterator[tuple[Floats, Floats]]:
+    for start in range(0, len(examples.ids), _BATCH_ROWS):
+        yield examples.features[start : start + _BATCH_ROWS], examples.targets[start : start + _BATCH_ROWS]

@@ -1,0 +1,49 @@
+"""A site's own model: its mark, and its folder, with `model.npz` and in `site.json` how it was chosen."""
+
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from wattveil_edge.learning.task import SiteModel
+from wattveil_protocol.errors import InputError, check_format
+from wattveil_protocol.model import Model
+from wattveil_protocol.storage.files import make_folder, write_file
+from wattveil_protocol.storage.model_file import save_model
+
+VERSION = 1
+PRIVATE = "private to this site, no guarantee"
+WITH_HEAD = "with-head.npz"
+# A constant of a model whose hidden layers are no longer the shared ones.
+OWN_REPRESENTATION = "own_representation"
+
+
+def as_private(model: Model) -> Model:
+    return replace(model, guarantee=replace(model.guarantee, epsilon=None, noise="none", statement=PRIVATE))
+
+
+def write_site(site: SiteModel, folder: Path) -> None:
+    make_folder(folder, private=True)
+    account = {"format": VERSION, **site.account, "guarantee": PRIVATE}
+    write_file(folder / "site.json", json.dumps(_without_nan(account), indent=2) + "\n")
+    if site.with_head:
+        save_model(site.with_head, folder / WITH_HEAD)
+    save_model(site.model, folder / "model.npz")
+
+
+def read_account(folder: Path) -> dict[str, Any] | None:
+    if not (path := folder / "site.json").is_file():
+        return None
+    try:
+        account = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise InputError(f"{path} is damaged: restore it, or remove it") from None
+    check_format(path, account.get("format"), VERSION)
+    return account
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,274 @@
+"""What a task gives the round engine, which itself knows only flat vectors and parameter groups."""
+
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any, Literal, Protocol
+
+import numpy as np
+
+from wattveil_edge.learning.network import Loss
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_protocol.arrays import Doubles, Flags, Floats, Integers
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.randomness import Stream
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """A row for each household or window. A target is NaN where there is nothing to learn it from.
+
+    Unless the rows are `named`, their ids are only their places in the file, blank rows counted. Rows in
+    time order have `times`, and a `context` of whatever else their task needs. `warnings` are for the
+    data's owner, who has declared the `absent` signals.
+    """
+
+    schema: Schema
+    ids: tuple[str, ...]
+    features: Floats
+    targets: Floats
+    named: bool = True
+    warnings: tuple[str, ...] = ()
+    times: Integers | None = None
+    context: Floats | None = None
+    absent: tuple[str, ...] = ()
+
+    @property
+    def usable(self) -> Flags:
+        return np.asarray(~np.isnan(self.targets).any(axis=tuple(range(1, self.targets.ndim))))
+
+    def take(self, rows: Integers) -> "Examples":
+        """A run of rows shares their memory."""
+        is_run = rows.size > 0 and bool((np.diff(rows) == 1).all())
+        where = slice(rows[0], rows[-1] + 1) if is_run else rows
+        return replace(
+            self,
+            ids=tuple(map(self.ids.__getitem__, rows.tolist())),
+            features=self.features[where],
+            targets=self.targets[where],
+            times=None if self.times is None else self.times[where],
+            context=None if self.context is None else self.context[where],
+        )
+
+    def where(self, chosen: Flags) -> "Examples":
+        return self.take(np.flatnonzero(chosen))
+
+
+def no_rows(schema: Schema, inputs: int) -> Examples:
+    return Examples(schema, (), np.empty((0, inputs), np.float32), np.empty(0, np.float32))
+
+
+def joined(parts: Sequence[Examples]) -> Examples:
+    times = [part.times for part in parts if part.times is not None]
+    contexts = [part.context for part in parts if part.context is not None]
+    return replace(
+        parts[0],
+        ids=tuple(itertools.chain.from_iterable(part.ids for part in parts)),
+        features=np.concatenate([part.features for part in parts]),
+        targets=np.concatenate([part.targets for part in parts]),
+        warnings=tuple(warning for part in parts for warning in part.warnings),
+        times=np.concatenate(times) if times else None,
+        context=np.concatenate(contexts) if contexts else None,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Rounds train on the first part, a site chooses on the second, and metrics come from the third."""
+
+    training: Examples
+    validation: Examples
+    held_out: Examples
+
+
+def split_by_id(examples: Examples, settings: Settings) -> Split:
+    """A row's id alone decides whether it is held out."""
+    key = f"split {settings.seed}".encode()
+    digests = (hashlib.blake2b(each.encode(), key=key, digest_size=8).digest() for each in examples.ids)
+    held_out = np.frombuffer(b"".join(digests), dtype="<u8") / 2.0**64 < settings.window.holdout
+    return Split(examples.where(~held_out), examples.take(np.arange(0)), examples.where(held_out))
+
+
+@dataclass(frozen=True)
+class SumQuery:
+    """A sum that the server needs. `terms` maps features and targets to a row of `values` for each.
+
+    The engine clips each unit's term to `bound`. `share` is this tally's part of the round's budget.
+    """
+
+    name: str
+    values: int
+    bound: float
+    share: float
+    terms: Callable[[Floats, Floats], Doubles]
+
+
+@dataclass(frozen=True, eq=False)
+class NoisedSum:
+    """A released sum, and the deviation of the noise on each of its values."""
+
+    values: Doubles
+    deviation: float
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """`errors` holds the standard deviation that the noise gives each value."""
+
+    kind: Literal["noised", "exact"]
+    values: dict[str, float]
+    errors: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class BoundedValues:
+    """Values for the server's eyes, before noise. One unit moves each by at most its sensitivity."""
+
+    values: Doubles
+    sensitivities: Doubles
+
+
+class Runtime(Protocol):
+    """An exported model, to run in the place of numpy: from a task's inputs to its finished outputs."""
+
+    def __call__(self, *inputs: Floats) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class PredictionRequest:
+    """What to predict for. `source` names the model in an error.
+
+    If `tolerant`, as on a gateway, a fault in one household's rows is a warning, and it is not flagged.
+    """
+
+    source: str
+    path: Path
+    data: Data
+    progress: Callable[[str], None] = lambda text: None
+    runtime: Runtime | None = None
+    explain: bool = False
+    tolerant: bool = False
+
+    def refuse_reasons(self) -> None:
+        if self.explain:
+            raise InputError(
+                f"only a model of the preset theft or lean gives reasons, and {self.source} is none"
+            )
+
+
+class Predictions(Protocol):
+    """What a model says of each row of a file."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]: ...
+
+    def write(self, file: IO[str]) -> None:
+        """As CSV."""
+
+    def alarms(self) -> dict[str, float]:
+        """The score of each row that is flagged."""
+
+    def counts(self) -> dict[str, int]: ...
+
+    def columns(self) -> dict[str, list[Any]]:
+        """What `write` writes, for JSON."""
+
+
+@dataclass(frozen=True, eq=False)
+class SiteModel:
+    """A model that must stay at its site, and an account of how it was chosen."""
+
+    model: Model
+    account: dict[str, Any]
+    # The shared model with this site's residual head, whichever was chosen.
+    with_head: Model | None = None
+
+
+class Histories(Protocol):
+    """What a task adds if its rows are in time order, and each site wants a model of its own."""
+
+    def days(self, examples: Examples, settings: Settings) -> int: ...
+
+    def descriptors(self, examples: Examples, settings: Settings) -> BoundedValues:
+        """NaN only for a signal that the site has said it lacks."""
+
+    def split_around(self, examples: Examples, validation: tuple[int, int]) -> Split:
+        """For a newcomer: these times, ends included, are for validation, and none is held out."""
+
+    def errors(self, model: Model, examples: Examples, settings: Settings) -> dict[str, float]:
+        """It has `mae_w` at least."""
+
+    def site_model(
+        self, shared: Model, head: Floats, split: Split, settings: Settings, stream: Stream
+    ) -> SiteModel:
+        """`head` is what the site has learnt to add to the shared model's last layer."""
+
+
+class Task(Protocol):
+    """Whatever a method computes for one row must depend only on that row and on its other arguments."""
+
+    @property
+    def histories(self) -> Histories | None: ...
+
+    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+        """How a file is read."""
+
+    def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
+        """A header, then the inputs that a file gives."""
+
+    def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
+        """For whoever sees all the rows, as a simulation does. A real device never tells."""
+
+    def pinned(self, path: Path, data: Data) -> Data:
+        """Settings under which this file is read as it is now, whatever its rows come to hold."""
+
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        """A label in the file `labels` takes the place of one beside the readings.
+
+        A gateway gives a `tolerance`, with what it has pinned. A household with a fault then has no target.
+        """
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        """What a device holds while its file cannot be read."""
+
+    def predict(self, model: Model, query: PredictionRequest) -> Predictions: ...
+
+    def check_model(self, model: Model, source: str) -> None:
+        """Raises unless it is finished, and fits this task."""
+
+    def split(self, examples: Examples, settings: Settings) -> Split: ...
+
+    def usual_schema(self, settings: Settings) -> Schema:
+        """For planning before there is any data."""
+
+    def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
+        """The network's layers. A device trains no other."""
+
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model: ...
+
+    def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+        """Their terms must not use the weights, which that round does not send."""
+
+    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model: ...
+
+    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss: ...
+
+    def mean_weight(self, model: Model) -> float:
+        """The mean weight that the loss gives a row, from released values."""
+
+    def can_train_alone(self, targets: Floats) -> bool:
+        """Whether local epochs on these targets make sense."""
+
+    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]: ...
+
+    def concluded(
+        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[Model, Metrics | None]:
+        """The finished model and its metrics, from the evaluation's totals."""

@@ -1,0 +1,1 @@
+"""Files and live messages, read into series. Nothing here knows a task."""

@@ -1,0 +1,208 @@
+"""A building's file to its signals on a grid of 15-minute steps."""
+
+import array
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from wattveil_edge.readings.buildings.layout import Layout, find_layout
+from wattveil_edge.readings.signals import ENERGY_UNITS, POSSIBLE, POWER, SIGNALS, UNITS
+from wattveil_edge.readings.tables.intervals import RegisterWatch, held_minutes
+from wattveil_edge.readings.tables.numbers import FAILED, parse_row
+from wattveil_edge.readings.tables.sheet import open_sheet, sheets_in
+from wattveil_edge.readings.tables.times import Times, names_utc, parse_times
+from wattveil_edge.readings.tables.zones import DAY_MINUTES
+from wattveil_protocol.arrays import Doubles, Flags, Integers
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
+
+STEP_MINUTES = 15
+DAY_STEPS = DAY_MINUTES // STEP_MINUTES
+MAX_ROWS = 3_000_000
+MAX_YEARS = 20
+LONGEST_INTERVAL_MINUTES = 60
+_LARGEST_VALUE = 1e9
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """A row for each step from `start`, and a column for each of SIGNALS. NaN is a gap.
+
+    Times are minutes since 1970, at the start of a step. The local clock is `offsets` ahead of them.
+    """
+
+    start: int
+    values: Doubles
+    offsets: Integers
+    zoned: bool = False
+
+    @property
+    def instants(self) -> Integers:
+        return self.start + STEP_MINUTES * np.arange(len(self.values), dtype=np.int64)
+
+    @property
+    def measured(self) -> Flags:
+        """For each signal, whether the building has it."""
+        return np.asarray(~np.isnan(self.values).all(axis=0))
+
+    @property
+    def whole(self) -> Flags:
+        """For each step, whether it has power and every other signal of this building."""
+        lacking = np.isnan(self.values)
+        return np.asarray(~lacking[:, self.measured].any(axis=1) & ~lacking[:, POWER])
+
+
+@dataclass(frozen=True, eq=False)
+class BuildingFile:
+    """A series, and how it came from its file."""
+
+    series: Series
+    layout: Layout
+    times: Times
+    interval_minutes: int
+    repeats: int
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        path = self.layout.sheet.path
+        found = gap_warnings(path, self.series)
+        if self.interval_minutes > STEP_MINUTES:
+            found.append(
+                f"{path}: a row holds for {self.interval_minutes} minutes, so most steps "
+                "only repeat the last, and errors will look small"
+            )
+        return tuple(found)
+
+
+def gap_warnings(path: Path, series: Series) -> list[str]:
+    gaps, steps = int((~series.whole).sum()), len(series.values)
+    text = (
+        f"{path}: {gaps:,} of {steps:,} steps are gaps, as a reading is missing or impossible. No "
+        "window spans one"
+    )
+    return [text] if gaps else []
+
+
+def is_possible(values: Doubles, signal: int) -> Flags:
+    least, most = POSSIBLE[SIGNALS[signal].quantity]
+    return (least <= values) & (values <= most)
+
+
+def buildings_at(path: Path) -> dict[str, Path]:
+    """A file is one building, and a folder is an owner's several."""
+    if not path.is_dir():
+        return {"": path}
+    found = sheets_in(path)
+    if not found or len(dict(found)) < len(found):
+        raise InputError(f"{path} must hold one CSV file for each building, each with a name of its own")
+    return dict(found)
+
+
+def read_building(path: Path, data: Data) -> BuildingFile:
+    layout = find_layout(open_sheet(path), data)
+    lines, times, cells = _read_rows(layout, data)
+    rows = _distinct_rows(path, lines, times, cells)
+    instants = times.instants[rows]
+    gaps, counts = np.unique(np.diff(instants), return_counts=True)
+    if not gaps.size:
+        raise InputError(f"{path} has fewer than two timestamps: a forecast needs a run of readings")
+    if (interval := int(gaps[counts.argmax()])) > LONGEST_INTERVAL_MINUTES:
+        raise InputError(f"{path} has a row every {interval:,} minutes: export one at least every hour")
+    if instants[-1] - instants[0] > MAX_YEARS * 366 * DAY_MINUTES:
+        raise InputError(
+            f"{path}, lines {lines[rows[0]]} and {lines[rows[-1]]}: the timestamps span more than "
+            f"{MAX_YEARS} years. Correct the wrong one, or split the file"
+        )
+    at_end = data.stamp == "end"
+    lengths = held_minutes(instants, interval, at_end=at_end, longest=LONGEST_INTERVAL_MINUTES).astype(
+        np.int64
+    )
+    instants = instants - lengths * at_end
+    grid, cells = _Grid(instants, lengths), cells[rows]
+    values = np.full((grid.steps, len(SIGNALS)), np.nan, dtype=np.float64)
+    for at, sources in enumerate(layout.sources):
+        if sources:
+            values[:, at] = grid.means(_signal(layout, at, cells, lengths))
+    starts = grid.start + STEP_MINUTES * np.arange(grid.steps, dtype=np.int64)
+    offsets = times.offsets[rows][np.maximum(np.searchsorted(instants, starts, side="right") - 1, 0)]
+    series = Series(grid.start, values, offsets, times.zoned)
+    return BuildingFile(series, layout, times, interval, len(lines) - rows.size)
+
+
+def _read_rows(layout: Layout, data: Data) -> tuple[Integers, Times, Doubles]:
+    sheet, columns = layout.sheet, layout.columns
+    lines, numbers, stamps = array.array("q"), array.array("d"), []
+    for line, cells in sheet.rows():
+        if len(lines) == MAX_ROWS:
+            raise InputError(f"{sheet.path} has more than {MAX_ROWS:,} rows: keep the latest years")
+        lines.append(line)
+        stamps.append(" ".join(cells[column] for column in layout.time_columns))
+        numbers.extend(parse_row(sheet, line, cells, columns, layout.decimal))
+    times = parse_times(
+        stamps,
+        lines,
+        f"{sheet.path}, column {sheet.header[layout.time_columns[0]]!r}",
+        data,
+        utc=names_utc(sheet.header[layout.time_columns[0]]),
+    )
+    values = np.frombuffer(numbers, dtype=np.float64).reshape(-1, len(columns))
+    values[(values < FAILED) | (values > _LARGEST_VALUE)] = np.nan
+    return np.frombuffer(lines, dtype=np.int64), times, values
+
+
+def _distinct_rows(path: Path, lines: Integers, times: Times, cells: Doubles) -> Integers:
+    """In time order. A row that is given twice counts once."""
+    order = np.argsort(times.instants, kind="stable").astype(np.int64)
+    again = np.flatnonzero(np.diff(times.instants[order]) == 0)
+    first, second = cells[order[again]], cells[order[again + 1]]
+    for at in again[((first != second) & ~(np.isnan(first) & np.isnan(second))).any(axis=1)][:1]:
+        raise InputError(
+            f"{path}, lines {lines[order[at]]} and {lines[order[at + 1]]}: two different rows are stamped "
+            "with the same minute. Remove one or, if the clocks went back then, set data.time_zone"
+        )
+    return np.delete(order, again + 1)
+
+
+def _signal(layout: Layout, at: int, cells: Doubles, minutes: Integers) -> Doubles:
+    """In the schema's unit, from rows in time order."""
+    signal, path = SIGNALS[at], layout.sheet.path
+    total = np.zeros(len(cells), dtype=np.float64)
+    for source in layout.sources[at]:
+        header, raw = layout.sheet.header[source.column], cells[:, layout.columns.index(source.column)]
+        factor, shift = UNITS[signal.quantity][source.unit]
+        values = raw * (factor / minutes if source.unit in ENERGY_UNITS else factor) + shift
+        if np.isnan(raw).all():
+            remedy = f"set data.columns.{signal.name}" + (
+                ", or list it in data.absent" if at != POWER else ""
+            )
+            raise InputError(f"{path}: the column {header!r} is empty. Fill it, {remedy}")
+        if not signal.plausible[0] <= np.nanmedian(values) <= signal.plausible[1]:
+            raise InputError(
+                f"{path}: the column {header!r} is about {np.nanmedian(raw):.4g}, which cannot be in "
+                f"{source.unit}. Set data.units.{signal.quantity}, or data.units.{signal.name}"
+            )
+        if source.unit in ENERGY_UNITS and RegisterWatch().see(raw).is_alarmed:
+            raise InputError(
+                f"{path}: the column {header!r} only rises, like a meter's running total. "
+                "Export the energy of each interval, or the power"
+            )
+        total += np.where(is_possible(values, at), values, np.nan)
+    return total if at == POWER else total / len(layout.sources[at])
+
+
+class _Grid:
+    """Each row holds for its interval. A step has a mean only if rows cover all of it."""
+
+    def __init__(self, instants: Integers, lengths: Integers) -> None:
+        self.start = int(instants[0]) // STEP_MINUTES * STEP_MINUTES
+        self.steps = -(-(int(instants[-1] + lengths[-1]) - self.start) // STEP_MINUTES)
+        tick = math.gcd(STEP_MINUTES, int(np.gcd.reduce(lengths)), int(np.gcd.reduce(instants - self.start)))
+        ticks = np.arange(self.start, self.start + STEP_MINUTES * self.steps, tick, dtype=np.int64)
+        self._rows = np.searchsorted(instants, ticks, side="right") - 1
+        self._covered = (self._rows >= 0) & (ticks < (instants + lengths)[self._rows])
+
+    def means(self, values: Doubles) -> Doubles:
+        ticks = np.where(self._covered, values[self._rows], np.nan)
+        return np.asarray(ticks.reshape(self.steps, -1).mean(axis=1), dtype=np.float64)

@@ -1,0 +1,1 @@
+"""Meter readings, as each household's energy on each day."""

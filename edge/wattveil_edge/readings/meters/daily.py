@@ -1,0 +1,159 @@
+"""One meter's readings, at any times, to its energy on each day. Nothing here looks at another meter.
+
+Each reading becomes a stretch of time with an energy. A stretch that crosses midnight is shared out by time.
+Times are in minutes since 1970.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from wattveil_edge.readings.tables.intervals import LATE, held_minutes, totals_between, usual_interval
+from wattveil_edge.readings.tables.zones import DAY_MINUTES
+from wattveil_protocol.arrays import Doubles, Flags, Integers
+
+Kind = Literal["energy", "power", "register"]
+_MIN_DAILY_MINUTES = 18 * 60
+# A register's step is a swapped meter if it is this large, and this many times as fast as usual.
+_MIN_SWAP_KWH, _SWAP_RATIO = 100.0, 25.0
+# A step across a rollover may be this many times as fast. Any more, and the register was reset.
+_ROLLOVER_RATIO = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """In time order, each instant once, in kWh or kW. The clock is `offsets` ahead of the `instants`."""
+
+    instants: Doubles
+    offsets: Integers
+    values: Doubles
+
+    def where(self, chosen: Flags) -> "Readings":
+        return Readings(self.instants[chosen], self.offsets[chosen], self.values[chosen])
+
+
+@dataclass(frozen=True)
+class Rules:
+    kind: Kind
+    stamped_at_end: bool
+    interval_minutes: float | None
+    least_coverage: float
+
+
+@dataclass(frozen=True, eq=False)
+class Days:
+    """From the day `first` after 1970 on, with NaN for a gap. `read_kwh` is the total before any scaling."""
+
+    first: int
+    kwh: Doubles
+    read_kwh: float = 0.0
+    scaled_days: int = 0
+    partial_days: int = 0
+    rollovers: int = 0
+    restarts: int = 0
+
+    def counts(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("first", "kwh")}
+
+    def over(self, first: int, count: int) -> Doubles:
+        places = np.arange(count) + first - self.first
+        inside = (places >= 0) & (places < self.kwh.size)
+        return np.where(inside, np.append(self.kwh, np.nan)[np.where(inside, places, -1)], np.nan)
+
+
+NO_DAYS = Days(0, np.zeros(0))
+
+
+def daily_kwh(readings: Readings, rules: Rules) -> Days:
+    """A reading that is NaN still shows the interval."""
+    instants, known = readings.instants, ~np.isnan(readings.values)
+    interval = rules.interval_minutes or usual_interval(instants)
+    if not known.any() or math.isnan(interval):
+        return NO_DAYS
+    if rules.kind == "register":
+        return _from_register(
+            _steadied(readings.where(known)), min(interval, DAY_MINUTES), rules.least_coverage
+        )
+    if interval >= _MIN_DAILY_MINUTES:
+        return _from_daily(readings.where(known), rules)
+    longest, at_end = 0 if rules.interval_minutes else DAY_MINUTES, rules.stamped_at_end
+    lengths = held_minutes(instants, interval, at_end=at_end, slack=rules.kind == "power", longest=longest)
+    starts = instants - lengths * at_end
+    kwh = readings.values * (lengths / 60 if rules.kind == "power" else 1)
+    return _shared_out(readings, starts[known], (starts + lengths)[known], kwh[known], rules.least_coverage)
+
+
+def _steadied(readings: Readings) -> Readings:
+    """Without the register's false readings: a dip of one or two that it comes back from, or a spike."""
+    for sign, reach in ((1, 2), (-1, 1)):
+        values = np.pad(readings.values, 2, constant_values=np.nan)
+        own, false = values[2:-2], np.zeros(readings.values.size, np.bool_)
+        for back, ahead in itertools.product(range(1, reach + 1), repeat=2):
+            before, after = np.roll(values, back)[2:-2], np.roll(values, -ahead)[2:-2]
+            false |= (before <= after) & (own < before if sign > 0 else own > after)
+        readings = readings.where(~false)
+    return readings
+
+
+def _from_daily(readings: Readings, rules: Rules) -> Days:
+    """A reading belongs to the day in which most of its 24 hours lie."""
+    middles = readings.instants + readings.offsets + DAY_MINUTES / 2 * (-1 if rules.stamped_at_end else 1)
+    days = (middles // DAY_MINUTES).astype(np.int64)
+    places = (days - days.min()).astype(np.intp)  # On 32-bit ARM, bincount refuses int64.
+    counts, totals = (np.bincount(places, each) for each in (None, readings.values))
+    kwh = np.where(counts == 1, totals * (24 if rules.kind == "power" else 1), np.nan)
+    return Days(int(days.min()), kwh, float(np.nansum(kwh)), partial_days=int((counts > 1).sum()))
+
+
+def _from_register(readings: Readings, interval: float, least_coverage: float) -> Days:
+    before, after = readings.values[:-1], readings.values[1:]
+    kwh, steps = after - before, np.diff(readings.instants)
+    rates = np.sort((kwh / steps)[kwh > 0])
+    usual_kwh = steps * (rates[(rates.size - 1) * 9 // 10] if rates.size else 0.0)
+    wrapped_kwh = kwh + 10.0 ** np.floor(np.log10(np.maximum(before, 1)) + 1)
+    rolled = (kwh < 0) & (after >= 0) & (wrapped_kwh <= _ROLLOVER_RATIO * usual_kwh) & (2 * after < before)
+    restarted = ((kwh < 0) & ~rolled) | (kwh > np.maximum(_MIN_SWAP_KWH, _SWAP_RATIO * usual_kwh))
+    # Within one day, the register gives the energy of a gap exactly.
+    local = readings.instants + readings.offsets
+    in_one_day = local[1:] <= (local[:-1] // DAY_MINUTES + 1) * DAY_MINUTES
+    known = ~restarted & (in_one_day | (steps <= max(LATE * interval, 120)))
+    kwh = np.where(rolled, wrapped_kwh, kwh)[known]
+    days = _shared_out(
+        readings, readings.instants[:-1][known], readings.instants[1:][known], kwh, least_coverage
+    )
+    return replace(days, rollovers=int(rolled.sum()), restarts=int(restarted.sum()))
+
+
+def _shared_out(
+    readings: Readings, starts: Doubles, stops: Doubles, kwh: Doubles, least_coverage: float
+) -> Days:
+    if not starts.size:
+        return NO_DAYS
+    first = int((starts[0] + readings.offsets[0]) // DAY_MINUTES)
+    midnights = DAY_MINUTES * np.arange(
+        first, math.ceil((stops[-1] + readings.offsets[-1]) / DAY_MINUTES) + 1.0
+    )
+    local = np.maximum.accumulate(readings.instants + readings.offsets)
+    midnights -= readings.offsets[np.maximum(np.searchsorted(local, midnights, side="right") - 1, 0)]
+    by_day = functools.partial(totals_between, midnights, starts, stops)
+    coverage = (by_day(stops - starts) / np.maximum(np.diff(midnights), 1)).round(9)
+    enough = coverage >= least_coverage
+    daily = np.where(enough, by_day(kwh) / np.maximum(coverage, 1e-9), np.nan)
+    scaled, partial = enough & (coverage < 1), ~enough & (coverage > 0)
+    return Days(first, daily, float(kwh.sum()), int(scaled.sum()), int(partial.sum()))
+
+
+def summed(channels: Sequence[Days]) -> Days:
+    """Of a meter's tariffs. A day that one of them lacks is a gap."""
+    if len(channels) == 1:
+        return channels[0]
+    filled = [each for each in channels if each.kwh.size] or [NO_DAYS]
+    first = min(each.first for each in filled)
+    count = max(each.first + each.kwh.size for each in filled) - first
+    kwh = np.sum([each.over(first, count) for each in channels], axis=0)
+    return Days(first, kwh, *map(sum, zip(*(each.counts().values() for each in channels), strict=True)))

@@ -1,0 +1,156 @@
+"""Meter data wherever it lies, as batches of households: in a file, a folder, or a gateway's store."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wattveil_edge.readings.meters.layout import Layout, open_layout
+from wattveil_edge.readings.meters.reader import Batch, batch_rows, read_batches
+from wattveil_edge.readings.tables.sheet import is_store, sheets_in
+from wattveil_edge.readings.tables.times import EPOCH_DAY
+from wattveil_edge.readings.tables.tolerance import Tolerance, report
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import Schema
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Window
+
+if TYPE_CHECKING:
+    from wattveil_edge.readings.meters.daily import Days
+
+    # A household's id, key, label and days.
+    _Household = tuple[str, str, float, Days]
+
+
+class Meters:
+    """The households at a path. With `wanted`, the data must be what that model takes.
+
+    `counts` are filled as the batches are read. With a `tolerance`, a household with a fault has only gaps.
+    """
+
+    def __init__(
+        self, path: Path, data: Data, wanted: Schema | None = None, tolerance: Tolerance | None = None
+    ) -> None:
+        self.path, self._tolerance, self.counts = path, tolerance, Counter[str]()
+        self._data = (tolerance and tolerance.pinned) or data
+        files = (
+            sheets_in(path) if path.is_dir() else [] if is_store(path) else [(path.name.split(".")[0], path)]
+        )
+        if path.is_dir() and (not files or len(dict(files)) < len(files)):
+            raise InputError(f"{path} must hold CSV files, each with a name of its own")
+        self.layouts = _open_layouts(files, data, wanted, tolerance)
+        layouts = list(self.layouts.values())
+        self.schema = layouts[0].schema if layouts else Schema("readings")
+        self.named = all(each.id_column is not None or each.time_columns for each in layouts)
+        self.labelled = not layouts or any(each.label_column is not None for each in layouts)
+        self._streamed = layouts[0] if len(files) == 1 and layouts[0].is_plain else None
+        if not self._streamed and (odd := [each for each in layouts if each.schema.layout != "readings"]):
+            raise InputError(f"{odd[0].sheet.path} has no dates. Several files must all hold readings")
+        if len(layouts) > 1 and not self.named:
+            raise InputError(f"a file in {path} has no id column to match its rows by: set data.id_column")
+        if wanted and wanted.layout != self.schema.layout:
+            raise InputError(f"{path} holds readings, and the model takes a feature table")
+        self._agree(data)
+        # How many meters have each interval, in minutes, where readings had to be sorted.
+        self.intervals = Counter[float]()
+
+    def keep_majority(self, data: Data) -> None:
+        """Leaves out a folder's files that need other settings than most. Each may be one household's."""
+        needs = {name: repr(replace(each.pinned, date_order="auto")) for name, each in self.layouts.items()}
+        for usual, count in Counter(needs.values()).items():
+            if 2 * count > len(needs):
+                self.layouts = {name: each for name, each in self.layouts.items() if needs[name] == usual}
+                self._agree(data)
+
+    def _agree(self, data: Data) -> None:
+        first, *others = [vars(each.pinned) for each in self.layouts.values()] or [vars(data)]
+        agreed = {name: value for name, value in first.items() if all(each[name] == value for each in others)}
+        self.pinned = replace(data, **agreed)
+        # Settings that the files need in different ways. The order of dates is settled over all of them.
+        self.unsettled = sorted(first.keys() - agreed.keys() - {"date_order"})
+
+    def batches(self, window: Window | None = None, *, labelled: bool = True) -> Iterator[Batch]:
+        """Days outside the `window` are gaps."""
+        first, last = (window and window.first_day) or date.min, (window and window.last_day) or date.max
+        for batch in self._unhidden(last, labelled):
+            if batch.first_day:
+                days = batch.first_day + np.arange(batch.values.shape[1])
+                batch.values[:, (days < first.toordinal()) | (days > last.toordinal())] = np.nan
+            yield batch
+
+    def filled_batches(self, window: Window | None = None, *, labelled: bool = True) -> Iterator[Batch]:
+        """For commands to which data without one reading is an error. To a device it is none."""
+        empty = True
+        for batch in self.batches(window, labelled=labelled):
+            empty &= bool(np.isnan(batch.values).all())
+            yield batch
+        if empty:
+            if self._tolerance and self._tolerance.faults:
+                raise InputError(self._tolerance.faults[0])
+            partly = ", as no day is covered: see data.least_coverage" * bool(self.counts["partial_days"])
+            raise InputError(
+                f"{self.path} has no readings{partly or ' below its header' * bool(self.layouts)}"
+            )
+
+    def _unhidden(self, last_day: date, labelled: bool) -> Iterator[Batch]:
+        if self._streamed:
+            return read_batches(self._streamed, labelled=labelled, watch=self._data.values == "auto")
+        if not self.layouts:
+            from wattveil_edge.readings.meters.stored import stored_households
+
+            return self._batched(
+                (name, name, label, days) for name, label, days in stored_households(self.path, last_day)
+            )
+        from wattveil_edge.readings.meters.gathering import Gathered
+
+        found = Gathered(self.path, self.layouts, self._data, last_day, self._tolerance, labelled=labelled)
+        self.counts, self.intervals = found.counts, found.intervals
+        self.pinned = replace(
+            self.pinned, date_order=found.date_order, interval_minutes=found.pinned_interval
+        )
+        return self._batched(
+            (found.shown.get(key, key), key, found.labels.get(at, math.nan), found.days[at])
+            for key, at in found.ids.items()
+        )
+
+    def _batched(self, households: "Iterable[_Household]") -> Iterator[Batch]:
+        """Batches of a bounded size, so that one household's odd dates cannot fill the memory."""
+        held: list[_Household] = []
+        span: tuple[int, ...] = ()
+        done = 0
+        for household in households:
+            days = household[3]
+            own = (days.first, days.first + days.kwh.size) if days.kwh.size else ()
+            wider = (min(both), max(both)) if (both := span + own) else ()
+            if len(held) >= batch_rows(wider[1] - wider[0] if wider else 1, done):
+                yield self._batch(held, *span)
+                held, wider, done = [], own, done + len(held)
+            held.append(household)
+            span = wider
+        if held:
+            yield self._batch(held, *span)
+
+    def _batch(self, households: "list[_Household]", first: int = 0, stop: int = 1) -> Batch:
+        ids, keys, labels, days = zip(*households, strict=True)
+        for each in days:
+            self.counts.update(each.counts())
+        values = np.array([each.over(first, stop - first) for each in days])
+        return Batch(list(ids), list(keys), np.array(labels, np.float32), values, EPOCH_DAY + first)
+
+
+def _open_layouts(
+    files: list[tuple[str, Path]], data: Data, wanted: Schema | None, tolerance: Tolerance | None
+) -> dict[str, Layout]:
+    """A folder's file may be one household's, so a fault in it is tolerated while another can be read."""
+    layouts: dict[str, Layout] = {}
+    for name, file in files:
+        try:
+            layouts[name] = open_layout(file, data, wanted, tolerance)
+        except InputError as fault:
+            report(fault, tolerance if layouts or file != files[-1][1] else None)
+    return layouts

@@ -1,0 +1,1 @@
+"""A gateway's store of live readings."""

@@ -1,0 +1,258 @@
+"""`readings.sqlite`: live readings and imported history, in kWh, kW or the units of a building's signals."""
+
+import contextlib
+import functools
+import itertools
+import json
+import math
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from wattveil_edge.readings.live.decoding import Moment, Reading
+from wattveil_edge.readings.store import retention
+from wattveil_protocol.arrays import Doubles
+from wattveil_protocol.codec import converter
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.table import from_table, to_table
+from wattveil_protocol.storage.database import Database, Format, mark_used
+
+MAX_SERIES = 50_000
+_PAGE_ROWS = 5000
+# One reading is kept of each span of this many seconds, the same whatever the order of arrival.
+_SLOT_S = {"register": 900, "power": 60, "signals": 60, "energy": 1}
+_VERSION_1 = """
+CREATE TABLE feeds (number INTEGER PRIMARY KEY, about TEXT NOT NULL UNIQUE);
+CREATE TABLE series (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL, feed INTEGER NOT NULL, channel TEXT NOT NULL,
+    UNIQUE (id, feed, channel)
+);
+CREATE TABLE readings (
+    series INTEGER, slot INTEGER, time INTEGER NOT NULL, offset INTEGER NOT NULL, value REAL NOT NULL,
+    PRIMARY KEY (series, slot)
+) WITHOUT ROWID;
+CREATE TABLE clocks (id TEXT PRIMARY KEY, time INTEGER NOT NULL, offset INTEGER NOT NULL);
+CREATE TABLE labels (id TEXT PRIMARY KEY, label REAL NOT NULL);
+"""
+_VERSION_2 = """
+CREATE TABLE boots (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, uptime_s REAL NOT NULL,
+    implied_s REAL NOT NULL, implied_at_s REAL NOT NULL, began_s REAL, believed_at_s REAL NOT NULL
+);
+CREATE TABLE arrivals (
+    boot INTEGER, series INTEGER, part INTEGER, uptime_s REAL NOT NULL, value REAL NOT NULL,
+    PRIMARY KEY (boot, series, part)
+) WITHOUT ROWID;
+CREATE TABLE history_pins (file TEXT PRIMARY KEY, given TEXT NOT NULL, pinned TEXT NOT NULL);
+"""
+_ADD = """
+INSERT INTO readings VALUES (?, ?, ?, ?, ?) ON CONFLICT (series, slot) DO UPDATE
+SET time = excluded.time, offset = excluded.offset, value = excluded.value WHERE
+"""
+# When a reading takes the place of another in its slot. A register's lower value for one time is a stale
+# repeat.
+_PREVAILS = {
+    "register": "(excluded.time, -excluded.value) < (time, -value)",
+    **dict.fromkeys(("power", "signals", "energy"), "excluded.time >= time"),
+}
+_FORMAT = Format(
+    (_VERSION_1, _VERSION_2),
+    "Restore it from a backup. Or, to start with no readings, delete it and the file of that name with .used "
+    "at its end.",
+    busy=True,
+)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How to understand a set of series.
+
+    A changed mapping makes a new feed, and the old ones stay readable.
+    """
+
+    values: str
+    channels: tuple[str, ...]
+    imported: bool = False
+    stamped_at_end: bool = False
+    interval_minutes: int | None = None
+    least_coverage: float = 1.0
+
+    @property
+    def slot_s(self) -> int:
+        return _SLOT_S[self.values]
+
+
+@dataclass(frozen=True)
+class HistoryPin:
+    """How a history file is read: the settings that its owner gave, and those with nothing left to detect."""
+
+    given: Data
+    pinned: Data
+
+
+class ReadingStore:
+    """A connection to the store, for one thread. Several may be open on a file."""
+
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        _FORMAT.check_present(path)
+        if not create and not path.is_file():
+            raise InputError(f"cannot read {path}: there is no such file")
+        self.path, self._database = path, Database(path, _FORMAT, writable=create)
+        try:
+            self._check()
+            if create:
+                mark_used(path)
+        except InputError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._database.close()
+
+    def transaction(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+        return self._database.transaction()
+
+    def add(self, feed: Feed, readings: Iterable[Reading]) -> list[Reading]:
+        """In one transaction. It returns those that could not be kept: with no time, or past MAX_SERIES."""
+        lost = []
+        with self._database.transaction() as sql:
+            for series, each in with_series(sql, feed, readings):
+                moment = each.moment
+                if moment is None and (
+                    told := sql.execute("SELECT time, offset FROM clocks WHERE id = ?", (each.id,)).fetchone()
+                ):
+                    moment = Moment(*told)
+                if not (series and moment):
+                    lost.append(each)
+                elif each.value is None:
+                    sql.execute("REPLACE INTO clocks VALUES (?, ?, ?)", (each.id, moment.time, moment.offset))
+                else:
+                    put(sql, feed, series, moment, each.value)
+        return lost
+
+    def label(self, labels: Iterable[tuple[str, float]]) -> None:
+        with self._database.transaction() as sql:
+            sql.executemany("REPLACE INTO labels VALUES (?, ?)", labels)
+
+    def expire(self, keep_days: int) -> None:
+        for (name,) in self._database.rows("SELECT DISTINCT id FROM series"):
+            retention.expire(self._database, self._meter(name), keep_days)
+
+    def pin_history(self, file: str, pin: HistoryPin) -> None:
+        tables = (json.dumps(to_table(each)) for each in (pin.given, pin.pinned))
+        with self._database.transaction() as sql:
+            sql.execute("REPLACE INTO history_pins VALUES (?, ?, ?)", (file, *tables))
+
+    def history_pin(self, file: str) -> HistoryPin | None:
+        query = "SELECT given, pinned FROM history_pins WHERE file = ?"
+        return next(iter(self._database.parsed(_history_pin, query, file)), None)
+
+    def labels(self) -> dict[str, float]:
+        return dict(self._database.rows("SELECT id, label FROM labels"))
+
+    def by_id(self, *, building: bool) -> dict[str, list[tuple[Feed, dict[str, int]]]]:
+        """Each feed's series by channel, with the feed that should prevail last.
+
+        Ids are in order of arrival.
+        """
+        feeds, found = self._feeds(), dict[str, dict[int, dict[str, int]]]()
+        if feeds and not any((feed.values == "signals") == building for feed in feeds.values()):
+            raise InputError(f"{self.path} holds readings for the task {'theft' if building else 'hvac'}")
+        for number, name, feed, channel in self._database.rows("SELECT * FROM series ORDER BY number"):
+            if (feeds[feed].values == "signals") == building:
+                found.setdefault(name, {}).setdefault(feed, {})[channel] = number
+        order = sorted(feeds, key=lambda number: (not feeds[number].imported, number))
+        return {name: [(feeds[at], own[at]) for at in order if at in own] for name, own in found.items()}
+
+    def live_series(self) -> dict[int, Feed]:
+        """The feed of each series that is not imported."""
+        feeds, rows = self._feeds(), self._database.rows("SELECT number, feed FROM series")
+        return {number: feeds[feed] for number, feed in rows if not feeds[feed].imported}
+
+    def series(self, number: int | None) -> Doubles:
+        """Three rows, in time order: minutes since 1970, offsets and values.
+
+        Live readings past their meter's horizon are left out.
+        """
+        end, slot, pages = math.inf, -math.inf, [np.empty((0, 3))]
+        for name, feed in self._database.rows("SELECT id, feed FROM series WHERE number = ?", number):
+            if not self._feeds()[feed].imported:
+                end = retention.horizon(self._database, self._meter(name))
+        query = "SELECT slot, time, offset, value FROM readings WHERE series = ? AND slot > ? AND time <= ?"
+        while rows := self._database.rows(f"{query} ORDER BY slot LIMIT {_PAGE_ROWS}", number, slot, end):
+            try:
+                page = np.array(rows, np.float64)
+            except ValueError as error:
+                raise _FORMAT.damaged(self.path, str(error)[:80]) from None
+            pages.append(page[:, 1:] / (60, 1, 1))
+            slot = rows[-1][0]
+        return np.concatenate(pages).T
+
+    def _check(self) -> None:
+        """Refuses the damage that SQLite cannot see, in the small tables that say how to read the rest."""
+        feeds = self._feeds()
+        self._database.parsed(_history_pin, "SELECT given, pinned FROM history_pins")
+        for (feed,) in self._database.rows("SELECT DISTINCT feed FROM series"):
+            if feed not in feeds:
+                raise _FORMAT.damaged(self.path, "a series belongs to no feed")
+
+    def _meter(self, name: str) -> list[retention.StoredSeries]:
+        feeds = self._feeds()
+        rows = self._database.rows("SELECT number, feed, channel FROM series WHERE id = ?", name)
+        return [
+            retention.StoredSeries(number, feeds[feed].slot_s, _is_setpoint(feeds[feed], channel))
+            for number, feed, channel in rows
+        ]
+
+    def _feeds(self) -> dict[int, Feed]:
+        return dict(self._database.parsed(_numbered_feed, "SELECT * FROM feeds"))
+
+
+def with_series(
+    sql: sqlite3.Connection, feed: Feed, readings: Iterable[Reading]
+) -> Iterator[tuple[int | None, Reading]]:
+    """Each reading with the number of its series, which is made if need be. Past MAX_SERIES it has none."""
+    about = json.dumps(asdict(feed))
+    sql.execute("INSERT OR IGNORE INTO feeds (about) VALUES (?)", (about,))
+    (number,) = sql.execute("SELECT number FROM feeds WHERE about = ?", (about,)).fetchone()
+    for key, group in itertools.groupby(readings, lambda each: (each.id, number, each.channel)):
+        yield from zip(itertools.repeat(_series_for(sql, key)), group)
+
+
+def put(sql: sqlite3.Connection, feed: Feed, series: int, moment: Moment, value: float) -> None:
+    row = (series, moment.time // feed.slot_s, moment.time, moment.offset, value)
+    sql.execute(_ADD + _PREVAILS[feed.values], row)
+
+
+@functools.lru_cache
+def _numbered_feed(number: int, about: str) -> tuple[int, Feed]:
+    feed = converter.structure(json.loads(about), Feed)
+    if feed.values not in _SLOT_S:
+        raise ValueError(f"a feed holds {feed.values!r}")
+    return number, feed
+
+
+def _history_pin(*tables: str) -> HistoryPin:
+    return HistoryPin(*(from_table(Data, json.loads(each)) for each in tables))
+
+
+def _is_setpoint(feed: Feed, channel: str) -> bool:
+    if feed.values != "signals" or feed.imported:
+        return False
+    from wattveil_edge.readings.signals import COOLING, HEATING, SIGNALS
+
+    return channel in (SIGNALS[HEATING].name, SIGNALS[COOLING].name)
+
+
+def _series_for(sql: sqlite3.Connection, key: tuple[str, int, str]) -> int | None:
+    if found := sql.execute(
+        "SELECT number FROM series WHERE id = ? AND feed = ? AND channel = ?", key
+    ).fetchone():
+        return int(found[0])
+    if (sql.execute("SELECT max(number) FROM series").fetchone()[0] or 0) >= MAX_SERIES:
+        return None
+    return sql.execute("INSERT INTO series VALUES (NULL, ?, ?, ?)", key).lastrowid

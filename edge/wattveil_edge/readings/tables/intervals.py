@@ -1,0 +1,77 @@
+"""A series of readings: for how long each holds, and whether it is a register's.
+
+Times are in minutes, in order, and each comes once.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wattveil_edge.readings.tables.zones import DAY_MINUTES
+from wattveil_protocol.arrays import Doubles
+
+# A reading this many usual intervals after the last is late. Any later, and one is missing.
+LATE = 1.5
+# Steps of one length, for this long and this often in a row, are a change of interval and no gaps.
+_LASTING_MINUTES, _LASTING_STEPS = 2 * DAY_MINUTES, 4
+_RISES_A_FALL, _MIN_RISES, _MIN_SHARE = 8, 8, 0.7
+
+
+def usual_interval(instants: ArrayLike) -> float:
+    """Gaps lengthen some steps, so it is one of the shorter ones. NaN for a single reading."""
+    steps = np.sort(np.diff(instants))
+    return float(steps[steps.size // 4]) if steps.size else math.nan
+
+
+def held_minutes(
+    instants: ArrayLike, interval: float, *, at_end: bool = False, slack: float = 0.0, longest: float = 0.0
+) -> Doubles:
+    """Up to the next reading or, stamped `at_end`, since the last.
+
+    The interval may change, up to `longest`.
+    """
+    steps = np.diff(np.asarray(instants, np.float64))
+    sizes = np.diff(np.flatnonzero(np.diff(steps, prepend=-1, append=-1)))
+    runs = np.repeat(sizes, sizes)
+    lasting = (runs >= _LASTING_STEPS) & (runs * steps >= _LASTING_MINUTES) & (steps <= longest)
+    lengths = np.where((steps <= LATE * interval + slack) | lasting, steps, interval)
+    outer = slice(1) if at_end else slice(-1, None)
+    ends_a_run = steps.size and runs[outer][0] >= _LASTING_STEPS
+    return np.insert(lengths, 0 if at_end else lengths.size, lengths[outer][0] if ends_a_run else interval)
+
+
+def totals_between(bounds: Doubles, starts: Doubles, stops: Doubles, amounts: ArrayLike) -> Doubles:
+    """Each amount is spread evenly over its stretch of time.
+
+    These are the sums from each bound to the next.
+    """
+    edges = np.maximum.accumulate(np.column_stack([starts, stops]).ravel())
+    totals = np.repeat(np.append(0.0, np.cumsum(amounts)), 2)[1:-1]
+    return np.asarray(np.diff(np.interp(bounds, edges, totals)))
+
+
+@dataclass
+class RegisterWatch:
+    """The energy of an interval falls about as often as it rises. A register falls only when it restarts."""
+
+    judged: int = 0
+    rising: int = 0
+    rises: int = 0
+
+    def see(self, values: Doubles) -> Self:
+        """One meter's, in time order."""
+        changes = np.diff(known := values[~np.isnan(values)])
+        rises, falls = int((changes > 0).sum()), int((changes < 0).sum())
+        if rises + falls >= 2:
+            # A few rises are enough, if they are small beside the level.
+            is_high = rises > 3 and not falls and known[0] > 10 * changes.mean()
+            self.judged, self.rising = self.judged + 1, self.rising + (rises > _RISES_A_FALL * falls)
+            self.rises += rises + _MIN_RISES * bool(is_high)
+        return self
+
+    @property
+    def is_alarmed(self) -> bool:
+        return self.rises >= _MIN_RISES and self.rising >= _MIN_SHARE * self.judged

@@ -1,0 +1,144 @@
+"""A CSV file's lines, and the records of cells that they hold."""
+
+import contextlib
+import csv
+import functools
+import gzip
+import itertools
+import re
+import zlib
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from wattveil_edge.readings.tables.tolerance import Tolerance, report
+from wattveil_protocol.errors import InputError
+
+MAX_LINE_CHARACTERS = 1_000_000
+MAX_COLUMNS = 20_000
+MAX_CHARACTERS = 8_000_000_000
+MAX_BLANK_LINES = 2_000_000
+# Readings pack about 5 to 1, and a file of little but gaps 100 to 1.
+MAX_PACKING_RATIO, _UNQUESTIONED_BYTES = 200, 4_000_000
+_MAX_RECORD_LINES = 20
+_UNDECODED = re.compile("[\udc80-\udcff]")
+# The number of a record's last line, and its cells: None if they cannot be made out.
+Record: TypeAlias = tuple[int, list[str] | None]
+
+
+def is_blank(cells: list[str]) -> bool:
+    return not "".join(cells).strip("- \t\r\n\u00a0")  # A rule of dashes is an empty row too.
+
+
+def has_width(cells: list[str], width: int) -> bool:
+    return len(cells) == width or (len(cells) > width and not any(map(str.strip, cells[width:])))
+
+
+def read_records(path: Path, lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if len(cells) > MAX_COLUMNS:
+                raise InputError(f"{path}, line {reader.line_num}: more than {MAX_COLUMNS:,} columns")
+            yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
+
+
+def isolated_records(
+    path: Path, lines: Iterable[tuple[int, str]], separator: str, width: int | None, tolerance: Tolerance
+) -> Iterator[Record]:
+    """The records of numbered lines, read so that a fault in one line costs no other.
+
+    A quoted cell may span lines, but never a line that is a row of this `width` by itself.
+    """
+    rest, ahead = iter(lines), deque[tuple[int, str]]()
+
+    def fits(cells: list[str] | None) -> bool:
+        return cells is not None and (width is None or has_width(cells, width))
+
+    while first := ahead.popleft() if ahead else next(rest, None):
+        number, text = first
+        if (cells := _cells([text], separator)) is None:
+            ahead.extend(itertools.islice(rest, _MAX_RECORD_LINES - 1 - len(ahead)))
+            texts = [text]
+            for _, more in ahead:
+                if width and fits(_cells([more], separator)):
+                    break
+                texts.append(more)
+                if '"' in more and fits(joined := _cells(texts, separator)):
+                    number, cells = [ahead.popleft() for _ in texts[1:]][-1][0], joined
+                    break
+        if cells is None:
+            fault = (
+                "a quote is left open, the line is too long, or it is not UTF-8 text. Correct or remove it"
+            )
+            report(InputError(f"{path}, line {number}: {fault}"), tolerance)
+        yield number, cells
+
+
+def _cells(lines: list[str], separator: str) -> list[str] | None:
+    """None unless these lines are exactly one record."""
+    if any(
+        len(line) > MAX_LINE_CHARACTERS or (not line.isascii() and _UNDECODED.search(line)) for line in lines
+    ):
+        return None
+    # An open quote runs on into the added line.
+    reader = csv.reader([*lines, ""], delimiter=separator, skipinitialspace=True, strict=len(lines) > 1)
+    try:
+        cells = next(reader)
+    except csv.Error:
+        return None
+    return cells if reader.line_num == len(lines) and len(cells) <= MAX_COLUMNS else None
+
+
+def read_lines(path: Path, *, tolerant: bool = False) -> Generator[str, None, None]:
+    """If `tolerant`, bytes that are not UTF-8 come as surrogates, and a line is cut just past the limit."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    characters = blank = 0
+    errors, is_cut = "surrogateescape" if tolerant else "strict", False
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors=errors, newline="") as file:
+            for number, line in enumerate(
+                iter(functools.partial(file.readline, MAX_LINE_CHARACTERS + 1), ""), 1
+            ):
+                characters += len(line)
+                blank += line.isspace()
+                if len(line) > MAX_LINE_CHARACTERS and not tolerant:
+                    raise InputError(f"{path}, line {number}: longer than {MAX_LINE_CHARACTERS:,} characters")
+                if characters > MAX_CHARACTERS:
+                    raise InputError(f"{path} holds more than {MAX_CHARACTERS:,} characters: split it")
+                if blank > MAX_BLANK_LINES:
+                    raise InputError(f"{path} holds more than {MAX_BLANK_LINES:,} blank lines: remove them")
+                if not is_cut:
+                    yield line
+                is_cut = line[-1] not in "\r\n"
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path} is not UTF-8 text: save it as CSV UTF-8, named .gz if it is gzipped"
+        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file ({error}): copy it again") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def refuse_bomb(path: Path) -> None:
+    """To unpack is a hundred times quicker than to parse. A damaged file is left for the reader to name."""
+    if path.suffix.lower() != ".gz":
+        return
+    with (
+        contextlib.suppress(OSError, EOFError, zlib.error),
+        path.open("rb") as packed,
+        gzip.open(packed) as file,
+    ):
+        mark = packed_mark = 0
+        while file.read(1 << 18):
+            if file.tell() - mark > _UNQUESTIONED_BYTES:
+                if file.tell() - mark > MAX_PACKING_RATIO * (packed.tell() - packed_mark):
+                    raise InputError(
+                        f"{path} unpacks to over {MAX_PACKING_RATIO} times its size, which readings do not: "
+                        "if you trust it, unpack it first"
+                    )
+                mark, packed_mark = file.tell(), packed.tell()

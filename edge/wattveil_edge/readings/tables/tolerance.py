@@ -1,0 +1,32 @@
+"""What a fault in one row does: it stops a command, and on a gateway it costs that row's household."""
+
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
+
+_MAX_FAULTS = 5
+
+
+class Tolerance:
+    """The state of one reading of files that goes on past faults in rows. It keeps the first few `faults`.
+
+    Under `pinned` settings, no row has a say in how another is read. Without them the reading is a survey,
+    in which the rows vote on whatever the owner's settings leave open.
+    """
+
+    def __init__(self, pinned: Data | None = None) -> None:
+        self.pinned = pinned
+        self.faults: list[str] = []
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        named = (f"left out a household or a row: {fault}" for fault in self.faults[:_MAX_FAULTS])
+        more = "left out more than these: mend them to see the next"
+        return (*named, *[more] * (len(self.faults) > _MAX_FAULTS))
+
+
+def report(fault: InputError, tolerance: Tolerance | None) -> None:
+    """Raises the fault if there is no tolerance. If this returns, the caller leaves out what is at fault."""
+    if tolerance is None:
+        raise fault
+    if len(tolerance.faults) <= _MAX_FAULTS and str(fault) not in tolerance.faults:
+        tolerance.faults.append(str(fault))

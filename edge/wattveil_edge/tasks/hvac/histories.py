@@ -1,0 +1,60 @@
+"""What a building's history says of it, for a staged entry and for a model of its own."""
+
+import numpy as np
+
+from wattveil_edge.learning.task import BoundedValues, Examples, SiteModel, Split
+from wattveil_edge.readings.buildings.series import DAY_STEPS, STEP_MINUTES
+from wattveil_edge.tasks.hvac import windows
+from wattveil_edge.tasks.hvac.loss import measure
+from wattveil_edge.tasks.hvac.site import choose_site_model
+from wattveil_protocol.arrays import Floats
+from wattveil_protocol.model import Model
+from wattveil_protocol.randomness import Stream
+from wattveil_protocol.settings.study import Settings
+
+# The five descriptors of §5 of the PortfolioFL-B paper: the signal behind each, and where it is cut off.
+_SIGNALS = ("outdoor_temp_c", "outdoor_temp_c", "heating_setpoint_c", "cooling_setpoint_c", "hvac_power_w")
+_LOWS, _HIGHS = np.array([[-20, 0, 0, 0, -1], [40, 20, 1, 1, 1]], dtype=np.float64)
+
+
+class BuildingHistories:
+    def days(self, examples: Examples, settings: Settings) -> int:
+        """Of an owner's buildings, the longest counts."""
+        rows = max((each.stop - each.start for each in windows.buildings_of(examples)), default=0)
+        return (
+            (rows + settings.hvac.window_steps + settings.hvac.horizon_steps - 1) // DAY_STEPS if rows else 0
+        )
+
+    def descriptors(self, examples: Examples, settings: Settings) -> BoundedValues:
+        context, hvac = windows.context_of(examples).astype(np.float64), settings.hvac
+        values = np.zeros(len(_SIGNALS), dtype=np.float64)
+        if examples.ids and examples.times is not None:
+            outdoor_c, power_w = context[:, windows.OUTDOOR_C], context[:, windows.POWER_W]
+            swings_w = power_w - power_w.mean()
+            follows = np.diff(examples.times) == STEP_MINUTES
+            values[:] = (
+                outdoor_c.mean(),
+                outdoor_c.std(),
+                (context[:, windows.HEATING_C] >= hvac.occupied_heating_c).mean(),
+                (context[:, windows.COOLING_C] <= hvac.occupied_cooling_c).mean(),
+                swings_w[:-1][follows] @ swings_w[1:][follows] / max(swings_w @ swings_w, 1e-12),
+            )
+        # Only what the owner has declared may decide that one is missing: the data must not.
+        absent = [name in examples.absent for name in _SIGNALS]
+        return BoundedValues(
+            np.where(absent, np.nan, np.clip(np.nan_to_num(values), _LOWS, _HIGHS)), _HIGHS - _LOWS
+        )
+
+    def split_around(self, examples: Examples, validation: tuple[int, int]) -> Split:
+        times = np.zeros(0) if examples.times is None else examples.times
+        inside = (validation[0] <= times) & (times <= validation[1])
+        parts = (windows.apart_from(inside, examples), inside, np.zeros_like(inside))
+        return Split(*(windows.weighted(examples.where(part)) for part in parts))
+
+    def errors(self, model: Model, examples: Examples, settings: Settings) -> dict[str, float]:
+        return measure(model, examples, settings.hvac.mape_floor_w)
+
+    def site_model(
+        self, shared: Model, head: Floats, split: Split, settings: Settings, stream: Stream
+    ) -> SiteModel:
+        return choose_site_model(shared, head, split, settings, stream)

@@ -1,0 +1,67 @@
+"""A forecast's error, as a loss and in watts."""
+
+import numpy as np
+
+from wattveil_edge.learning.network import outputs_of
+from wattveil_edge.learning.task import Examples
+from wattveil_edge.readings.buildings.series import STEP_MINUTES
+from wattveil_edge.readings.tables.zones import DAY_MINUTES
+from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W, buildings_of, context_of
+from wattveil_protocol.arrays import Doubles, Floats
+from wattveil_protocol.model import Model
+
+
+def absolute_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    errors, weights = outputs - targets[:, :-1], targets[:, -1:] / outputs.shape[1]
+    return (weights * np.abs(errors)).sum(axis=1), weights * np.sign(errors)
+
+
+def squared_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """The squared error of §5 of the PortfolioFL-B paper, in units of the building's persistence MAE."""
+    errors = (outputs - targets[:, :-1]) * targets[:, -1:]
+    return np.square(errors).mean(axis=1), errors * targets[:, -1:] * np.float32(2 / outputs.shape[1])
+
+
+LOSSES = {"absolute": absolute_loss, "squared": squared_loss}
+
+
+def in_watts(outputs: Floats, last_w: Doubles, scale_w: Doubles) -> Doubles:
+    """Never below zero, unless the last reading was."""
+    return np.asarray(
+        np.maximum(last_w[:, None] + scale_w[:, None] * outputs, np.minimum(last_w, 0)[:, None])
+    )
+
+
+def measure(model: Model, examples: Examples, floor_w: float) -> dict[str, float]:
+    """Exact errors over all steps ahead. `skill` is the MAE over that of repeating the last reading."""
+    if not examples.ids:
+        return dict.fromkeys(("mae_w", "rmse_w", "mape", "persistence_mae_w", "skill"), np.nan)
+    last_w, actual_w, forecast_w = _powers(model, examples)
+    errors_w = np.abs(forecast_w - actual_w)
+    mae_w, persistence_w = float(errors_w.mean()), float(np.abs(actual_w - last_w[:, None]).mean())
+    return {
+        "mae_w": mae_w,
+        "rmse_w": float(np.sqrt(np.square(errors_w).mean())),
+        "mape": float((errors_w / np.maximum(np.abs(actual_w), floor_w)).mean()),
+        "persistence_mae_w": persistence_w,
+        "skill": mae_w / persistence_w if persistence_w else np.nan,
+    }
+
+
+def last_week(model: Model, examples: Examples) -> dict[str, list[float]] | None:
+    """One step ahead, for a report. Of an owner's buildings, the last."""
+    if not examples.ids or examples.times is None:
+        return None
+    rows = np.arange(len(examples.ids), dtype=np.int64)[buildings_of(examples)[-1]]
+    rows = rows[examples.times[rows] > examples.times[-1] - 7 * DAY_MINUTES]
+    _, actual_w, forecast_w = _powers(model, examples.take(rows))
+    steps = (examples.times[rows] - examples.times[rows[0]]) // STEP_MINUTES
+    columns = {"steps": steps, "actual_w": actual_w[:, 0], "forecast_w": forecast_w[:, 0]}
+    return {name: np.nan_to_num(values).round().tolist() for name, values in columns.items()}
+
+
+def _powers(model: Model, examples: Examples) -> tuple[Doubles, Doubles, Doubles]:
+    """The last reading, the true ones ahead, and their forecasts."""
+    scale_w, last_w = context_of(examples)[:, [SCALE_W, POWER_W]].T.astype(np.float64)
+    actual_w = last_w[:, None] + scale_w[:, None] * examples.targets[:, :-1]
+    return last_w, actual_w, in_watts(outputs_of(model, examples.features), last_w, scale_w)

@@ -1,0 +1,128 @@
+"""A site's own model: it tries each way of using the shared one, or of doing without, and keeps the best."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from wattveil_edge.learning.local_training import LocalSchedule, Objective, fit, with_head
+from wattveil_edge.learning.network import Network
+from wattveil_edge.learning.random_weights import first_weights
+from wattveil_edge.learning.site_folder import OWN_REPRESENTATION, as_private
+from wattveil_edge.learning.task import Examples, SiteModel, Split, joined
+from wattveil_edge.tasks.hvac.loss import LOSSES, last_week, measure
+from wattveil_protocol.arrays import Floats
+from wattveil_protocol.model import Model
+from wattveil_protocol.randomness import Stream
+from wattveil_protocol.settings.study import Candidate, Settings
+
+_UNAIDED: tuple[Candidate, ...] = ("persistence", "alone")
+# A smaller lead on validation is luck as often as not, and joining should leave no site worse off.
+_MARGIN = 1.025
+_LARGEST_BATCH = 256
+# Below this many windows training is cheap, and the right way least certain. Above, the first is taken.
+_FEW_WINDOWS = 3000
+# Each way is a first learning rate and the most epochs.
+_Way: TypeAlias = tuple[float, int]
+_WAYS: dict[Candidate, tuple[_Way, ...]] = {
+    "head": ((0.003, 200),),
+    "fine-tuned": ((0.004, 40), (0.004, 15), (0.001, 15), (0.0003, 60)),
+    "alone": ((0.005, 40), (0.015, 15), (0.005, 15), (0.0015, 60)),
+    "persistence": ((0.0, 0),),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    candidate: Candidate
+    way: _Way
+    model: Model
+    error_w: float
+
+
+def choose_site_model(
+    shared: Model, head: Floats, split: Split, settings: Settings, stream: Stream
+) -> SiteModel:
+    """The choice rests on the validation rows alone. The winner then trains on those too."""
+    trainer, floor_w = _Trainer(shared, head, settings, stream), settings.hvac.mape_floor_w
+    enough = len(split.training.ids) >= settings.cold_start.least_windows and bool(split.validation.ids)
+    best: dict[Candidate, _Trial] = {}
+    for candidate in settings.site.candidates if enough else ("persistence",):
+        trials = []
+        for way in _WAYS[candidate][: None if len(split.training.ids) < _FEW_WINDOWS else 1]:
+            model = trainer.train(candidate, way, split.training)
+            trials.append(_Trial(candidate, way, model, measure(model, split.validation, floor_w)["mae_w"]))
+        best[candidate] = min(trials, key=lambda trial: trial.error_w)
+    chosen = min(
+        best.values(), key=lambda trial: trial.error_w * (1 if trial.candidate in _UNAIDED else _MARGIN)
+    )
+    unaided = min(
+        (best[each] for each in _UNAIDED if each in best),
+        key=lambda t: t.error_w,
+        default=None,
+    )
+    everything = joined([split.training, split.validation])
+    finals = {
+        trial.candidate: trainer.train(trial.candidate, trial.way, everything)
+        for trial in dict.fromkeys((chosen, unaided))
+        if trial
+    }
+    models = {"site": finals[chosen.candidate], "shared": shared, "head": trainer.personal}
+    models |= {"without_joining": finals[unaided.candidate]} if unaided else {}
+    tested = {name: measure(model, split.held_out, floor_w) for name, model in models.items()}
+    account = {
+        "choice": chosen.candidate,
+        "validation_mae_w": {name: trial.error_w for name, trial in best.items()},
+        "validation_gain": _gain(chosen.error_w, unaided.error_w) if unaided else math.nan,
+        "test": tested if split.held_out.ids else None,
+        "test_gain": _gain(tested["site"]["mae_w"], tested["without_joining"]["mae_w"])
+        if unaided
+        else math.nan,
+        "windows": {name: len(getattr(split, name).ids) for name in ("training", "validation", "held_out")},
+        "last_week": last_week(models["site"], split.held_out),
+    }
+    own = {OWN_REPRESENTATION: 1.0} if chosen.candidate in ("fine-tuned", "alone") else {}
+    model = replace(models["site"], constants=shared.constants | own)
+    return SiteModel(as_private(model), account, as_private(trainer.personal))
+
+
+class _Trainer:
+    def __init__(self, shared: Model, head: Floats, settings: Settings, stream: Stream) -> None:
+        self._shared, self._head, self._settings, self._stream = shared, head, settings, stream
+        self.personal = replace(shared, weights=with_head(shared.weights, head))
+
+    def train(self, candidate: Candidate, way: _Way, examples: Examples) -> Model:
+        shared, settings, rows = self._shared, self._settings, len(examples.ids)
+        if candidate == "persistence":
+            return replace(shared, weights=np.zeros_like(shared.weights))
+        batch = min(max(rows // 8, 16), _LARGEST_BATCH)
+        batches = -(-rows // batch)
+        rate, epochs = way
+        steps = min(epochs * batches, settings.site.steps)
+        if candidate == "head":
+            frozen, penalty = slice(shared.weights.size), settings.site.head_penalty
+            objective = Objective(shared.weights, head=self._head, head_penalty=penalty, frozen=frozen)
+            steps = min(steps, -(-settings.site.steps // 8))  # It has trained in every round.
+        else:
+            alone = candidate == "alone"
+            objective = Objective(
+                first_weights(shared.widths, settings.seed) if alone else self.personal.weights
+            )
+        network, recipe = (
+            Network(shared.widths, settings.model.dropout),
+            LocalSchedule(steps, batches, batch, rate, decays=True),
+        )
+        with np.errstate(all="ignore"):
+            fitted = fit(
+                network, shared, examples, LOSSES[settings.hvac.loss], objective, recipe, self._stream
+            )
+        weights = with_head(fitted.weights, fitted.head)
+        return replace(
+            shared, weights=weights if np.isfinite(weights).all() else np.zeros_like(shared.weights)
+        )
+
+
+def _gain(error_w: float, unaided_w: float) -> float:
+    """The share of its error that joining took away."""
+    return 1 - error_w / unaided_w if unaided_w else math.nan

@@ -1,0 +1,160 @@
+"""HVAC power forecasting as a plug-in for the round engine."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattveil_edge.learning.network import Loss, outputs_of
+from wattveil_edge.learning.random_weights import first_weights
+from wattveil_edge.learning.task import (
+    Examples,
+    Metrics,
+    NoisedSum,
+    PredictionRequest,
+    Split,
+    SumQuery,
+    joined,
+)
+from wattveil_edge.readings.buildings.layout import find_layout
+from wattveil_edge.readings.buildings.series import Series, buildings_at
+from wattveil_edge.readings.buildings.stored import read_series
+from wattveil_edge.readings.signals import SIGNALS
+from wattveil_edge.readings.tables.sheet import is_store, open_sheet
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.tasks.hvac import inspection, windows
+from wattveil_edge.tasks.hvac.features import feature_names
+from wattveil_edge.tasks.hvac.forecasts import Forecasts, check_model, forecast_path
+from wattveil_edge.tasks.hvac.histories import BuildingHistories
+from wattveil_edge.tasks.hvac.loss import LOSSES, absolute_loss
+from wattveil_protocol.arrays import Doubles, Floats
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+
+# A site's term of the evaluation is this constant and its skill less 1. It is whole up to a skill of 2.
+_PRESENCE = 0.75
+_SKILL_BOUND = 1.25
+
+
+class Hvac:
+    histories = BuildingHistories()
+
+    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+        return inspection.inspect_file(path, settings)
+
+    def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
+        return inspection.feature_rows(path, settings)
+
+    def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
+        rules = settings.cold_start
+        for name, examples in datasets.items():
+            if len(examples.ids) < rules.least_windows:
+                raise InputError(
+                    f"{source}: {name} has {len(examples.ids)} windows with every signal and timestamp, "
+                    f"and needs {rules.least_windows} (cold_start.least_windows). See its gaps with "
+                    "`wattveil inspect`. List an unreliable one in data.absent, or change hvac.window_steps, "
+                    "window.first_day or window.last_day"
+                )
+        if (
+            days := max(self.histories.days(each, settings) for each in datasets.values())
+        ) < rules.least_days:
+            raise InputError(
+                f"no building in {source} has more than {days} days of windows, so all would stay in "
+                f"cold start, sharing nothing: lower cold_start.least_days from {rules.least_days}"
+            )
+
+    def pinned(self, path: Path, data: Data) -> Data:
+        """An owner's several files may each be laid out in their own way."""
+        return data if path.is_dir() or is_store(path) else find_layout(open_sheet(path), data).pinned(data)
+
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        """A device's buildings are one unit, so a fault in a row is a fault of the whole."""
+        if labels:
+            raise InputError("the task hvac takes no labels: leave out --labels")
+        data, parts = (tolerance and tolerance.pinned) or settings.data, []
+        for building, file in buildings_at(path).items():
+            series, warnings = read_series(file, data)
+            examples = windows.make_examples(series, building, settings)
+            parts.append(replace(examples, warnings=warnings, absent=data.absent))
+        return joined(parts) if len(parts) > 1 else parts[0]
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        gap = Series(0, np.full((1, len(SIGNALS)), np.nan), np.zeros(1, dtype=np.int64))
+        return replace(windows.make_examples(gap, "", settings), absent=settings.data.absent)
+
+    def predict(self, model: Model, query: PredictionRequest) -> Forecasts:
+        query.refuse_reasons()
+        return forecast_path(model, query)
+
+    def check_model(self, model: Model, source: str) -> None:
+        check_model(model, source)
+
+    def split(self, examples: Examples, settings: Settings) -> Split:
+        held_out = windows.latest(examples, settings.window.holdout)
+        earlier = examples.where(windows.apart_from(held_out, examples))
+        validation = windows.latest(earlier, settings.site.validation)
+        training = earlier.where(windows.apart_from(validation, earlier))
+        return Split(*map(windows.weighted, (training, earlier.where(validation), examples.where(held_out))))
+
+    def usual_schema(self, settings: Settings) -> Schema:
+        return Schema(settings.hvac.inputs)
+
+    def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
+        hvac = settings.hvac
+        return (
+            len(feature_names(hvac.inputs, hvac.window_steps)),
+            *settings.model.hidden,
+            hvac.horizon_steps,
+        )
+
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+        inputs, *_ = widths = self.widths(schema, settings)
+        centre, scale = np.zeros(inputs, dtype=np.float32), np.ones(inputs, dtype=np.float32)
+        constants = {"window_steps": float(settings.hvac.window_steps)}
+        return Model(
+            "hvac", schema, widths, first_weights(widths, settings.seed), centre, scale, guarantee, constants
+        )
+
+    def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+        """Each window is scaled by its own building's last three days."""
+        return ()
+
+    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model:
+        return model
+
+    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+        return LOSSES[settings.hvac.loss]
+
+    def mean_weight(self, model: Model) -> float:
+        return 1.0
+
+    def can_train_alone(self, targets: Floats) -> bool:
+        return True
+
+    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+        def terms(features: Floats, targets: Floats) -> Doubles:
+            losses, _ = absolute_loss(outputs_of(model, features), targets)
+            return np.column_stack([np.full(losses.size, _PRESENCE), losses - 1])
+
+        return (SumQuery("skill", 2, _SKILL_BOUND, 1.0, terms),)
+
+    def concluded(
+        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[Model, Metrics | None]:
+        total = totals["skill"]
+        presence, excess = total.values.tolist()
+        if presence < max(3 * total.deviation, _PRESENCE / 100):
+            return model, None
+        ratio = excess / presence
+        error = _PRESENCE * total.deviation / presence * math.hypot(1, ratio)
+        values = {"mean_skill": max(1 + _PRESENCE * ratio, 0.0)}
+        return model, Metrics("noised", values, {"mean_skill": error}) if error else Metrics(
+            "exact", values, {}
+        )

@@ -1,0 +1,88 @@
+"""A building's windows as examples to learn from, and their splits in time order."""
+
+import math
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+
+from wattveil_edge.learning.task import Examples
+from wattveil_edge.readings import signals
+from wattveil_edge.readings.buildings.series import Series
+from wattveil_edge.readings.tables.times import EPOCH
+from wattveil_edge.readings.tables.zones import DAY_MINUTES
+from wattveil_edge.tasks.hvac.features import make_windows
+from wattveil_protocol.arrays import Flags, Floats
+from wattveil_protocol.model import Schema
+from wattveil_protocol.settings.study import Settings
+
+# The columns of `context`. `targets` holds the changes to the next H steps, over the scale, then a weight.
+SCALE_W, POWER_W, OUTDOOR_C, HEATING_C, COOLING_C = range(5)
+_CONTEXT_SIGNALS = [signals.POWER, signals.OUTDOOR, signals.HEATING, signals.COOLING]
+
+
+def make_examples(series: Series, building: str, settings: Settings) -> Examples:
+    """A row for each whole window whose next H steps have power too."""
+    hvac, series = settings.hvac, _within(series, settings.window.first_day, settings.window.last_day)
+    windows = make_windows(series, hvac.inputs, hvac.window_steps)
+    power_w = np.append(series.values[:, signals.POWER], np.full(hvac.horizon_steps, np.nan))
+    coming_w = power_w[windows.ends[:, None] + 1 + np.arange(hvac.horizon_steps)]
+    scaled = (coming_w - windows.last_w[:, None]) / windows.scale_w[:, None]
+    context = np.column_stack([windows.scale_w, series.values[windows.ends][:, _CONTEXT_SIGNALS]])
+    examples = Examples(
+        Schema(hvac.inputs),
+        (building,) * windows.ends.size,
+        windows.features,
+        np.column_stack([scaled, np.ones(windows.ends.size)]).astype(np.float32),
+        named=False,
+        times=series.instants[windows.ends],
+        context=context.astype(np.float32),
+    )
+    return examples.where(examples.usable)
+
+
+def context_of(examples: Examples) -> Floats:
+    if examples.context is None:
+        raise TypeError("these examples are not a building's")
+    return examples.context
+
+
+def buildings_of(examples: Examples) -> list[slice]:
+    """Each building's rows, which follow one another."""
+    ids = examples.ids
+    starts = [ids.index(name) for name in dict.fromkeys(ids)]
+    return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(ids)], strict=False)]
+
+
+def latest(examples: Examples, share: float) -> Flags:
+    """The last `share` of each building's rows."""
+    chosen = np.zeros(len(examples.ids), dtype=np.bool_)
+    for rows in buildings_of(examples):
+        chosen[rows.stop - math.floor(share * (rows.stop - rows.start) + 0.5) : rows.stop] = True
+    return chosen
+
+
+def apart_from(later: Flags, examples: Examples) -> Flags:
+    """The other rows, less those that forecast a step which one of the `later` ones forecasts too."""
+    others = ~later
+    for step in range(1, examples.targets.shape[1] - 1):
+        others[:-step] &= ~later[step:]
+    return others
+
+
+def weighted(examples: Examples) -> Examples:
+    """With these weights the mean absolute loss of a building's rows is its skill: MAE over persistence's."""
+    context, targets = context_of(examples), examples.targets.copy()
+    for rows in buildings_of(examples):
+        scale_w = context[rows, SCALE_W]
+        error_w = float((np.abs(targets[rows, :-1]).mean(axis=1) * scale_w).mean())
+        targets[rows, -1] = scale_w / max(error_w, 1e-3 * float(scale_w.mean()))
+    return replace(examples, targets=targets)
+
+
+def _within(series: Series, first_day: date | None, last_day: date | None) -> Series:
+    days = (series.instants + series.offsets) // DAY_MINUTES + EPOCH.toordinal()
+    inside = ((first_day or date.min).toordinal() <= days) & (days <= (last_day or date.max).toordinal())
+    return (
+        series if inside.all() else replace(series, values=np.where(inside[:, None], series.values, np.nan))
+    )

@@ -1,0 +1,161 @@
+"""Scores and flags from a finished model."""
+
+import functools
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, TypeAlias
+
+import msgpack
+import numpy as np
+
+from wattveil_edge.learning.network import outputs_of
+from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.meters.reader import feature_names
+from wattveil_edge.readings.tables.output import as_text, write_csv
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.tasks.theft.features import NAMES, STATISTICS
+from wattveil_edge.tasks.theft.reasons import reason_columns
+from wattveil_protocol.arrays import Doubles, Flags, Floats
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import Model
+
+# Ids, scores, flags, and any further columns of text.
+_Part: TypeAlias = tuple[list[str], Doubles, Flags, dict[str, list[str]]]
+_HELD_BYTES = 500_000
+_FAR_SCALES = 1.5
+_TELLING = {
+    "span_days": ("span", "days", "many features depend on it, so give a similar one"),
+    "mean_level": ("level", "kWh a day", "check data.unit and data.values"),
+}
+
+
+class Scores:
+    """A score lies between 0 and 1. It ranks households, and is not a calibrated probability.
+
+    They wait in a temporary file, so that to write any number of them takes no more memory.
+    """
+
+    def __init__(self, parts: Iterable[_Part]) -> None:
+        self.warnings: tuple[str, ...] = ()
+        self._counts = {"households": 0, "flagged": 0}
+        self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for ids, scores, flags, texts in parts:
+            self._file.write(msgpack.packb([ids, scores.tobytes(), flags.tobytes(), texts]))
+            self._counts["households"] += len(ids)
+            self._counts["flagged"] += int(flags.sum())
+
+    @functools.cached_property
+    def ids(self) -> list[str]:
+        return [name for ids, *_ in self._parts() for name in ids]
+
+    @functools.cached_property
+    def scores(self) -> Doubles:
+        return np.concatenate([scores for _, scores, *_ in self._parts()])
+
+    @functools.cached_property
+    def flags(self) -> Flags:
+        return np.concatenate([flags for _, _, flags, _ in self._parts()])
+
+    def write(self, file: IO[str]) -> None:
+        """As CSV: `id,score,flag`, then any reasons, or the class if there are more than two."""
+        for at, (ids, scores, flags, texts) in enumerate(self._parts()):
+            write_csv(file, [("id", "score", "flag", *texts)] * (at == 0))
+            figures, more = (
+                (f"{score:.6f}" for score in scores),
+                (map(as_text, each) for each in texts.values()),
+            )
+            write_csv(file, zip(map(as_text, ids), figures, map(int, flags), *more, strict=True))
+
+    def alarms(self) -> dict[str, float]:
+        return {self.ids[row]: round(float(self.scores[row]), 6) for row in np.flatnonzero(self.flags)}
+
+    def counts(self) -> dict[str, int]:
+        return dict(self._counts)
+
+    def columns(self) -> dict[str, list[Any]]:
+        columns = {
+            "id": list(self.ids),
+            "score": self.scores.tolist(),
+            "flag": self.flags.astype(int).tolist(),
+        }
+        for *_, texts in self._parts():
+            for name, cells in texts.items():
+                columns.setdefault(name, []).extend(cells)
+        return columns
+
+    def _parts(self) -> Iterator[_Part]:
+        self._file.seek(0)
+        for ids, scores, flags, texts in msgpack.Unpacker(self._file, read_size=16_384, max_buffer_size=0):
+            yield ids, np.frombuffer(scores, np.float64), np.frombuffer(flags, np.bool_), texts
+
+
+def logits(model: Model, features: Floats) -> Doubles:
+    outputs = outputs_of(model, features).astype(np.float64)
+    return outputs[:, 1] - outputs[:, 0]
+
+
+def to_score(logit: Doubles) -> Doubles:
+    halved: Doubles = np.tanh(logit / 2)
+    return (1 + halved) / 2
+
+
+def check_model(model: Model, source: str) -> None:
+    schema = model.schema
+    known = schema.layout == "readings" or (schema.layout == "table" and schema.columns)
+    if not (model.task == "theft" and known and "threshold" in model.constants):
+        raise InputError(f"{source} is not a finished theft model")
+    if (model.widths[0], model.widths[-1]) != (len(feature_names(schema)), 2):
+        raise InputError(f"{source} is damaged: its layers do not fit its features")
+
+
+def score_file(model: Model, query: PredictionRequest) -> Scores:
+    tolerance = Tolerance() if query.tolerant else None
+    meters, totals = Meters(query.path, query.data, model.schema, tolerance), np.zeros(model.centre.size + 1)
+
+    def score(inputs: Floats) -> Doubles:
+        return (
+            query.runtime(inputs)[:, 0].astype(np.float64)
+            if query.runtime
+            else to_score(logits(model, inputs))
+        )
+
+    def parts() -> Iterator[_Part]:
+        done = 0
+        for batch in meters.filled_batches(labelled=False):
+            inputs, done = batch.features(), done + len(batch.ids)
+            scores = score(inputs)
+            totals[:] += np.append(inputs[~batch.empty].sum(axis=0), (~batch.empty).sum())
+            # A household with nothing to go on is never sent an inspector.
+            flags = (scores >= model.constants["threshold"]) & ~batch.empty
+            yield (
+                batch.ids,
+                scores,
+                flags,
+                reason_columns(model, inputs, flags, score) if query.explain else {},
+            )
+            query.progress(f"scored {done:,} households")
+
+    scored = Scores(parts())
+    unnamed = (
+        f"{query.path} has no id column, so the ids are row numbers from 1: set data.id_column if it has one"
+    )
+    scored.warnings = (unnamed,) * (not meters.named) + tuple(
+        _unfamiliar(model, totals[:-1] / totals[-1], totals[-1])
+    )
+    scored.warnings += tolerance.warnings if tolerance else ()
+    return scored
+
+
+def _unfamiliar(model: Model, means: Doubles, households: float) -> Iterator[str]:
+    """The model's centre is the released mean of each feature, and its scale includes the doubt in that."""
+    for name, (what, unit, remedy) in _TELLING.items() if model.schema.layout == "readings" else ():
+        at, statistic = NAMES.index(name), next(each for each in STATISTICS if each.name == name)
+        if abs(means[at] - model.centre[at]) > (_FAR_SCALES + 2 / households**0.5) * model.scale[at]:
+            here, there = (statistic.value((float(each[at]) + 1) / 2) for each in (means, model.centre))
+            yield (
+                f"this data's usual {what} is about {here:.3g} {unit}, and the model saw about "
+                f"{there:.3g}: {remedy}"
+            )

@@ -1,0 +1,58 @@
+"""The first round: feature means and variances, and the share of thieves."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from wattveil_edge.learning.task import NoisedSum, SumQuery
+from wattveil_protocol.arrays import Doubles, Floats
+
+# What is assumed of a feature in [-1, 1], and of the thieves' share, before any data: a value and its
+# variance. Each estimate leans on these as far as its noise demands, so a small fleet stays sane.
+_PRIOR_MEAN = (0.0, 0.16)
+_PRIOR_VARIANCE = (0.1, 0.01)
+_PRIOR_THIEF_SHARE = (0.1, 0.01)
+# Keeps a rare feature from being blown up into the largest input.
+_MIN_SCALE = 0.15
+
+
+def queries(inputs: int) -> tuple[SumQuery, ...]:
+    bound = math.sqrt(inputs)
+    return (
+        SumQuery("feature sums", inputs, bound, 0.45, lambda features, _: features.astype(np.float64)),
+        SumQuery(
+            "feature squares", inputs, bound, 0.45, lambda features, _: np.square(features, dtype=np.float64)
+        ),
+        SumQuery("class counts", 2, 1.0, 0.1, lambda _, labels: np.eye(2)[labels.astype(np.int64)]),
+    )
+
+
+def scaling(totals: Mapping[str, NoisedSum]) -> tuple[Floats, Floats]:
+    """The centre and scale of each feature."""
+    count, sums, squares = _count(totals), totals["feature sums"], totals["feature squares"]
+    mean, mean_noise = sums.values / count, (sums.deviation / count) ** 2
+    variance = squares.values / count - mean**2 + mean_noise
+    variance_noise = (squares.deviation / count) ** 2 + 4 * np.minimum(mean**2, 1) * mean_noise
+    variance = np.clip(_shrunk(variance, variance_noise, _PRIOR_VARIANCE), 0, 1)
+    centre = np.clip(_shrunk(mean, mean_noise, _PRIOR_MEAN), -1, 1)
+    centre_doubt = mean_noise * _PRIOR_MEAN[1] / (_PRIOR_MEAN[1] + mean_noise)
+    return centre.astype(np.float32), np.sqrt(variance + centre_doubt + _MIN_SCALE**2).astype(np.float32)
+
+
+def thief_share(totals: Mapping[str, NoisedSum]) -> float:
+    count, counts = _count(totals), totals["class counts"]
+    noise = counts.deviation / count
+    share = float(_shrunk(counts.values[1] / count, noise**2, _PRIOR_THIEF_SHARE))
+    # A share lost in its noise would give the thieves a weight that the data does not support.
+    return min(max(share, 0.01, min(noise, 0.03)), 0.5)
+
+
+def _count(totals: Mapping[str, NoisedSum]) -> float:
+    counts = totals["class counts"]
+    return max(float(counts.values.sum()), 2 * counts.deviation, 1.0)
+
+
+def _shrunk(estimate: Doubles, noise_variance: Doubles | float, prior: tuple[float, float]) -> Doubles:
+    value, variance = prior
+    return value + (estimate - value) * variance / (variance + noise_variance)

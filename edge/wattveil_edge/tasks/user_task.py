@@ -1,0 +1,207 @@
+"""A user's task: the little that they write, and what makes a whole plug-in of it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wattveil_edge.learning.network import Loss, outputs_of
+from wattveil_edge.learning.privacy_units import LOSS_LIMIT
+from wattveil_edge.learning.random_weights import first_weights
+from wattveil_edge.learning.task import (
+    Examples,
+    Metrics,
+    NoisedSum,
+    PredictionRequest,
+    Split,
+    SumQuery,
+    no_rows,
+    split_by_id,
+)
+from wattveil_edge.readings.tables.output import as_text, write_csv
+from wattveil_edge.readings.tables.tolerance import Tolerance, report
+from wattveil_protocol.arrays import Doubles, Floats
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+
+DEFAULTS = {
+    "model.hidden": [16],
+    "privacy.statistics_share": 0,
+    "clip.bound": 1.0,
+    "training.optimizer": "adam",
+    "training.learning_rate": 0.03,
+    "training.rounds": 30,
+    "training.full_rate_rounds": 30,
+    "training.full_rate_noise": 0.01,
+    "training.hopeless_noise": 0.03,
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """Something to learn from rows that each belong to one household. Pass it to `add_task`.
+
+    `read` gives a file's ids, its `features` (rows by columns) and its targets, NaN where unknown. Scale
+    the features to about ±1 by constants: they are cut off at ±5. For the guarantee to hold, **a row's
+    features must depend on that row alone**, and so must its loss.
+
+    `loss` takes the network's `outputs` (rows by columns) and the targets. It gives each row's loss, best
+    between 0 and 2, and that loss's gradient with respect to the row's outputs. `settings` are defaults.
+    """
+
+    name: str
+    features: Sequence[str]
+    outputs: Sequence[str]
+    read: Callable[[Path], tuple[Sequence[str], ArrayLike, ArrayLike]]
+    loss: Callable[[Floats, Floats], tuple[ArrayLike, ArrayLike]]
+    settings: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    ids: list[str]
+    names: Sequence[str]
+    outputs: Floats
+    warnings: tuple[str, ...] = ()
+
+    def columns(self) -> dict[str, list[Any]]:
+        return {"id": self.ids, **dict(zip(self.names, self.outputs.T.tolist(), strict=True))}
+
+    def write(self, file: IO[str]) -> None:
+        write_csv(file, [["id", *map(as_text, self.names)]])
+        write_csv(file, ([as_text(name), *row] for name, row in zip(self.ids, self.outputs, strict=True)))
+
+    def alarms(self) -> dict[str, float]:
+        return {}
+
+    def counts(self) -> dict[str, int]:
+        return {"rows": len(self.ids)}
+
+
+class UserTask:
+    histories = None
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._schema = task, Schema("own", tuple(task.features))
+
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        if labels:
+            raise InputError(
+                f"the task {self._task.name} takes its targets from the file: leave out the labels"
+            )
+        ids, features, targets = self._task.read(path)
+        names, inputs, wanted = (
+            tuple(map(str, ids)),
+            np.asarray(features, np.float32),
+            np.asarray(targets, np.float32),
+        )
+        if inputs.size != len(names) * len(self._task.features) or wanted.shape[:1] != (len(names),):
+            raise InputError(
+                f"for each id in {path}, `read` must give {len(self._task.features)} features and a target"
+            )
+        examples = Examples(
+            self._schema, names, np.nan_to_num(inputs).reshape(-1, len(self._task.features)), wanted
+        )
+        counts = Counter(names)
+        if len(counts) == len(names):
+            return examples
+        report(InputError(f"{path} has an id twice: the guarantee needs one row for each"), tolerance)
+        return examples.where(np.array([counts[name] == 1 for name in names]))
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        return no_rows(schema, len(self._task.features))
+
+    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+        examples = self.read(path, settings)
+        return {"rows": len(examples.ids), "unlabelled": int((~examples.usable).sum())}
+
+    def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
+        examples = self.read(path, settings)
+        yield ["id", *map(as_text, self._task.features)]
+        yield from (
+            [as_text(name), *map(str, row)] for name, row in zip(examples.ids, examples.features, strict=True)
+        )
+
+    def predict(self, model: Model, query: PredictionRequest) -> Outputs:
+        self.check_model(model, query.source)
+        query.refuse_reasons()
+        examples = self.read(query.path, Settings())
+        return Outputs(list(examples.ids), self._task.outputs, outputs_of(model, examples.features))
+
+    def check_model(self, model: Model, source: str) -> None:
+        if (model.schema, model.widths[-1]) != (self._schema, len(self._task.outputs)):
+            raise InputError(
+                f"{source} has other features or outputs than the task {self._task.name} has now"
+            )
+
+    def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
+        if not any(each.usable.any() for each in datasets.values()):
+            raise InputError(f"{source} has no row with a target")
+
+    def pinned(self, path: Path, data: Data) -> Data:
+        return data
+
+    def split(self, examples: Examples, settings: Settings) -> Split:
+        return split_by_id(examples, settings)
+
+    def usual_schema(self, settings: Settings) -> Schema:
+        return self._schema
+
+    def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
+        return len(self._task.features), *settings.model.hidden, len(self._task.outputs)
+
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+        widths, ones = self.widths(schema, settings), np.ones(len(self._task.features), np.float32)
+        return Model(
+            self._task.name, schema, widths, first_weights(widths, settings.seed), 0 * ones, ones, guarantee
+        )
+
+    def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+        return ()
+
+    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model:
+        return model
+
+    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+        def loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
+            losses, slopes = (np.array(each, np.float32) for each in self._task.loss(outputs, targets))
+            if (losses.shape, slopes.shape) != (outputs.shape[:1], outputs.shape):
+                raise InputError("`loss` must give a loss for each row, and a gradient of the outputs' shape")
+            return losses, slopes
+
+        return loss
+
+    def mean_weight(self, model: Model) -> float:
+        return 1.0
+
+    def can_train_alone(self, targets: Floats) -> bool:
+        return True
+
+    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+        def terms(features: Floats, targets: Floats) -> Doubles:
+            losses, _ = self.loss(model, settings, 0.0)(outputs_of(model, features), targets)
+            return np.column_stack([np.ones(losses.size), losses.clip(0, LOSS_LIMIT) / LOSS_LIMIT])
+
+        return (SumQuery("loss", 2, math.sqrt(2), 1.0, terms),)
+
+    def concluded(
+        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[Model, Metrics | None]:
+        (count, loss), deviation = totals["loss"].values.tolist(), totals["loss"].deviation
+        if count <= 3 * deviation:
+            return model, None
+        errors = (
+            {"mean_loss": LOSS_LIMIT * deviation / count * math.hypot(1, loss / count)} if deviation else {}
+        )
+        return model, Metrics(
+            "noised" if errors else "exact", {"mean_loss": max(LOSS_LIMIT * loss / count, 0.0)}, errors
+        )

@@ -1,0 +1,43 @@
+"""The rows that each simulated device holds."""
+
+from pathlib import Path
+
+from wattveil_edge.learning.data_folder import find_files, read_files
+from wattveil_edge.learning.task import Examples, Task
+from wattveil_firmware_sim.partition import deal
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES
+from wattveil_protocol.settings.study import Settings
+
+DEFAULT_DEVICES = 50
+
+
+def read_datasets(data: Path, task: Task, settings: Settings, devices: int | None) -> dict[str, Examples]:
+    """A file is dealt out to the devices; a folder gives one device each file, or each owner's folder."""
+    if data.is_dir():
+        files = find_files(data, task)
+        if devices not in (None, len(files)):
+            raise InputError(f"{data} has {len(files)} files, one for each device: leave out --devices")
+        _check_count(len(files), settings, f"{data} has {len(files)} CSV files, one for each device")
+        datasets = read_files(files, task, settings)
+    elif task.histories:
+        raise InputError(f"{data} is not a folder: give one with a CSV file for each building")
+    else:
+        devices = DEFAULT_DEVICES if devices is None else devices
+        _check_count(devices, settings, f"--devices is {devices}")
+        examples = task.read(data, settings)
+        hands = deal(examples.targets, devices, settings.simulation, settings.seed)
+        datasets = {f"gw{number}": examples.take(rows) for number, rows in enumerate(hands)}
+    task.check_learnable(datasets, data, settings)
+    return datasets
+
+
+def _check_count(devices: int, settings: Settings, cause: str) -> None:
+    least = settings.rounds.least_cohort
+    if not least <= devices <= MAX_DEVICES:
+        raise InputError(f"{cause}, and a study takes {least} (rounds.least_cohort) to {MAX_DEVICES:,}")
+    if devices == least and settings.gate.rule == "majority":
+        raise InputError(
+            f"{cause}, so a round would be lost whenever the gate defers one: use more than "
+            f"{least} (rounds.least_cohort), or set gate.rule=off"
+        )

@@ -1,0 +1,118 @@
+"""Line and bar charts as inline SVG."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wattveil_protocol.arrays import Doubles
+from wattveil_protocol.html.page import Html
+
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 340, 220, 48, 330, 22, 182
+# Okabe and Ito's, which stay apart for colour-blind readers.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
+_MAX_POINTS, _MAX_BARS = 700, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A `dashed` one is a baseline or a model."""
+
+    name: str
+    x: ArrayLike
+    y: ArrayLike
+    dashed: bool = False
+
+
+def lines(series: Sequence[Curve], x_label: str, y_label: str, *, from_zero: bool = True) -> Html:
+    points = [np.column_stack([np.asarray(each.x, float), np.asarray(each.y, float)]) for each in series]
+    points = [each[np.isfinite(each).all(axis=1)] for each in points]
+    every = np.vstack([*points, np.zeros((0, 2))])
+    x, y = _Axis(every[:, 0], _LEFT, _RIGHT), _Axis(np.append(every[:, 1], [0] * from_zero), _BOTTOM, _TOP)
+    marks = []
+    for at, (line, each) in enumerate(zip(series, points, strict=True)):
+        kept = each[:: len(each) // _MAX_POINTS + 1]
+        path = " ".join(
+            f"{a:.1f},{b:.1f}" for a, b in zip(x.place(kept[:, 0]), y.place(kept[:, 1]), strict=True)
+        )
+        width = 6 if len(kept) == 1 else 2 if len(kept) < 200 else 1
+        dashes = ' stroke-dasharray="5 4"' * line.dashed
+        marks.append(
+            f'<polyline points="{path} {path * (len(kept) == 1)}" fill="none" stroke="{_colour(at)}" '
+            f'stroke-width="{width}" stroke-linecap="round"{dashes}/>'
+        )
+    return _framed(marks, x, y, x_label, y_label, [each.name for each in series])
+
+
+def stacked(parts: Mapping[str, Sequence[float]], x_label: str, y_label: str) -> Html:
+    """A bar for each of 1, 2, 3 and so on. With many, a bar is the mean of several."""
+    values = np.nan_to_num(np.array(list(parts.values()), float), posinf=0)
+    starts = np.arange(0, values.shape[1], -(-values.shape[1] // _MAX_BARS))
+    sizes = np.diff(starts, append=values.shape[1])
+    tops = np.cumsum(np.vstack([0 * sizes, np.add.reduceat(values, starts, axis=1) / sizes]), axis=0)
+    x, y = (
+        _Axis(np.array([0.4, values.shape[1] + 0.6]), _LEFT, _RIGHT, whole=True),
+        _Axis(tops.ravel(), _BOTTOM, _TOP),
+    )
+    lefts, rights, levels = x.place(starts + 0.6), x.place(starts + sizes + 0.4), y.place(tops)
+    marks = [
+        f'<rect x="{left:.1f}" y="{top:.1f}" width="{right - left:.1f}" height="{bottom - top:.1f}" '
+        f'fill="{_colour(at)}"/>'
+        for at in range(len(parts))
+        for left, right, bottom, top in zip(lefts, rights, levels[at], levels[at + 1], strict=True)
+        if bottom > top
+    ]
+    return _framed(marks, x, y, x_label, y_label, list(parts))
+
+
+class _Axis:
+    def __init__(self, values: Doubles, start: int, end: int, *, whole: bool = False) -> None:
+        low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
+        self._low, self._high = (
+            low,
+            high if high - low > 1e-6 * max(abs(low), 1e-6) else low + max(abs(low), 1),
+        )
+        self._start, self._end, self._whole = (
+            start,
+            end,
+            whole or bool((values == values.round()).all() and high - low > 1),
+        )
+
+    def place(self, values: ArrayLike) -> Doubles:
+        shares = (np.asarray(values, float) - self._low) / (self._high - self._low)
+        return np.asarray(self._start + shares * (self._end - self._start))
+
+    def ticks(self) -> Iterator[tuple[float, str]]:
+        power = 10 ** math.floor(math.log10((self._high - self._low) / 6))
+        step = next(power * each for each in (1, 2, 5, 10) if (self._high - self._low) / (power * each) <= 6)
+        step = max(step, 1) if self._whole else step
+        for count in range(math.ceil(self._low / step - 1e-9), math.floor(self._high / step + 1e-9) + 1):
+            yield float(self.place(count * step)), f"{count * step:,.6g}"
+
+
+def _framed(marks: list[str], x: _Axis, y: _Axis, x_label: str, y_label: str, names: list[str]) -> Html:
+    grid = [
+        f'<path d="M{_LEFT} {at:.1f}H{_RIGHT}" stroke="#e3e8ed"/>'
+        f'<text x="{_LEFT - 5}" y="{at + 4:.1f}" text-anchor="end">{text}</text>'
+        for at, text in y.ticks()
+    ]
+    grid += [
+        f'<text x="{at:.1f}" y="{_BOTTOM + 16}" text-anchor="middle">{text}</text>' for at, text in x.ticks()
+    ]
+    legend = "".join(
+        f'<span><i style="background:{_colour(at)}"></i>{escape(name)}</span>'
+        for at, name in enumerate(names)
+    )
+    return Html(
+        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(f"{y_label} by {x_label}")}">'
+        f'{"".join(grid + marks)}<text x="0" y="11">{escape(y_label)}</text>'
+        f'<text x="{(_LEFT + _RIGHT) // 2}" y="{_HEIGHT - 4}" text-anchor="middle">'
+        f"{escape(x_label)}</text></svg>" + f'<p class="legend">{legend}</p>' * (len(names) > 1)
+    )
+
+
+def _colour(at: int) -> str:
+    return _COLOURS[at % len(_COLOURS)]

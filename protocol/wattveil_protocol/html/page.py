@@ -1,0 +1,66 @@
+"""The page, its panels and its tables. Every text is escaped here or in `charts`, and nowhere else."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import Literal, NewType, TypeAlias
+
+from wattveil_protocol import RELEASE
+
+Html = NewType("Html", str)
+Kind: TypeAlias = Literal["exact", "noised", "modelled"]
+MAX_ROWS, _ROWS_IN_VIEW = 200, 9
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_KINDS = {
+    "exact": "counted, with no noise",
+    "noised": "released with the noise that privacy needs, so it is rough",
+    "modelled": "worked out, not measured",
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    kinds: tuple[Kind, ...]
+    body: Html
+    caption: str = ""
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Html:
+    def line(tag: str, cells: Iterable[str]) -> str:
+        opening = {False: f"<{tag}>", True: f'<{tag} class="text">'}
+        return (
+            "<tr>" + "".join(f"{opening[len(cell) > 24]}{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+        )
+
+    more = f"<p>And {len(rows) - MAX_ROWS:,} more.</p>" * (len(rows) > MAX_ROWS)
+    if len(rows) > _ROWS_IN_VIEW:  # A phone shows no scroll bar.
+        more = f"<p>The table scrolls: it has {min(len(rows), MAX_ROWS):,} rows.</p>{more}"
+    lines = "".join(line("td", row) for row in rows[:MAX_ROWS])
+    return Html(f'<div class="rows" tabindex="0"><table>{line("th", header)}{lines}</table></div>{more}')
+
+
+def page(title: str, notices: Sequence[str], sentences: Sequence[str], panels: Iterable[Panel]) -> str:
+    def badges(kinds: Iterable[str]) -> str:
+        return "".join(f'<span class="kind {kind}">{kind}</span>' for kind in kinds)
+
+    opening = [f"<p>{escape(each)}</p>" for each in sentences] + [
+        f'<p class="notice">{escape(each)}</p>' for each in notices
+    ]
+    sections = (
+        f"<section>{badges(each.kinds)}<h2>{escape(each.title)}</h2>{each.body}"
+        f"<p>{escape(each.caption)}</p></section>\n"
+        for each in panels
+    )
+    style = Path(__file__).with_name("style.css").read_text(encoding="ascii")
+    key = " ".join(f"{badges([kind])} {meaning}." for kind, meaning in _KINDS.items())
+    return (
+        f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f'<link rel="icon" href="data:,"><title>{escape(title)}</title>\n<style>\n{style}</style></head>\n'
+        f"<body><header><h1>{escape(title)}</h1>\n{''.join(opening)}</header>\n"
+        f"<main>\n{''.join(sections)}</main>\n"
+        f"<footer>{key} Written by Wattveil {RELEASE}.</footer></body></html>\n"
+    )

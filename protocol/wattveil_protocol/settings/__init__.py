@@ -1,0 +1,1 @@
+"""A study's settings: their types, the presets, and the TOML file."""

@@ -1,0 +1,55 @@
+"""How a file of readings is read. In a field trial these settings are each device's own."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from wattveil_protocol.settings.table import About
+
+
+@dataclass(frozen=True)
+class Data:
+    layout: Annotated[
+        Literal["auto", "readings", "long", "table"],
+        About("A column for each time, a row for each reading, or a ready feature table."),
+    ] = "auto"
+    id_column: Annotated[str, About("The column that names a household, if its name is unusual.")] = ""
+    label_column: Annotated[str, About("The column that marks a theft, if its name is unusual.")] = ""
+    ignore_columns: Annotated[tuple[str, ...], About("Columns to leave out.")] = ()
+    date_order: Annotated[
+        Literal["auto", "day-first", "month-first"], About("How to read a date such as 01/02/2024.")
+    ] = "auto"
+    decimal: Annotated[Literal["auto", "point", "comma"], About("The decimal mark.")] = "auto"
+    value_column: Annotated[
+        tuple[str, ...], About("A long file's readings. Several, such as tariffs, are summed.")
+    ] = ()
+    values: Annotated[
+        Literal["auto", "energy", "power", "register"],
+        About("A meter's: of each interval, or a running total."),
+    ] = "auto"
+    unit: Annotated[
+        Literal["auto", "kWh", "Wh", "kW", "W"], About("Theirs. Auto: as stated, or else kWh.")
+    ] = "auto"
+    interval_minutes: Annotated[
+        int | None, About("Between a meter's readings. 0: each one's usual. Unset: as found.", 0, 1440)
+    ] = None
+    least_coverage: Annotated[
+        float, About("A meter's day with less of it read is a gap. One with more is scaled up.", 0.5, 1)
+    ] = 0.9
+    classes: Annotated[
+        tuple[str, ...], About("For paper-a: the labels, the honest one first. Unset: as found in the file.")
+    ] = ()
+    time_column: Annotated[
+        tuple[str, ...], About("The timestamps, if their name is unusual; or the date and the time.")
+    ] = ()
+    time_zone: Annotated[str, About('The site\'s zone, such as "Europe/Madrid". Unset: as stamped.')] = ""
+    stamp: Annotated[
+        Literal["start", "end"], About("The end of its interval that a row is stamped with.")
+    ] = "start"
+    columns: Annotated[
+        dict[str, tuple[str, ...]],
+        About("Each signal's column. Several are summed for power, else averaged."),
+    ] = field(default_factory=dict)
+    units: Annotated[
+        dict[str, str], About("The unit of temperature, power, wind or one signal, such as F, kW or kWh.")
+    ] = field(default_factory=dict)
+    absent: Annotated[tuple[str, ...], About("Signals that this building does not measure.")] = ()

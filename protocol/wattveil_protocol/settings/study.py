@@ -1,0 +1,410 @@
+"""Every setting of a study: its type, default, range and meaning."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Annotated, Literal, TypeAlias
+
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.hours import parse_hours
+from wattveil_protocol.settings.simulation import Attack, Faults, Simulation
+from wattveil_protocol.settings.table import About
+
+Unit: TypeAlias = Literal["household", "device"]
+Noise: TypeAlias = Literal["distributed", "local", "central", "none"]
+DESCRIPTORS, DIAGNOSTICS = 5, 3
+PAPER_THEFT = "theft/paper-a"
+
+
+@dataclass(frozen=True)
+class Window:
+    first_day: Annotated[date | None, About("The first day of readings to train on.")] = None
+    last_day: Annotated[date | None, About("The last one. Unset: the day before the study starts.")] = None
+    grows: Annotated[bool, About("With no last day, also train on what arrives later (device unit).")] = False
+    holdout: Annotated[
+        float, About("The share of households, or a building's latest share, kept for testing.", 0.01, 0.9)
+    ] = 0.1
+
+
+@dataclass(frozen=True)
+class Architecture:
+    hidden: Annotated[tuple[int, ...], About("The widths of the hidden layers.", 1, 4096)] = (256, 128)
+    dropout: Annotated[float, About("The share of hidden values dropped in training.", 0, 0.9)] = 0.0
+
+
+@dataclass(frozen=True)
+class Training:
+    rounds: Annotated[int, About("Training rounds; statistics and evaluation are extra.", 1, 100_000)] = 15
+    optimizer: Annotated[Literal["sgd", "adam"], About("The server's: Nesterov SGD, or Adam.")] = "sgd"
+    learning_rate: Annotated[float, About("The server's learning rate.", 1e-9, 1e3)] = 0.013
+    full_rate_rounds: Annotated[
+        int, About("With more rounds than this, the rate shrinks in proportion.", 1, 100_000)
+    ] = 15
+    full_rate_noise: Annotated[
+        float,
+        About("It also shrinks when the study's mean update has more noise than this, in bounds.", 1e-9, 1e9),
+    ] = 0.00053
+    hopeless_noise: Annotated[
+        float, About("`budget` warns that a fleet is too small once that noise passes this.", 1e-9, 1e9)
+    ] = 0.002
+    momentum: Annotated[float, About("SGD's momentum, or Adam's β1.", 0, 0.999)] = 0.8
+    local_epochs: Annotated[int, About("Passes over a device's data a round (device unit).", 1, 100)] = 1
+    local_learning_rate: Annotated[float, About("A device's rate (device unit).", 1e-9, 10)] = 0.0002
+    local_optimizer: Annotated[Literal["adam", "sgd"], About("A device's (device unit).")] = "adam"
+    batch_size: Annotated[int, About("Rows in a local batch (device unit).", 1, 65_536)] = 128
+    most_batches: Annotated[
+        int | None, About("A local epoch ends after this many. Unset: after all rows.", 1, 1_000_000)
+    ] = None
+    proximal: Annotated[
+        float, About("λ_p: FedProx's pull toward the round's model (device unit).", 0, 1e6)
+    ] = 0.0
+    scaffold: Annotated[bool, About("Correct each device's drift by SCAFFOLD (device unit).")] = False
+    pooled_epochs: Annotated[int, About("Passes over the data in `wattveil train`.", 1, 10_000)] = 20
+    pooled_learning_rate: Annotated[float, About("Its first Adam rate.", 1e-9, 10)] = 0.0003
+
+
+@dataclass(frozen=True)
+class Theft:
+    loss: Annotated[Literal["cross-entropy", "focal"], About("Both are weighted by class.")] = "cross-entropy"
+    thief_weight: Annotated[
+        float | None, About("A thief's weight in the loss. Unset: from the class counts.", 0.01, 1000)
+    ] = None
+    focal_gamma: Annotated[float, About("The focal loss's γ without noise.", 0, 10)] = 2.0
+    focal_decay: Annotated[float, About("λ in γ / (1 + λ·σ), σ being the noise multiplier.", 0, 100)] = 0.5
+    alarm_share: Annotated[
+        float | None, About("The share of households to flag. Unset: for the best macro-F1.", 1e-4, 1)
+    ] = None
+
+
+@dataclass(frozen=True)
+class Hvac:
+    window_steps: Annotated[int, About("L: the 15-minute steps that a forecast looks back over.", 2, 96)] = 8
+    horizon_steps: Annotated[int, About("H: the steps that it looks ahead.", 1, 96)] = 1
+    inputs: Annotated[
+        Literal["enriched", "window"],
+        About("With the clock and the last three days, or the bare window."),
+    ] = "enriched"
+    loss: Annotated[Literal["absolute", "squared"], About("The error to minimise.")] = "absolute"
+    mape_floor_w: Annotated[float, About("η: MAPE divides by at least this.", 1e-3, 1e9)] = 500.0
+    occupied_heating_c: Annotated[float, About("A heating setpoint from here up is occupied.", 0, 40)] = 19.0
+    occupied_cooling_c: Annotated[float, About("So is a cooling setpoint from here down.", 0, 40)] = 26.5
+
+
+Candidate: TypeAlias = Literal["head", "fine-tuned", "alone", "persistence"]
+
+
+@dataclass(frozen=True)
+class Site:
+    residual_head: Annotated[bool, About("Each device trains a private head too (device unit).")] = False
+    head_penalty: Annotated[float, About("λ_u: the pull of that head toward zero.", 0, 1e6)] = 0.001
+    validation: Annotated[
+        float, About("The latest share of a building's training span, kept to choose on.", 0.01, 0.9)
+    ] = 0.125
+    candidates: Annotated[tuple[Candidate, ...], About("What a site may choose as its own model.")] = (
+        "head",
+        "fine-tuned",
+        "alone",
+        "persistence",
+    )
+    steps: Annotated[int, About("The most batches that a site trains a candidate on.", 1, 1_000_000)] = 3000
+
+    def __post_init__(self) -> None:
+        if not self.candidates:
+            raise InputError("site.candidates must name at least one")
+
+
+@dataclass(frozen=True)
+class ColdStart:
+    least_days: Annotated[int, About("H: with less history, a device is a newcomer. 0: off.", 0, 3650)] = 0
+    validation: Annotated[
+        float, About("The latest share of its windows, fixed for validation.", 0.01, 0.9)
+    ] = 0.33
+    least_windows: Annotated[int, About("n_val,min: with fewer of those, it stays local.", 1, 100_000)] = 48
+    frozen_rounds: Annotated[
+        int | None, About("M: after these it trains the representation too. Unset: never.", 0, 100_000)
+    ] = None
+    anchor: Annotated[
+        Literal["auto", "neighbours", "global"],
+        About("The head that a newcomer's is pulled to. Auto asks neighbours unless noise would hide them."),
+    ] = "auto"
+    anchor_penalty: Annotated[float, About("λ_n: the strength of that pull.", 0, 1e6)] = 0.1
+    neighbours: Annotated[int, About("m: how many of the nearest are asked.", 1, 10_000)] = 5
+    descriptor_weights: Annotated[
+        tuple[float, ...],
+        About("w: for outdoor mean and spread, two occupied shares, autocorrelation.", 0, 1e6),
+    ] = (0.01, 0.04, 16.0, 16.0, 16.0)
+    head_bound: Annotated[float, About("The bound on the norm of a neighbour's head.", 1e-6, 1e6)] = 0.5
+    share: Annotated[float, About("The budget's share for descriptors, and for a head.", 1e-3, 0.2)] = 0.02
+    block_rounds: Annotated[int, About("B_cs: the rounds in each block of the stability test.", 1, 1000)] = 3
+    tolerance_w: Annotated[float, About("ρ: the most that two blocks' MAE may differ, in watts.", 0, 1e9)] = (
+        0.0
+    )
+    tolerance_share: Annotated[float, About("This share of the later block's MAE is added.", 0, 1)] = 0.02
+    in_clear: Annotated[
+        bool, About("Send descriptors and status with no noise, as paper B does. It voids the guarantee.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if len(self.descriptor_weights) != DESCRIPTORS or not any(self.descriptor_weights):
+            raise InputError(f"cold_start.descriptor_weights needs {DESCRIPTORS} numbers, not all of them 0")
+
+
+@dataclass(frozen=True)
+class Privacy:
+    unit: Annotated[Unit, About("Whom ε protects: one row, or all of a device's data.")] = "household"
+    noise: Annotated[Noise, About("Who adds the noise. With none there is no guarantee.")] = "distributed"
+    epsilon: Annotated[float, About("The cap on ε for the whole study.", 0.01, 1000)] = 2.31
+    delta: Annotated[float, About("The δ of the guarantee.", 1e-12, 0.1)] = 1e-5
+    accountant: Annotated[
+        Literal["exact", "renyi"], About("What noise is calibrated by. A Rényi ledger needs more of it.")
+    ] = "exact"
+    group_noise: Annotated[
+        dict[str, tuple[float, ...]],
+        About("A parameter group's relative noise, from the first round to the last.", 0.01, 100),
+    ] = field(default_factory=dict)
+    statistics_share: Annotated[
+        float, About("The budget's share for feature statistics. 0: no such round.", 0, 0.4)
+    ] = 0.03
+    evaluation_share: Annotated[float, About("Its share for each of two tries at metrics.", 1e-3, 0.2)] = 0.1
+    health_share: Annotated[float, About("A round's share for loss and clip counts.", 1e-3, 0.4)] = 0.03
+
+
+@dataclass(frozen=True)
+class Clip:
+    bound: Annotated[float, About("The first bound on the norm of one unit's update.", 1e-6, 1e6)] = 30.0
+    least: Annotated[float, About("The bound never falls below this share of the first.", 0.01, 1)] = 0.67
+    most: Annotated[float, About("It never rises above this multiple of the first.", 1, 100)] = 2.0
+    quantile: Annotated[float, About("The share of updates to leave unclipped.", 0, 1)] = 0.96
+    rate: Annotated[float, About("How fast the bound follows that quantile; 0 fixes it.", 0, 10)] = 2.0
+
+
+@dataclass(frozen=True)
+class PaperA:
+    """C_0 is `clip.bound`. With `rounds.cohort` of K devices, the sampling rate is their ratio."""
+
+    on: Annotated[
+        bool, About("Run the theft paper's Algorithm 4, as its preset does. It has no guarantee.")
+    ] = False
+    noise_multiplier: Annotated[float, About("σ. It takes the place of privacy.epsilon.", 1e-6, 1e3)] = 1.0
+    clipping: Annotated[
+        Literal["median", "fixed"], About("C_t follows the round's norms, or is clip.bound.")
+    ] = "median"
+    slack: Annotated[float, About("λ_clip: C_t over the median norm.", 1e-3, 1e3)] = 1.0
+    least_bound: Annotated[float, About("C_min.", 1e-6, 1e6)] = 0.01
+    most_bound: Annotated[float, About("C_max.", 1e-6, 1e6)] = 1.0
+    sampling: Annotated[
+        Literal["fixed", "poisson"], About("rounds.cohort is each cohort's size, or their mean.")
+    ] = "fixed"
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    keep: Annotated[float, About("The share of coordinates that a round trains and uploads.", 1e-4, 1)] = 1.0
+    group_keep: Annotated[
+        dict[str, tuple[float, ...]],
+        About("The same for the group representation or head, from the first round to the last.", 1e-4, 1),
+    ] = field(default_factory=dict)
+    order: Annotated[
+        Literal["before-clipping", "after-noise"], About("When it applies. The latter needs the device unit.")
+    ] = "before-clipping"
+    carry: Annotated[bool, About("Add what was left out to a later update (device unit).")] = False
+    top_share: Annotated[float, About("The part chosen by size; the rest rotates by age.", 0, 1)] = 0.5
+
+
+@dataclass(frozen=True)
+class Gate:
+    rule: Annotated[
+        Literal["auto", "off", "strict", "majority"],
+        About(
+            "Auto is strict where its share can detect a sign flip. Majority admits on two of three tests."
+        ),
+    ] = "auto"
+    share: Annotated[float, About("A round's share of the budget for diagnostics.", 1e-3, 0.5)] = 0.05
+    warmup_rounds: Annotated[int, About("First rounds in which nobody is deferred.", 1, 100_000)] = 3
+    anchors: Annotated[int, About("Coordinates on which the direction is tested.", 1, 65_536)] = 256
+    evidence: Annotated[float, About("The log odds of a sign flip at which strict defers.", 0.1, 20)] = 3.0
+    norm_limit: Annotated[float, About("τ1: the most MADs from the median norm.", 0, 1e6)] = 3.0
+    least_agreement: Annotated[float, About("τ2: the least agreement with the last sum.", 0, 1)] = 0.5
+    ratio_limit: Annotated[float, About("τ3: the most MADs from the median group ratio.", 0, 1e6)] = 3.0
+    least_spread: Annotated[float, About("s_min: the floor under each MAD.", 1e-12, 1e6)] = 0.001
+    least_log_norm: Annotated[float, About("a1: where the log of the norm is cut off.", -30, 30)] = -6.0
+    most_log_norm: Annotated[float, About("b1: the same from above.", -30, 30)] = 2.0
+    least_ratio: Annotated[float, About("a3: where the group ratio is cut off.", 0, 1e6)] = 0.0
+    most_ratio: Annotated[float, About("b3: the same from above.", 0, 1e6)] = 40.0
+
+
+@dataclass(frozen=True)
+class Groups:
+    size: Annotated[
+        int | None, About("Sum in random groups of this many, against liars. Unset: one sum.", 3, 20)
+    ] = None
+    combine: Annotated[Literal["median", "multi-krum"], About("How the groups' sums are combined.")] = (
+        "median"
+    )
+    suspect_share: Annotated[float, About("The share of groups that multi-Krum leaves out.", 0, 0.49)] = 0.3
+
+
+@dataclass(frozen=True)
+class SecureSum:
+    dropout_rate: Annotated[float, About("The share of devices expected to vanish in a round.", 0, 0.5)] = (
+        0.05
+    )
+    collusion_rate: Annotated[float, About("The share that may collude with the server.", 0.05, 0.3)] = 0.05
+    ring_bits: Annotated[int | None, About("Bits for each value. Unset: enough for any sum.", 4, 56)] = None
+
+
+@dataclass(frozen=True)
+class Rounds:
+    cohort: Annotated[int | None, About("Devices in a round. Unset: all that are online.", 2, 10_000)] = None
+    least_cohort: Annotated[
+        int, About("No round runs with fewer devices. Only paper-a allows 2.", 2, 10_000)
+    ] = 5
+    most_rows: Annotated[
+        int | None,
+        About(
+            "A device that declares more is left out. Unset: 20 times the median, or 30,000.", 1, 10_000_000
+        ),
+    ] = None
+    strata: Annotated[
+        tuple[str, ...], About('Name patterns, such as ["*tucson*"]. A cohort draws on each in proportion.')
+    ] = ()
+    deadline_s: Annotated[float, About("How long each step waits for a device.", 0.1, 604_800)] = 30.0
+    interval_s: Annotated[float, About("The least time between the starts of two rounds.", 0, 1e7)] = 0.0
+    hours: Annotated[
+        tuple[str, ...], About('When a round may start, by the server\'s clock, such as ["22:00-06:00"].')
+    ] = ()
+
+    def __post_init__(self) -> None:
+        parse_hours(self.hours)
+
+
+@dataclass(frozen=True)
+class Link:
+    chunk_bytes: Annotated[int, About("The largest MQTT payload.", 512, 1_000_000)] = 60_000
+    weight_bits: Annotated[
+        int, About("For each weight in a training round's download: 8, 16 or 32.", 8, 32)
+    ] = 8
+    uploads_at_once: Annotated[int, About("Devices asked to answer at the same time.", 1, 10_000)] = 64
+
+    def __post_init__(self) -> None:
+        if self.weight_bits not in (8, 16, 32):
+            raise InputError(f"link.weight_bits must be 8, 16 or 32, not {self.weight_bits}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    task: Annotated[str, About("What to learn.")] = "theft"
+    seed: Annotated[int, About("Fixes splits, first weights and synthetic data.", 0, 2**32 - 1)] = 0
+    data: Data = field(default_factory=Data)
+    window: Window = Window()
+    model: Architecture = Architecture()
+    training: Training = Training()
+    theft: Theft = Theft()
+    hvac: Hvac = Hvac()
+    site: Site = Site()
+    cold_start: ColdStart = ColdStart()
+    privacy: Privacy = field(default_factory=Privacy)
+    clip: Clip = Clip()
+    paper_a: PaperA = PaperA()
+    sparsity: Sparsity = field(default_factory=Sparsity)
+    gate: Gate = Gate()
+    groups: Groups = Groups()
+    secure_sum: SecureSum = SecureSum()
+    rounds: Rounds = Rounds()
+    link: Link = Link()
+    simulation: Simulation = field(default_factory=Simulation)
+    faults: Faults = field(default_factory=Faults)
+    attack: Attack = field(default_factory=Attack)
+
+    def __post_init__(self) -> None:
+        window, gate, rounds, paper, attack = self.window, self.gate, self.rounds, self.paper_a, self.attack
+        # Each of these lets one row change what becomes of another, so no row's term would be bounded.
+        across_rows = {
+            "training.local_epochs above 1": self.training.local_epochs > 1,
+            "training.proximal": self.training.proximal,
+            "training.scaffold": self.training.scaffold,
+            "sparsity.carry": self.sparsity.carry,
+            "sparsity.order=after-noise": self.sparsity.order == "after-noise",
+            "the task hvac": self.task == "hvac",
+            "site.residual_head": self.site.residual_head,
+            "cold_start.least_days": self.cold_start.least_days,
+            "window.grows": window.grows,
+            "paper_a.on": paper.on,
+            f"attack.kind={attack.kind}": attack.kind in ("norm-inflation", "drift-mimicking"),
+        }
+        schedules = [*self.privacy.group_noise.values(), *self.sparsity.group_keep.values()]
+        rules = {
+            **{
+                f"{what} needs privacy.unit=device": not used or self.privacy.unit == "device"
+                for what, used in across_rows.items()
+            },
+            "privacy.group_noise and sparsity.group_keep need a number for each group": all(schedules),
+            "cold_start.least_days needs site.residual_head=true": (
+                not self.cold_start.least_days or self.site.residual_head
+            ),
+            "window.first_day must not be after window.last_day": (
+                (window.first_day or date.min) <= (window.last_day or date.max)
+            ),
+            "gate.least_log_norm must be below gate.most_log_norm": gate.least_log_norm < gate.most_log_norm,
+            "gate.least_ratio must be below gate.most_ratio": gate.least_ratio < gate.most_ratio,
+            # Devices that add no noise round so finely that a narrower ring would always wrap.
+            "secure_sum.ring_bits cannot be set with privacy.noise=central": (
+                self.secure_sum.ring_bits is None or self.privacy.noise != "central"
+            ),
+            "attack.first_round must not be after attack.last_round or training.rounds": (
+                attack.kind == "none"
+                or attack.first_round <= min(attack.last_round or math.inf, self.training.rounds)
+            ),
+            "rounds.cohort must be at least rounds.least_cohort": (
+                rounds.cohort is None or rounds.cohort >= rounds.least_cohort
+            ),
+        }
+        for rule, holds in (rules | self._paper_rules()).items():
+            if not holds:
+                raise InputError(rule)
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether its noise follows from a budget."""
+        return self.privacy.noise != "none" and not self.paper_a.on
+
+    @property
+    def in_clear(self) -> bool:
+        """Whether values leave a device with no noise, as in the papers' presets."""
+        return self.cold_start.in_clear or self.paper_a.on
+
+    @property
+    def task_key(self) -> str:
+        """The name under which this study's task is found."""
+        return PAPER_THEFT if self.paper_a.on else self.task
+
+    def _paper_rules(self) -> dict[str, bool]:
+        paper, sparsity = self.paper_a, self.sparsity
+        if not paper.on:
+            return {
+                "the settings under paper_a need --preset paper-a": paper == PaperA(),
+                "data.classes needs --preset paper-a": not self.data.classes,
+                "rounds.least_cohort must be 3 or more: in a sum of two, each would see the other": (
+                    self.rounds.least_cohort > 2
+                ),
+            }
+        plain = sparsity.keep == 1 and not (
+            sparsity.group_keep or self.groups.size or self.privacy.group_noise
+        )
+        classes = [name.lower() for name in self.data.classes]
+        return {
+            "paper-a is for the task theft": self.task == "theft",
+            "paper-a needs privacy.noise central, local or none": self.privacy.noise != "distributed",
+            "paper-a's noise follows from paper_a.noise_multiplier: leave out privacy.epsilon": (
+                self.privacy.epsilon == Privacy.epsilon
+            ),
+            "paper-a has no gate: set gate.rule=off": self.gate.rule == "off",
+            "paper-a has no sparsity, groups or noise by group: leave those settings out": plain,
+            "paper_a.least_bound must not be above paper_a.most_bound": paper.least_bound <= paper.most_bound,
+            "paper_a.sampling=poisson needs rounds.cohort, the mean size": paper.sampling == "fixed"
+            or self.rounds.cohort is not None,
+            "paper_a.clipping=fixed keeps clip.bound: leave out paper_a.slack": paper.clipping == "median"
+            or paper.slack == PaperA.slack,
+            "data.classes must list two or more different labels": len(set(classes)) == len(classes) != 1,
+        }

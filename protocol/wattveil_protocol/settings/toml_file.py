@@ -1,0 +1,166 @@
+"""A study's settings: a preset, overridden by a TOML file, overridden by single assignments."""
+
+import json
+import math
+import tomllib
+from collections.abc import Container, Mapping
+from datetime import date
+from functools import reduce
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import Table, described, from_table
+
+T = TypeVar("T")
+MAX_FILE_BYTES = 1_000_000
+_PRESETS = Path(__file__).with_name("presets")
+_CHANGEABLE = ("rounds.", "link.", "secure_sum.dropout_rate", "secure_sum.ring_bits")
+_added: dict[str, dict[str, object]] = {}
+
+
+def load_settings(
+    task: str | None = None,
+    preset: str | None = None,
+    path: Path | None = None,
+    overrides: Mapping[str, object] | None = None,
+) -> Settings:
+    written = read_toml(path) if path else {}
+    named = written.pop("preset", None)
+    chosen = _merged(written, nested(overrides or {}))
+    base = _preset(preset or named or task or chosen.get("task", Settings.task))
+    # What suits one privacy unit ruins the other, so a preset may hold defaults for each.
+    for_unit = base.pop("for_unit", {})
+    privacy = _merged(base, chosen).get("privacy")
+    unit = privacy.get("unit") if isinstance(privacy, dict) else None
+    try:
+        settings = from_table(Settings, reduce(_merged, [base, for_unit.get(str(unit), {}), chosen]))
+    except InputError as error:
+        raise InputError(f"{path}: {error}" if path and not overrides else str(error)) from None
+    if task and settings.task != task:
+        raise InputError(f"these settings are for the task {settings.task}, not {task}: change --task")
+    return settings
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {MAX_FILE_BYTES:,} bytes, so it is not a settings file")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def nested(dotted: Mapping[str, object]) -> Table:
+    table: Table = {}
+    for name, value in dotted.items():
+        first, *rest = name.split(".")
+        for key in reversed(rest):
+            value = {key: value}
+        table = _merged(table, {first: value})
+    return table
+
+
+def add_preset(name: str, values: Mapping[str, object]) -> None:
+    """For this process. `values` are by their dotted names."""
+    if (_PRESETS / f"{name}.toml").is_file():
+        raise InputError(f"{name} is built in: choose another name")
+    from_table(Settings, nested(values))
+    _added[name] = dict(values)
+
+
+def _preset(name: object) -> Table:
+    names = sorted([*(entry.name.removesuffix(".toml") for entry in _PRESETS.iterdir()), *_added])
+    if name not in names:
+        raise InputError(f"there is no task or preset {name!r}: choose from {', '.join(names)}")
+    if isinstance(name, str) and name in _added:
+        return nested(_added[name])
+    table = tomllib.loads((_PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
+    return _merged(_preset(table.pop("preset")), table) if "preset" in table else table
+
+
+def _merged(base: Table, changes: Table) -> Table:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both_tables else value
+    return merged
+
+
+def load_file(cls: type[T], path: Path, overrides: Mapping[str, object] | None = None) -> T:
+    """Any other typed settings, from a TOML file and single assignments."""
+    written = read_toml(path)
+    try:
+        from_table(cls, written)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return from_table(cls, _merged(written, nested(overrides or {})))
+
+
+def differences(settings: Any, other: Any) -> list[str]:
+    """The dotted names of the settings in which the two differ."""
+    names = (name for name, _, _ in described(type(settings)))
+    return [name for name in names if attrgetter(name)(settings) != attrgetter(name)(other)]
+
+
+def fixed_differences(settings: Settings, other: Settings) -> list[str]:
+    """The differences in settings that cannot change once a study has begun."""
+    return [name for name in differences(settings, other) if not name.startswith(_CHANGEABLE)]
+
+
+def commented_toml(settings: Any, *, active: Container[str] = (), without: Container[str] = ()) -> str:
+    """Every setting with its meaning and range, but for the sections in `without`.
+
+    Only those in `active` are not commented out.
+    """
+    lines, section = [], ""
+    for name, kind, about in described(type(settings)):
+        prefix, _, key = name.rpartition(".")
+        if prefix in without:
+            continue
+        if prefix != section:
+            lines += ["", f"[{prefix}]"]
+            section = prefix
+        allowed = ""
+        if get_origin(kind) is Literal:
+            allowed = f" ({', '.join(get_args(kind))})"
+        elif math.isfinite(about.least):
+            allowed = f" ({about.least:.10g} to {about.most:.10g})"
+        value = attrgetter(name)(settings)
+        lines += [
+            f"# {about.meaning}{allowed}",
+            f"{'' if name in active else '# '}{key} = {_toml(value)}".rstrip(),
+        ]
+    return "\n".join(lines).lstrip() + "\n"
+
+
+def study_toml(settings: Settings, preset: str | None, *, without: Container[str] = ()) -> str:
+    """A file that loads as these settings. Only what differs from the preset's for this unit is set."""
+    usual = load_settings(settings.task, preset, overrides={"privacy.unit": settings.privacy.unit})
+    active = ["task", "privacy.unit", *differences(settings, usual)]
+    heading = f"preset = {_toml(preset)}\n" if preset else ""
+    return heading + commented_toml(settings, active=active, without=without)
+
+
+def data_section(data: Data) -> str:
+    """As TOML, with only what differs from the defaults."""
+    usual = vars(Data())
+    return "\n".join(
+        [
+            "[data]",
+            *(f"{name} = {_toml(value)}" for name, value in vars(data).items() if value != usual[name]),
+        ]
+    )
+
+
+def _toml(value: object) -> str:
+    if value is None or isinstance(value, date):
+        return str(value or "")
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,82 @@
+"""`model.npz`: a JSON header and three float32 arrays, with no pickle."""
+
+import io
+import json
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from wattveil_protocol.codec import converter
+from wattveil_protocol.errors import InputError, check_format
+from wattveil_protocol.model import MAX_PARAMETERS, Model
+from wattveil_protocol.storage.files import replacing
+
+FORMAT = "wattveil-model"
+VERSION = 1
+_ARRAYS = ("weights", "centre", "scale")
+_MAX_MEMBER_BYTES = 4 * MAX_PARAMETERS + 1024
+_MAX_FILE_BYTES = 4 * _MAX_MEMBER_BYTES
+# What zipfile, zlib, json and the header's types raise between them on damaged bytes.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    OSError,
+    EOFError,
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    OverflowError,
+    RuntimeError,
+)
+
+
+def save_model(model: Model, path: Path) -> None:
+    header = {"format": FORMAT, "version": VERSION, **converter.unstructure(model)}
+    arrays = {name: np.frombuffer(header.pop(name), dtype="<f4") for name in _ARRAYS}
+    with replacing(path) as file:
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), dtype=np.uint8), **arrays)  # type: ignore[arg-type]
+
+
+def load_model(path: Path) -> Model:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the model {path}: {error.strerror}") from None
+    return parse_model(content, str(path))
+
+
+def parse_model(content: bytes, source: str) -> Model:
+    if len(content) > _MAX_FILE_BYTES:
+        raise InputError(f"{source} is over {_MAX_FILE_BYTES:,} bytes, so it is not a Wattveil model")
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            header = json.loads(_member(archive, "header", "|u1"))
+            if header["format"] != FORMAT:
+                raise ValueError("its header names another format")
+            check_format(source, header["version"], VERSION)
+            arrays = {name: _member(archive, name, "<f4") for name in _ARRAYS}
+        return converter.structure(header | arrays, Model)
+    except _DAMAGE as error:
+        raise InputError(
+            f"{source} is damaged or is not a Wattveil model ({str(error)[:200]}): "
+            "use the model.npz from a study's folder"
+        ) from None
+
+
+def _member(archive: zipfile.ZipFile, name: str, dtype: str) -> bytes:
+    """One array's bytes. np.load would allocate whatever size a damaged header claims."""
+    member = archive.getinfo(f"{name}.npy")
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{name} is packed in an unknown way")
+    if member.file_size > _MAX_MEMBER_BYTES:
+        raise ValueError(f"{name} is too large")
+    with archive.open(member) as file:
+        content = file.read(_MAX_MEMBER_BYTES)
+    start = 10 + int.from_bytes(content[8:10], "little")
+    if not content.startswith(b"\x93NUMPY\x01") or f"'descr': '{dtype}'".encode() not in content[:start]:
+        raise ValueError(f"{name} is not an array of {np.dtype(dtype)}")
+    return content[start:]

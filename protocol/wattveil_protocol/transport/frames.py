@@ -1,0 +1,140 @@
+"""Frames: one chunk of one message, authenticated on its own, so that junk never reaches a buffer.
+
+    version (1) | kind (1) | study (8) | round (4) | chunk (2) | chunks (2) | protected chunk
+
+A signed chunk is followed by an Ed25519 signature. Any other is a random nonce and ChaCha20-Poly1305
+ciphertext, under a key for that device and direction. Both cover the header.
+"""
+
+import os
+import struct
+from dataclasses import dataclass
+from typing import Protocol
+
+from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+from wattveil_protocol import codec
+from wattveil_protocol.errors import PeerError
+from wattveil_protocol.identity import Identity, PublicIdentity, agree, derive
+from wattveil_protocol.messages import BY_CODE, KINDS, Message
+
+VERSION = 1
+MIN_FRAME_BYTES, MAX_FRAME_BYTES = 512, 1_000_000
+STUDY_BYTES = 8
+_HEADER = struct.Struct(">BB8sIHH")
+_NONCE_BYTES, _TAG_BYTES = 12, 16
+_SIGNATURE_BYTES = 64
+_SIGNATURE_CONTEXT = b"wattveil frame"
+
+
+@dataclass(frozen=True)
+class Label:
+    """What a message is bound to. Its kind is the step of the round."""
+
+    study: bytes
+    number: int
+    kind: type[Message]
+
+
+@dataclass(frozen=True)
+class Frame:
+    label: Label
+    index: int
+    count: int
+    chunk: bytes
+
+
+def round_context(study: bytes, number: int) -> bytes:
+    """Binds the keys of a secure sum to its round."""
+    return study + number.to_bytes(4, "big")
+
+
+def read_label(payload: bytes) -> Label | None:
+    """What a frame claims to be, as a broker sees it. Only `Channel.open` tells whether that is true."""
+    if len(payload) < _HEADER.size:
+        return None
+    _, code, study, number, _, _ = _HEADER.unpack_from(payload)
+    return Label(study, number, BY_CODE[code]) if code in BY_CODE else None
+
+
+def greeting_number() -> int:
+    """A Hello or StudyConfig belongs to no round. A random number keeps its chunks apart from another's."""
+    return int.from_bytes(os.urandom(4), "big")
+
+
+class Sealer(Protocol):
+    def seal(self, header: bytes, chunk: bytes) -> bytes: ...
+
+
+class Signer:
+    def __init__(self, identity: Identity) -> None:
+        self._key = identity.signing
+
+    def seal(self, header: bytes, chunk: bytes) -> bytes:
+        return header + chunk + self._key.sign(_SIGNATURE_CONTEXT + header + chunk)
+
+
+class Channel:
+    """One end of the line between a device and the server."""
+
+    def __init__(self, own: Identity, peer: PublicIdentity, device: str, *, at_server: bool) -> None:
+        secret = agree(own.exchange, peer.exchange)
+        up, down = (ChaCha20Poly1305(derive(secret, f"{way} {device}".encode())) for way in ("up", "down"))
+        self._sending, self._receiving = (down, up) if at_server else (up, down)
+        self._signer = None if at_server else Ed25519PublicKey.from_public_bytes(peer.signing)
+
+    def seal(self, header: bytes, chunk: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return header + nonce + self._sending.encrypt(nonce, chunk, header)
+
+    def open(self, payload: bytes) -> Frame:
+        if not _HEADER.size + _NONCE_BYTES <= len(payload) <= MAX_FRAME_BYTES:
+            raise PeerError(f"a frame of {len(payload)} bytes")
+        version, code, study, number, index, count = _HEADER.unpack_from(payload)
+        if version != VERSION:
+            raise PeerError(f"a frame of protocol {version}; this release speaks {VERSION}")
+        if code not in BY_CODE or index >= count:
+            raise PeerError("a frame with an impossible header")
+        label = Label(study, number, BY_CODE[code])
+        try:
+            chunk = self._verified(payload) if KINDS[label.kind].signed else self._decrypted(payload)
+        except (InvalidSignature, InvalidTag):
+            raise PeerError("a frame that is not authentic") from None
+        return Frame(label, index, count, chunk)
+
+    def _decrypted(self, payload: bytes) -> bytes:
+        start = _HEADER.size + _NONCE_BYTES
+        return self._receiving.decrypt(
+            payload[_HEADER.size : start], payload[start:], payload[: _HEADER.size]
+        )
+
+    def _verified(self, payload: bytes) -> bytes:
+        if self._signer is None:
+            raise InvalidSignature
+        signed, signature = payload[:-_SIGNATURE_BYTES], payload[-_SIGNATURE_BYTES:]
+        self._signer.verify(signature, _SIGNATURE_CONTEXT + signed)
+        return signed[_HEADER.size :]
+
+
+def frame_sizes(body_bytes: int, signed: bool, frame_bytes: int) -> list[int]:
+    """Of the frames that `cut` makes."""
+    room = frame_bytes - _HEADER.size - _SIGNATURE_BYTES
+    overhead = _HEADER.size + (_SIGNATURE_BYTES if signed else _NONCE_BYTES + _TAG_BYTES)
+    return [overhead + min(room, body_bytes - start) for start in range(0, body_bytes, room)]
+
+
+def cut(message: Message, study: bytes, number: int, sealer: Sealer, frame_bytes: int) -> tuple[bytes, ...]:
+    """The message as frames of at most `frame_bytes`."""
+    kind, body = KINDS[type(message)], codec.encode(message)
+    if len(body) > kind.most_bytes:
+        raise ValueError(f"a {type(message).__name__} of {len(body)} bytes is over its limit")
+    room = frame_bytes - _HEADER.size - _SIGNATURE_BYTES
+    starts = range(0, len(body), room)
+    return tuple(
+        sealer.seal(
+            _HEADER.pack(VERSION, kind.code, study, number, index, len(starts)), body[start : start + room]
+        )
+        for index, start in enumerate(starts)
+    )

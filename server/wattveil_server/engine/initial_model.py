@@ -1,0 +1,90 @@
+"""The model that a study starts from: a new one, or a warm start."""
+
+from dataclasses import replace
+
+from wattveil_edge.learning.site_folder import OWN_REPRESENTATION
+from wattveil_edge.learning.task import Task
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import MAX_PARAMETERS, Guarantee, Model, Schema, count_parameters
+from wattveil_protocol.settings.study import Settings
+
+_OUTSIDE = " The data behind its warm start is outside any guarantee."
+
+
+def state_guarantee(settings: Settings) -> Guarantee:
+    privacy = settings.privacy
+    if privacy.noise == "none":
+        epsilon, statement = None, "No guarantee: updates were masked, and no noise was added."
+    elif settings.paper_a.on:
+        epsilon, statement = (
+            None,
+            "No guarantee: column sums, class counts, sizes and norms left each device in clear.",
+        )
+    elif settings.cold_start.in_clear:
+        epsilon, statement = (
+            None,
+            "No guarantee: descriptors and cold-start status left each device in clear.",
+        )
+    elif settings.simulation.seed_noise:
+        epsilon, statement = None, "No guarantee: this simulation drew its noise from a known seed."
+    else:
+        against = "everyone but the server" if privacy.noise == "central" else "the server too"
+        epsilon = privacy.epsilon
+        statement = (
+            f"(ε = {epsilon:g}, δ = {privacy.delta:g})-differential privacy for zeroing one "
+            f"{privacy.unit}'s contribution, against {against}."
+        )
+    return Guarantee(epsilon, privacy.delta, privacy.unit, privacy.noise, statement)
+
+
+def for_warm_start(settings: Settings, task: Task, start: Model, source: str) -> Settings:
+    """The weights go with their layers and their scaling, so there is no statistics round."""
+    if start.task_key != settings.task_key:
+        raise InputError(
+            f"{source} is a model for {start.task_key}, not {settings.task_key}: change --task or --preset"
+        )
+    settings = replace(
+        settings,
+        model=replace(settings.model, hidden=start.widths[1:-1]),
+        privacy=replace(settings.privacy, statistics_share=0.0),
+    )
+    _check_fit(task, task.usual_schema(settings) if task.histories else start.schema, settings, start, source)
+    return settings
+
+
+def had_warm_start(guarantee: Guarantee) -> bool:
+    return guarantee.statement.endswith(_OUTSIDE)
+
+
+def first_model(
+    task: Task, schema: Schema, settings: Settings, guarantee: Guarantee, start: Model | None
+) -> Model:
+    if start is not None:
+        _check_fit(task, schema, settings, start, "the warm start")
+        constants = {name: value for name, value in start.constants.items() if name != OWN_REPRESENTATION}
+        return replace(
+            start,
+            constants=constants,
+            guarantee=replace(guarantee, statement=guarantee.statement + _OUTSIDE),
+            trained_rounds=0,
+        )
+    check_size(task, schema, settings)
+    model = task.first_model(schema, settings, guarantee)
+    if bool(task.statistics(model, settings)) != bool(settings.privacy.statistics_share):
+        needed = "0" if settings.privacy.statistics_share else "above 0, or a warm start"
+        raise InputError(f"the task {settings.task} needs privacy.statistics_share {needed}")
+    return model
+
+
+def check_size(task: Task, schema: Schema, settings: Settings) -> None:
+    if count_parameters(task.widths(schema, settings)) > MAX_PARAMETERS:
+        raise InputError(f"model.hidden gives more than {MAX_PARAMETERS:,} parameters: make it smaller")
+
+
+def _check_fit(task: Task, schema: Schema, settings: Settings, start: Model, source: str) -> None:
+    if (start.schema, start.widths) != (schema, task.widths(schema, settings)):
+        raise InputError(
+            f"{source} has the layers {start.widths} for {start.schema.layout} data, and this study would "
+            f"have {task.widths(schema, settings)} for {schema.layout} data: use the settings and columns "
+            "that it was trained with"
+        )

@@ -1,0 +1,172 @@
+"""What the coordinator knows between rounds, and the entries that it asks to have stored."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from wattveil_accounting.ledger import Release
+from wattveil_edge.learning.task import Metrics, NoisedSum
+from wattveil_protocol.arrays import Floats, no_floats
+from wattveil_protocol.identity import PublicIdentity
+from wattveil_protocol.machine import Entry
+from wattveil_protocol.messages import RoundKind
+from wattveil_protocol.model import Model
+
+# Handing out the finished model is recorded like a round, so that its number is never used again.
+RecordedKind: TypeAlias = RoundKind | Literal["delivery"]
+UNCHARGED = ("rehearsal", "delivery")
+ERRANDS = ("descriptors", "neighbours")
+
+
+def holder(name: str, public: PublicIdentity) -> str:
+    """A gateway that replaces another takes over its name, but not its key or its model."""
+    return f"{name} {public.hex()[:16]}"
+
+
+@dataclass(frozen=True)
+class StoredTotal:
+    values: tuple[float, ...]
+    deviation: float
+
+
+@dataclass(frozen=True, eq=False)
+class StudyState:
+    """All of it follows from released values.
+
+    For each coordinate, `last_update` is its latest released value, and `last_kept` the training round
+    that gave it. `evaluated` means that another evaluation would add nothing. `drift` is SCAFFOLD's
+    control variate, a mean over its `contributors`, and `suspicion` the gate's evidence against each device.
+    `guides` are for newcomers, and only a paper's preset ever learns who is `cold`.
+    """
+
+    model: Model
+    clip_bound: float
+    last_update: Floats
+    last_kept: Floats
+    optimizer: dict[str, Floats] = field(default_factory=dict)
+    calibrated: bool = False
+    evaluations: tuple[dict[str, StoredTotal], ...] = ()
+    evaluated: bool = False
+    metrics: Metrics | None = None
+    drift: Floats = field(default_factory=no_floats)
+    contributors: tuple[str, ...] = ()
+    suspicion: dict[str, float] = field(default_factory=dict)
+    descriptors: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    guides: dict[str, Floats] = field(default_factory=dict)
+    cold: tuple[str, ...] = ()
+
+    @property
+    def trained_rounds(self) -> int:
+        return self.model.trained_rounds
+
+    @property
+    def too_little_held_out(self) -> bool:
+        """An evaluation arrived, and gave no metrics."""
+        return bool(self.evaluations) and self.metrics is None
+
+    def mean_evaluation(self) -> dict[str, NoisedSum]:
+        """Both tries are paid for in any case, so both are made, and their mean halves the variance."""
+        tries = self.evaluations
+        return {
+            name: NoisedSum(
+                np.mean([each[name].values for each in tries], axis=0),
+                math.hypot(*(each[name].deviation for each in tries)) / len(tries),
+            )
+            for name in tries[0]
+        }
+
+
+@dataclass(frozen=True)
+class Health:
+    """The fleet in one training round, as noised as the rest of its sum."""
+
+    units: float
+    clipped_share: float
+    loss: float
+    clip_bound: float
+    largest_weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class RoundOpened(Entry):
+    """The charge, to each of the cohort. It stands even if the round goes no further."""
+
+    number: int
+    kind: RecordedKind
+    cohort: tuple[str, ...]
+    releases: tuple[Release, ...]
+    time: float
+
+
+@dataclass(frozen=True)
+class SurvivorsFixed(Entry):
+    """Who is in a round's sum. It is `robust` if no choice of dropouts could have split it."""
+
+    number: int
+    survivors: tuple[str, ...]
+    robust: bool = False
+
+
+@dataclass(frozen=True)
+class StudyEnded(Entry):
+    """A finished study's place among those of its fleet.
+
+    Devices order studies by `serial`. Those of release 0.1.0 go by `time`, so that never falls either.
+    """
+
+    serial: int = 0
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class Attendance:
+    """Who fell out of a round, and how. The diagnostics are as noised by the devices.
+
+    The `discarded` were in a group that lost a member, or whose sum was impossible.
+    `answer_s` is how long each took over each step that it answered.
+    """
+
+    refused: dict[str, str] = field(default_factory=dict)
+    deferred: list[str] = field(default_factory=list)
+    silent: list[str] = field(default_factory=list)
+    discarded: list[str] = field(default_factory=list)
+    diagnostics: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    answer_s: dict[str, list[float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class RoundClosed(Entry):
+    """With a `failure` the round was aborted, and there is no new `state`.
+
+    The byte counts are of MQTT packets since the last round closed, for the whole fleet.
+    """
+
+    number: int
+    failure: str | None
+    state: StudyState | None
+    health: Health | None
+    attendance: Attendance
+    bytes_up: int
+    bytes_down: int
+    time: float
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """What a coordinator resumes from. `spent` is each device's μ².
+
+    `aborts` are the reasons why the latest charged rounds failed, and `served` holds the `holder` of
+    each device that has the finished model.
+    """
+
+    state: StudyState | None = None
+    last_round: int = 0
+    evaluation_tries: int = 0
+    spent: Mapping[str, float] = field(default_factory=dict)
+    last_opened: float | None = None
+    aborts: tuple[str, ...] = ()
+    served: frozenset[str] = frozenset()
+    ended: StudyEnded | None = None

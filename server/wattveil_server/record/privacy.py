@@ -1,0 +1,69 @@
+"""A study's privacy figures, worked out from its record."""
+
+import math
+from typing import Any, TypeAlias
+
+from wattveil_accounting.accountants import PAPER_ESTIMATE
+from wattveil_accounting.gaussian import epsilon_for, renyi_epsilon_for
+from wattveil_protocol.mechanism import size_sum, study_cap
+from wattveil_protocol.model import Guarantee
+from wattveil_protocol.secure_sum.pairwise.sizing import MAX_ROBUST_DEVICES
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.record.paper_figures import paper_figures
+from wattveil_server.record.store import Record, RoundRow, spent_by_device
+
+Json: TypeAlias = dict[str, Any]
+
+
+def graph_warning(record: Record, settings: Settings) -> str | None:
+    """What the guarantee assumes if a round's secure sum used the sparse graph.
+
+    Release 0.1.0 recorded no graph, but gave a small cohort one that is robust.
+    """
+    if settings.privacy.noise != "distributed" or settings.groups.size:
+        return None
+    unknown = record.not_known_robust()
+    sparse = sum(
+        not size_sum(len(row.cohort), settings, robust=False).is_robust
+        for row in record.rounds()
+        if row.charged and row.number in unknown
+    )
+    return (
+        f"{sparse} of the rounds used the sparse graph, as they had a device of release 0.1.0 or over "
+        f"{MAX_ROBUST_DEVICES:,} devices: the guarantee assumes that the broker did not learn that graph "
+        "and cut off devices to split it"
+        if sparse
+        else None
+    )
+
+
+def describe_privacy(guarantee: Guarantee, settings: Settings, rounds: list[RoundRow]) -> Json:
+    """`renyi_ledger` holds, for the most charged device, each channel's Rényi cost over its order α."""
+    figures: Json = dict.fromkeys(("epsilon", "epsilon_spent", "epsilon_if_replaced", "epsilon_renyi"))
+    privacy = settings.privacy
+    delta, by_device = guarantee.delta, spent_by_device(rounds)
+    most_charged = max(by_device, key=by_device.__getitem__, default="")
+    spent = math.sqrt(by_device.get(most_charged, 0))
+    if guarantee.epsilon is not None:
+        cap = math.sqrt(study_cap(privacy))
+        figures = {
+            "epsilon": guarantee.epsilon,
+            "epsilon_spent": epsilon_for(spent, delta),
+            "epsilon_if_replaced": epsilon_for(2 * cap, delta),
+            "epsilon_renyi": renyi_epsilon_for(cap, delta),
+        }
+    if settings.paper_a.on:
+        figures["paper_estimate"] = paper_figures(settings, rounds)
+    elif math.isfinite(spent) and rounds:
+        ledger: dict[str, float] = {}
+        for release in (each for row in rounds if most_charged in row.cohort for each in row.releases):
+            ledger[release.channel] = ledger.get(release.channel, 0.0) + release.mu_squared / 2
+        figures["renyi_ledger"] = ledger
+        if privacy.accountant == "renyi" and guarantee.epsilon is None:
+            figures["paper_estimate"] = {"epsilon": renyi_epsilon_for(spent, delta), "label": PAPER_ESTIMATE}
+    return figures | {
+        "delta": guarantee.delta,
+        "unit": guarantee.unit,
+        "noise": guarantee.noise,
+        "statement": guarantee.statement,
+    }

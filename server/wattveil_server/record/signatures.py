@@ -1,0 +1,88 @@
+"""What the server signs of its record. Each signature covers the one before, so none can be left out."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from wattveil_accounting.ledger import Release
+from wattveil_protocol.model import Model
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.engine.state import Health
+
+OPENED, CLOSED, ENDED = "opened", "closed", "ended"
+
+
+@dataclass(frozen=True)
+class SignedEvent:
+    """`model` is the digest of the model that this event left, if it left one."""
+
+    number: int
+    event: str
+    model: str
+    signature: bytes
+
+
+def model_digest(model: Model) -> str:
+    """Its fields are named one by one, so that a later release, with more of them, finds the same digest."""
+    schema, guarantee = model.schema, model.guarantee
+    about = [model.task, schema.layout, schema.columns, schema.standardized, schema.classes, model.widths]
+    about += [model.constants, model.trained_rounds, guarantee.epsilon, guarantee.delta, guarantee.unit]
+    about += [guarantee.noise, guarantee.statement]
+    arrays = (array.astype("<f4").tobytes() for array in (model.weights, model.centre, model.scale))
+    return hashlib.sha256(json.dumps(about, sort_keys=True).encode() + b"".join(arrays)).hexdigest()
+
+
+def of_opening(kind: str, cohort: Sequence[str], releases: Sequence[Release]) -> list[object]:
+    return [
+        kind,
+        cohort,
+        [(each.channel, float(each.sensitivity), float(each.deviation)) for each in releases],
+    ]
+
+
+def of_closing(failure: str | None, survivors: Sequence[str] | None, health: Health | None) -> list[object]:
+    """Under the theft paper's preset the true bound and weights are only in the `health`."""
+    return [failure, survivors, health and (float(health.clip_bound), float(health.largest_weight))]
+
+
+def statement(study: bytes, settings: Settings, previous: bytes, seal: SignedEvent, facts: object) -> bytes:
+    privacy = settings.privacy
+    promise = [
+        settings.task,
+        privacy.unit,
+        privacy.noise,
+        float(privacy.epsilon),
+        privacy.delta,
+        privacy.accountant,
+    ]
+    promise += [settings.in_clear, settings.simulation.seed_noise, settings.groups.size]
+    rates = (settings.secure_sum.collusion_rate, settings.clip.bound, settings.paper_a.noise_multiplier)
+    promise += map(float, rates)
+    body = [study.hex(), promise, previous.hex(), seal.number, seal.event, seal.model, facts]
+    return b"wattveil record 1 " + json.dumps(body).encode()
+
+
+def chain_faults(
+    study: bytes,
+    settings: Settings,
+    key: bytes,
+    signed: Sequence[SignedEvent],
+    events: Mapping[tuple[int, str], object],
+) -> Iterator[str]:
+    """Where the signatures disagree with the `events`: the facts of each round's opening and closing."""
+    previous, unsigned = b"", dict(events)
+    for seal in signed:
+        if seal.event != ENDED and (seal.number, seal.event) not in unsigned:
+            yield f"round {seal.number} was signed as {seal.event}, and the record no longer says so"
+        try:
+            text = statement(study, settings, previous, seal, unsigned.pop((seal.number, seal.event), None))
+            Ed25519PublicKey.from_public_bytes(key).verify(seal.signature, text)
+        except (InvalidSignature, ValueError, TypeError, AttributeError):
+            yield f"round {seal.number}, or the study's privacy settings, changed after being signed"
+        previous = seal.signature
+    for number, _ in unsigned:
+        yield f"round {number} is not signed"

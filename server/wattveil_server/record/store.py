@@ -1,0 +1,328 @@
+"""A study's record in SQLite: every charge, every list of survivors, and the latest state.
+
+The server signs each round's charges, survivors and outcome, and the model's digest.
+"""
+
+import dataclasses
+import itertools
+import json
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wattveil_accounting.ledger import Release, cost
+from wattveil_protocol import codec
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.identity import Identity
+from wattveil_protocol.machine import Entry
+from wattveil_protocol.model import Model
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import from_table, to_table
+from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format, is_marked
+from wattveil_server.engine.state import (
+    ERRANDS,
+    UNCHARGED,
+    Attendance,
+    Health,
+    History,
+    RoundClosed,
+    RoundOpened,
+    StudyEnded,
+    StudyState,
+    SurvivorsFixed,
+)
+from wattveil_server.record import signatures
+from wattveil_server.record.signatures import SignedEvent
+
+# The files of a study's folder.
+FILE_NAME, STUDY_FILE, MODEL_FILE, SUMMARY_FILE = "record.sqlite", "study.toml", "model.npz", "summary.json"
+_RECENT_ROUNDS = 20
+# A round with no `closed` time was interrupted. The primary key of `survivors` allows it one list, ever.
+_VERSION_1 = """
+CREATE TABLE study (id BLOB PRIMARY KEY, settings TEXT NOT NULL, state BLOB, key BLOB NOT NULL);
+CREATE TABLE rounds (
+    number INTEGER PRIMARY KEY, kind TEXT NOT NULL, cohort TEXT NOT NULL, opened REAL NOT NULL,
+    closed REAL, failure TEXT, health TEXT, attendance TEXT, bytes_up INTEGER, bytes_down INTEGER
+);
+CREATE TABLE releases (
+    round INTEGER NOT NULL, channel TEXT NOT NULL, sensitivity REAL NOT NULL, deviation REAL NOT NULL,
+    PRIMARY KEY (round, channel)
+);
+CREATE TABLE survivors (round INTEGER PRIMARY KEY, names TEXT NOT NULL);
+CREATE TABLE seals (
+    serial INTEGER PRIMARY KEY, round INTEGER NOT NULL, event TEXT NOT NULL, model TEXT NOT NULL,
+    signature BLOB NOT NULL
+);
+"""
+# A study that release 0.1.0 finished comes before all that have a serial number.
+_VERSION_2 = """
+CREATE TABLE robust_rounds (round INTEGER PRIMARY KEY);
+CREATE TABLE ending (serial INTEGER NOT NULL, time REAL NOT NULL);
+INSERT INTO ending SELECT 0, (SELECT max(opened) FROM rounds WHERE kind != 'delivery') FROM seals
+WHERE event = 'ended';
+"""
+FORMAT = Format(
+    (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
+    "Restore it from a copy made since the study's last round, or start another study with "
+    "`wattveil init NEW --fleet OLD`.",
+    checked=("study", "ending"),
+)
+
+
+@dataclass(frozen=True)
+class RoundRow:
+    number: int
+    kind: str
+    cohort: list[str]
+    opened: float
+    closed: float | None
+    failure: str | None
+    bytes_up: int
+    bytes_down: int
+    releases: list[Release]
+    health: Health | None = None
+
+    @property
+    def completed(self) -> bool:
+        return self.closed is not None and self.failure is None
+
+    @property
+    def charged(self) -> bool:
+        return self.kind not in UNCHARGED
+
+
+class Record:
+    """A study's record, in `folder` or else in memory."""
+
+    def __init__(self, folder: Path | None, *, writable: bool = True) -> None:
+        self._path = folder / FILE_NAME if folder else None
+        self._database = Database(self._path, FORMAT, writable=writable)
+
+    def check(self) -> None:
+        """Refuses a record of which any part cannot be read, or does not match its checksum."""
+        self._database.check()
+        for read in (self.study, self.history, self.signed):
+            read()
+        self.attendance(None)
+
+    def matches_checksum(self) -> bool:
+        return self._database.matches_checksum()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def begin(self, study: bytes, settings: Settings, identity: Identity) -> None:
+        """For a record with no round yet. This or `resume` comes before anything is kept."""
+        with self._database.transaction() as sql:
+            sql.execute("DELETE FROM study")
+            values = (study, json.dumps(to_table(settings)), identity.public.signing)
+            sql.execute("INSERT INTO study VALUES (?, ?, NULL, ?)", values)
+        self._signer = study, settings, identity
+
+    def resume(self, study: bytes, settings: Settings, identity: Identity) -> None:
+        """Goes on with the stored study, but only with what this server has signed."""
+        faults = [self.signature_fault(), self.model_fault()]
+        if self.key() != identity.public.signing:
+            faults.append("it was signed with another key than this fleet's")
+        if fault := next(filter(None, faults), None):
+            raise FORMAT.damaged(self._path, fault)
+        with self._database.transaction() as sql:
+            sql.execute("UPDATE study SET settings = ?", (json.dumps(to_table(settings)),))
+        self._signer = study, settings, identity
+
+    def end(self, model: Model) -> None:
+        """Says that this model is the last, so that nothing can be cut from the record's end unseen."""
+        with self._database.transaction() as sql:
+            if not sql.execute("SELECT 1 FROM seals WHERE event = ?", (signatures.ENDED,)).fetchone():
+                self._seal(sql, SignedEvent(0, signatures.ENDED, signatures.model_digest(model), b""), None)
+
+    def signed(self) -> list[SignedEvent]:
+        return [
+            SignedEvent(*row)
+            for row in self._database.rows("SELECT round, event, model, signature FROM seals ORDER BY serial")
+        ]
+
+    def signature_fault(self) -> str | None:
+        """The first place where the rounds and the chain of signatures disagree."""
+        events: dict[tuple[int, str], object] = {}
+        for row in self.rounds():
+            events[row.number, signatures.OPENED] = signatures.of_opening(row.kind, row.cohort, row.releases)
+            if row.closed is not None:
+                survivors = self.survivors(row.number)
+                events[row.number, signatures.CLOSED] = signatures.of_closing(
+                    row.failure, survivors, row.health
+                )
+        stored = self.study()
+        return (
+            next(signatures.chain_faults(*stored, self.key(), self.signed(), events), None)
+            if stored
+            else None
+        )
+
+    def signed_model(self) -> str | None:
+        """The digest of the latest model that was signed."""
+        return next((seal.model for seal in reversed(self.signed()) if seal.model), None)
+
+    def model_fault(self) -> str | None:
+        state = self.state()
+        is_same = (state and signatures.model_digest(state.model)) == self.signed_model()
+        return None if is_same else "the stored model is not the last round's"
+
+    def survivors(self, number: int) -> list[str] | None:
+        return next(
+            iter(self._database.parsed(_names, "SELECT names FROM survivors WHERE round = ?", number)), None
+        )
+
+    def not_known_robust(self) -> set[int]:
+        """The rounds that got as far as a list of survivors, but for those recorded as robust."""
+        query = "SELECT round FROM survivors EXCEPT SELECT round FROM robust_rounds"
+        return {number for (number,) in self._database.rows(query)}
+
+    def release_count(self) -> int:
+        return int(self._database.rows("SELECT count(*) FROM releases")[0][0])
+
+    def key(self) -> bytes:
+        return b"".join(key for (key,) in self._database.rows("SELECT key FROM study"))
+
+    def _seal(self, sql: sqlite3.Connection, seal: SignedEvent, facts: object) -> None:
+        study, settings, identity = self._signer
+        (previous,) = sql.execute("SELECT signature FROM seals ORDER BY serial DESC LIMIT 1").fetchone() or (
+            b"",
+        )
+        signature = identity.signing.sign(signatures.statement(study, settings, previous, seal, facts))
+        sql.execute(
+            "INSERT INTO seals VALUES (NULL, ?, ?, ?, ?)", (seal.number, seal.event, seal.model, signature)
+        )
+
+    def study(self) -> tuple[bytes, Settings] | None:
+        rows = self._database.parsed(
+            lambda study, text: (study, from_table(Settings, json.loads(text))),
+            "SELECT id, settings FROM study",
+        )
+        return next(iter(rows), None)
+
+    def keep(self, entry: Entry) -> None:
+        """Each entry is one transaction."""
+        with self._database.transaction() as sql:
+            if isinstance(entry, RoundOpened):
+                sql.execute(
+                    "INSERT INTO rounds (number, kind, cohort, opened) VALUES (?, ?, ?, ?)",
+                    (entry.number, entry.kind, json.dumps(entry.cohort), entry.time),
+                )
+                sql.executemany(
+                    "INSERT INTO releases VALUES (?, ?, ?, ?)",
+                    [(entry.number, *dataclasses.astuple(release)) for release in entry.releases],
+                )
+                facts = signatures.of_opening(entry.kind, entry.cohort, entry.releases)
+                self._seal(sql, SignedEvent(entry.number, signatures.OPENED, "", b""), facts)
+            elif isinstance(entry, SurvivorsFixed):
+                sql.execute(
+                    "INSERT INTO survivors VALUES (?, ?)", (entry.number, json.dumps(entry.survivors))
+                )
+                if entry.robust:
+                    sql.execute("INSERT INTO robust_rounds VALUES (?)", (entry.number,))
+            elif isinstance(entry, StudyEnded):
+                sql.execute("INSERT INTO ending VALUES (?, ?)", (entry.serial, entry.time))
+            elif isinstance(entry, RoundClosed):
+                health = json.dumps(dataclasses.asdict(entry.health)) if entry.health else None
+                attendance = json.dumps(dataclasses.asdict(entry.attendance))
+                sql.execute(
+                    "UPDATE rounds SET closed = ?, failure = ?, health = ?, attendance = ?, bytes_up = ?, "
+                    "bytes_down = ? WHERE number = ?",
+                    (
+                        entry.time,
+                        entry.failure,
+                        health,
+                        attendance,
+                        entry.bytes_up,
+                        entry.bytes_down,
+                        entry.number,
+                    ),
+                )
+                digest = signatures.model_digest(entry.state.model) if entry.state else ""
+                facts = signatures.of_closing(entry.failure, self.survivors(entry.number), entry.health)
+                self._seal(sql, SignedEvent(entry.number, signatures.CLOSED, digest, b""), facts)
+                if entry.state:
+                    sql.execute("UPDATE study SET state = ?", (codec.encode(entry.state),))
+
+    def state(self) -> StudyState | None:
+        query = "SELECT state FROM study WHERE state IS NOT NULL"
+        return next(iter(self._database.parsed(lambda state: codec.decode(state, StudyState), query)), None)
+
+    def rounds(self) -> list[RoundRow]:
+        query = (
+            "SELECT number, kind, cohort, opened, closed, failure, bytes_up, bytes_down, health "
+            "FROM rounds ORDER BY number"
+        )
+        rows = {row.number: row for row in self._database.parsed(_round_row, query)}
+        self._database.parsed(
+            lambda number, *release: rows[number].releases.append(Release(*release)),
+            "SELECT * FROM releases WHERE round <= ? ORDER BY rowid",
+            max(rows, default=0),
+        )
+        return list(rows.values())
+
+    def history(self) -> History:
+        rounds = self.rounds()
+        charged = [row for row in rounds if row.charged]
+        aborted = list(itertools.takewhile(lambda row: not row.completed, reversed(charged)))
+        served = self._database.parsed(
+            _names, "SELECT names FROM survivors JOIN rounds ON round = number WHERE kind = 'delivery'"
+        )
+        return History(
+            self.state(),
+            rounds[-1].number if rounds else 0,
+            sum(row.kind == "evaluation" for row in rounds),
+            spent_by_device(rounds),
+            next((row.opened for row in reversed(charged) if row.kind not in ERRANDS), None),
+            tuple(row.failure or "the server was interrupted" for row in reversed(aborted)),
+            frozenset(itertools.chain.from_iterable(served)),
+            next(iter(self._database.parsed(StudyEnded, "SELECT * FROM ending")), None),
+        )
+
+    def attendance(self, latest: int | None = _RECENT_ROUNDS) -> list[tuple[int, Attendance]]:
+        """Of the latest rounds, or of all, the newest first."""
+        return self._database.parsed(
+            lambda number, text: (number, codec.converter.structure({**json.loads(text)}, Attendance)),
+            "SELECT number, attendance FROM rounds WHERE attendance IS NOT NULL ORDER BY number DESC LIMIT ?",
+            latest or -1,
+        )
+
+
+def open_record(folder: Path, *, writable: bool = False) -> Record:
+    """A folder's record, checked. A reader is given an empty one if the study has not begun."""
+    path = folder / FILE_NAME
+    # Release 0.1.0 left no marker, but a finished study has left its summary.
+    FORMAT.check_present(path, used=(is_finished := (folder / SUMMARY_FILE).exists()))
+    record = Record(folder if writable or path.exists() else None, writable=writable)
+    try:
+        record.check()
+        has_ended = any(seal.event == signatures.ENDED for seal in record.signed())
+        if (is_finished and not has_ended) or (is_marked(path) and not record.rounds()):
+            raise FORMAT.damaged(path, "it lacks rounds that this folder has run, as an old backup would")
+    except InputError:
+        record.close()
+        raise
+    return record
+
+
+def _names(text: str) -> list[str]:
+    return list(codec.converter.structure(json.loads(text), tuple[str, ...]))
+
+
+def _round_row(number: int, kind: str, cohort: str, opened: float, *closing: Any) -> RoundRow:
+    closed, failure, up, down, health = closing
+    health = health and codec.converter.structure(json.loads(health), Health)
+    return RoundRow(
+        number, kind, _names(cohort), float(opened), closed, failure, up or 0, down or 0, [], health
+    )
+
+
+def spent_by_device(rounds: list[RoundRow]) -> dict[str, float]:
+    spent: dict[str, float] = {}
+    for row in rounds:
+        if row.charged:
+            mu_squared = cost(row.releases)
+            spent |= {name: spent.get(name, 0.0) + mu_squared for name in row.cohort}
+    return spent

@@ -1,0 +1,189 @@
+"""Checks a study's folder from its files alone."""
+
+import contextlib
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from wattveil_accounting.gaussian import epsilon_for
+from wattveil_accounting.ledger import Release
+from wattveil_edge.gateway.folder import open_device_folder, open_ledger
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.identity import PublicIdentity
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.toml_file import fixed_differences
+from wattveil_protocol.storage.model_file import load_model
+from wattveil_server.engine.initial_model import state_guarantee
+from wattveil_server.record import signatures
+from wattveil_server.record.privacy import describe_privacy
+from wattveil_server.record.store import (
+    FILE_NAME,
+    FORMAT,
+    MODEL_FILE,
+    SUMMARY_FILE,
+    Record,
+    RoundRow,
+    spent_by_device,
+)
+
+CANNOT_PROVE = (
+    "That the noise was really drawn and each update clipped: `wattveil audit` tests the code for that.",
+    "That the server kept to the protocol, and that no more devices colluded than the settings allow.",
+    "That the holder of the signing key wrote no other record. A device's own ledger is a second witness.",
+    "That no other study, and no search for settings, used the same data.",
+    "That the metrics in summary.json, and report.html, are those that were released.",
+)
+_NO_END = "the record has no end"
+_UNKNOWN_KEY = "Who signed. Anyone could have rewritten the record under a new key: give --key or --device."
+_UNFINISHED = "That no later round was cut off. Until the record has its end, at least this much is spent."
+
+
+def verify_study(folder: Path, devices: Sequence[Path], expected_key: str | None) -> dict[str, Any]:
+    """Each of the `checks` holds what was found wrong, or None."""
+    if not (folder / FILE_NAME).is_file():
+        raise InputError(f"{folder} has no {FILE_NAME}: give the folder of a study that has begun")
+    with contextlib.closing(Record(folder, writable=False)) as record:
+        try:
+            return _verify(folder, record, devices, expected_key)
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise FORMAT.damaged(folder / FILE_NAME, error) from None
+
+
+def _verify(
+    folder: Path, record: Record, devices: Sequence[Path], expected_key: str | None
+) -> dict[str, Any]:
+    stored, rounds, signed = record.study(), record.rounds(), record.signed()
+    if stored is None or not rounds:
+        raise InputError(f"the study in {folder} has not begun, so there is nothing to verify")
+    settings, ended = stored[1], any(seal.event == signatures.ENDED for seal in signed)
+    key, state, by_device = record.key(), record.state(), spent_by_device(rounds)
+    guarantee = state_guarantee(settings)
+    strays = record.release_count() - sum(len(row.releases) for row in rounds)
+    spent = epsilon_for(math.sqrt(max(by_device.values(), default=0.0)), guarantee.delta)
+    last_model = record.signed_model()
+    checks = {
+        "signatures": record.signature_fault()
+        or (f"{strays} releases belong to no round" if strays and ended else None),
+        "cap": None
+        if guarantee.epsilon is None or spent <= guarantee.epsilon
+        else f"the releases add up to ε = {spent:.6g}",
+        "stored model": record.model_fault(),
+        "checksum": None if record.matches_checksum() else "the settings or the state have changed",
+        "free rounds": _wrong_free_round(record, rounds),
+    }
+    if expected_key is not None:
+        is_same = expected_key.strip().lower() == key.hex()
+        checks["key"] = None if is_same else "the record is signed by another key than the one given"
+    if ended or (folder / MODEL_FILE).exists():
+        checks["model file"] = _wrong_model(folder / MODEL_FILE, last_model) if ended else _NO_END
+    if (folder / SUMMARY_FILE).exists():
+        charged = [row for row in rounds if row.charged]
+        true = describe_privacy(state.model.guarantee if state else guarantee, settings, charged)
+        checks["summary"] = _wrong_summary(folder / SUMMARY_FILE, true) if ended else _NO_END
+    checks |= {f"ledger in {path}": _wrong_ledger(path, record, *stored) for path in devices}
+    return {
+        "passed": not any(checks.values()),
+        "checks": checks,
+        "finished": ended,
+        "epsilon": guarantee.epsilon,
+        "epsilon_spent": spent if guarantee.epsilon is not None and math.isfinite(spent) else None,
+        "delta": guarantee.delta,
+        "statement": guarantee.statement,
+        "rounds": dict(Counter(_outcome(row) for row in rounds if row.charged)),
+        "signing_key": key.hex(),
+        "cannot_prove": [
+            *[_UNKNOWN_KEY] * (expected_key is None and not devices),
+            *[_UNFINISHED] * (not ended),
+            *CANNOT_PROVE,
+        ],
+        "noise_multipliers": _multipliers(rounds, by_device) if guarantee.epsilon is not None else None,
+    }
+
+
+def _outcome(row: RoundRow) -> str:
+    return "completed" if row.completed else "aborted" if row.failure else "interrupted"
+
+
+def _multipliers(rounds: Sequence[RoundRow], by_device: Mapping[str, float]) -> list[float]:
+    """Of each release of the most charged device."""
+    name = max(by_device, key=by_device.__getitem__, default="")
+    return [
+        each.deviation / each.sensitivity for row in rounds if name in row.cohort for each in row.releases
+    ]
+
+
+def _wrong_free_round(record: Record, rounds: Sequence[RoundRow]) -> str | None:
+    """A rehearsal or a delivery costs nothing only because it releases nothing."""
+    trained = {seal.number for seal in record.signed() if seal.model}
+    for row in rounds:
+        if not row.charged and (row.releases or row.health or row.number in trained):
+            return f"round {row.number} is recorded as a {row.kind}, but it released values"
+    return None
+
+
+def _wrong_model(path: Path, digest: str | None) -> str | None:
+    try:
+        return (
+            None
+            if signatures.model_digest(load_model(path)) == digest
+            else f"{path} is not the last round's model"
+        )
+    except InputError as error:
+        return str(error)
+
+
+def _wrong_summary(path: Path, true: Mapping[str, object]) -> str | None:
+    try:
+        claimed = dict(json.loads(path.read_bytes())["privacy"])
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return f"{path} cannot be read"
+    differing = [name for name in {**claimed, **true} if not _agree(claimed.get(name), true.get(name))]
+    return f"{path} gives another privacy.{differing[0]} than the record does" if differing else None
+
+
+def _agree(claimed: object, true: object) -> bool:
+    """Another machine's arithmetic may differ in the last digits."""
+    if isinstance(claimed, dict) and isinstance(true, dict):
+        return claimed.keys() == true.keys() and all(_agree(claimed[name], true[name]) for name in true)
+    if isinstance(claimed, list) and isinstance(true, list):
+        return len(claimed) == len(true) and all(map(_agree, claimed, true))
+    if isinstance(claimed, float) and isinstance(true, float):
+        return math.isclose(claimed, true, rel_tol=1e-6)
+    return claimed == true
+
+
+def _wrong_ledger(path: Path, record: Record, study: bytes, settings: Settings) -> str | None:
+    """The device's charges must all be in the record, and the record's in the device's ledger."""
+    folder = open_device_folder(path)
+    if PublicIdentity.from_hex(folder.enrolment.server).signing != record.key():
+        return "the record is signed by another key than this device was enrolled with"
+    with contextlib.closing(open_ledger(folder)) as store:
+        charges = [charge for charge in store.charges() if charge.study == study]
+        pinned = next((each.settings for each in store.joined() if each.study == study), settings)
+    if not charges:
+        return "it has no charge from this study, so it is no witness"
+    if changed := fixed_differences(settings, pinned):
+        return f"it joined the study with another {changed[0]} than the record has"
+    if not all(charge.fits(settings) for charge in charges):
+        return "it paid under another task, unit or noise mode than the record has, or sent values in clear"
+    name, paid = folder.enrolment.name, defaultdict[int, Counter[Release]](Counter)
+    for charge in charges:
+        paid[charge.number].update(charge.releases)
+    rows = {row.number: row for row in record.rounds() if row.charged and name in row.cohort}
+    for number, releases in paid.items():
+        if number not in rows or releases - Counter(rows[number].releases):
+            return f"it paid for a release in round {number} that the record lacks"
+    offered = {number for number, attendance in record.attendance(None) if name in attendance.diagnostics}
+    for number, row in rows.items():
+        was_summed = name in (record.survivors(number) or ())
+        if (number in offered and number not in paid) or (
+            was_summed and Counter(row.releases) - paid[number]
+        ):
+            return (
+                f"it lacks the charge for round {number}, in which the record shows this device: the ledger "
+                "was rolled back, or this gateway replaced another"
+            )
+    return None

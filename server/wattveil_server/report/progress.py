@@ -1,0 +1,158 @@
+"""How a study went: its guarantee and budget, who took part, and what it cost."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from wattveil_protocol.html.charts import Curve, lines, stacked
+from wattveil_protocol.html.page import Kind, Panel, table
+from wattveil_protocol.mechanism import study_cap
+from wattveil_server.engine.initial_model import state_guarantee
+from wattveil_server.record.privacy import describe_privacy
+from wattveil_server.report.study import StudyFacts
+
+_ABSENCES = {"silent": "dropped out", "deferred": "deferred", "refused": "refused", "discarded": "discarded"}
+
+
+@dataclass(frozen=True)
+class Modelled:
+    """A device's training round by the cost model. `compute_s` is its matrix products alone, on `board`."""
+
+    bytes_up: int
+    bytes_down: int
+    compute_s: float
+    board: str
+
+
+def privacy(study: StudyFacts) -> tuple[str, list[Panel]]:
+    settings, rounds = study.settings, study.rounds
+    guarantee = study.state.model.guarantee if study.state else state_guarantee(settings)
+    panels = []
+    if guarantee.epsilon is None:
+        sentence = guarantee.statement
+    else:
+        whom = "each household" if guarantee.unit == "household" else "each device, with all of its data,"
+        against = "anyone but the server" if guarantee.noise == "central" else "anyone, the server included,"
+        sentence = (
+            f"It protects {whom} with (ε = {guarantee.epsilon:g}, δ = "
+            f"{guarantee.delta:g})-differential privacy, "
+            f"which limits what {against} can tell of it from all that the study releases; "
+            f"ε = {describe_privacy(guarantee, settings, rounds)['epsilon_spent']:.2f} is spent."
+        )
+    if rounds and settings.is_capped:
+        shares = [
+            {each.channel: 100 * each.mu_squared / study_cap(settings.privacy) for each in row.releases}
+            for row in rounds
+        ]
+        parts = {name: [each.get(name, 0.0) for each in shares] for row in shares for name in row}
+        caption = "What each round cost a device that was in it. Aborted rounds are charged too."
+        panels.append(
+            Panel(
+                "Budget by round and channel",
+                ("exact",),
+                stacked(parts or {"": [0]}, "round", "% of the budget"),
+                caption,
+            )
+        )
+    if healths := [row.health for row in rounds if row.health]:
+        kind: Kind = "exact" if settings.privacy.noise == "none" else "noised"
+        bounds = Curve("", range(1, len(healths) + 1), [each.clip_bound for each in healths])
+        caption = (
+            f"On average {np.mean([each.clipped_share for each in healths]):.0%} of the updates were "
+            "clipped to it."
+        )
+        panels.append(
+            Panel(
+                "Clip bound", (kind,), lines([bounds], "training round", "bound on an update's norm"), caption
+            )
+        )
+    return sentence, panels
+
+
+def attendance(study: StudyFacts) -> list[Panel]:
+    if not study.rounds:
+        return []
+    parts = {name: list[float]() for name in ("took part", *_ABSENCES.values())}
+    by_device: dict[str, Counter[str]] = {}
+    for row in study.rounds:
+        seen = study.attendance.get(row.number)
+        fates = dict.fromkeys(row.cohort if seen else (), "took part")
+        fates |= {name: fate for key, fate in _ABSENCES.items() for name in getattr(seen, key, ())}
+        counts = Counter(fates.values())
+        for fate, values in parts.items():
+            values.append(counts[fate])
+        for name, fate in fates.items():
+            by_device.setdefault(name, Counter())[fate] += 1
+    parts = {fate: values for fate, values in parts.items() if any(values) or fate == "took part"}
+    order = sorted(by_device, key=lambda name: (by_device[name]["took part"] - by_device[name].total(), name))
+    rows = [[name, *(str(by_device[name][fate]) for fate in parts)] for name in order]
+    panels = [
+        Panel("Who took part", ("exact",), stacked(parts, "round", "devices")),
+        Panel(
+            "Rounds of each device",
+            ("exact",),
+            table(["device", *parts], rows),
+            "Those that missed most come first.",
+        ),
+    ]
+    failures = [[str(at), row.failure] for at, row in enumerate(study.rounds, 1) if row.failure]
+    return panels + [Panel("Aborted rounds", ("exact",), table(["round", "why"], failures))] * bool(failures)
+
+
+def costs(study: StudyFacts, modelled: Modelled | None) -> tuple[str, list[Panel]]:
+    if not (closed := [(at, row) for at, row in enumerate(study.rounds, 1) if row.closed is not None]):
+        return "No round has ended, so it has cost nothing yet.", []
+    numbers, rows = [at for at, _ in closed], [row for _, row in closed]
+    total = sum(row.bytes_up + row.bytes_down for row in study.traffic) / study.devices
+    seconds = [(row.closed or 0) - row.opened for row in rows]
+    simulated = (study.summary or {}).get("transport") == "memory"
+    sentence = (
+        f"{'It cost' if study.summary else 'So far it has cost'} each of {study.devices:,} devices about "
+        f"{total / 1e6:.2g} MB over {len(rows):,} rounds, in "
+        f"{_duration((study.summary or {}).get('seconds', sum(seconds)))}."
+    )
+    traffic = [
+        Curve(way, numbers, [getattr(row, f"bytes_{way}") / len(row.cohort) / 1000 for row in rows])
+        for way in ("up", "down")
+    ]
+    times, ends = [Curve("whole round", numbers, seconds)], [numbers[0], numbers[-1]]
+    kinds: tuple[Kind, ...] = ("modelled", "exact") if modelled else ("exact",)
+    if modelled:
+        traffic += [
+            Curve(f"{way}, modelled", ends, [getattr(modelled, f"bytes_{way}") / 1000] * 2, True)
+            for way in ("up", "down")
+        ]
+        times.append(
+            Curve(
+                f"a device's matrix products on a {modelled.board}, modelled",
+                ends,
+                [modelled.compute_s] * 2,
+                True,
+            )
+        )
+    clock = "The memory link's clock is virtual, so only waiting shows. " * simulated
+    return sentence, [
+        Panel(
+            "Bytes",
+            kinds,
+            lines(traffic, "round", "kB for each device"),
+            "Whole MQTT packets. The model is of a training round.",
+        ),
+        Panel(
+            "Time",
+            kinds,
+            lines(times, "round", "seconds"),
+            f"{clock}The command wattveil profile models all of a device's work.",
+        ),
+    ]
+
+
+def _duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} seconds"
+        if seconds < 120
+        else f"{seconds / 60:.0f} minutes"
+        if seconds < 7200
+        else f"{seconds / 3600:.1f} hours"
+    )

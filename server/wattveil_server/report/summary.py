@@ -1,0 +1,64 @@
+"""The end of a study: `model.npz` and `summary.json`, from its record alone."""
+
+import json
+from pathlib import Path
+
+from wattveil_edge.learning.task import Metrics
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import to_table
+from wattveil_protocol.storage.files import write_file
+from wattveil_protocol.storage.model_file import save_model
+from wattveil_server.engine.groups import too_few_groups
+from wattveil_server.engine.state import StudyState
+from wattveil_server.record.privacy import Json, describe_privacy, graph_warning
+from wattveil_server.record.store import MODEL_FILE, SUMMARY_FILE, Record, spent_by_device
+
+VERSION = 1
+
+
+def write_results(folder: Path, record: Record, settings: Settings, state: StudyState, extra: Json) -> Json:
+    traffic = record.rounds()
+    rounds = [row for row in traffic if row.charged]
+    device_rounds = sum(len(row.cohort) for row in rounds)
+    largest = max((len(row.cohort) for row in rounds if row.kind == "training"), default=0)
+    warnings = [
+        too_few_groups(largest, settings.groups),
+        _hidden_evaluation(state),
+        graph_warning(record, settings),
+    ]
+    summary = {
+        "format": VERSION,
+        "task": settings.task,
+        "devices": len(spent_by_device(rounds)),
+        "rounds_completed": sum(row.completed for row in rounds),
+        "rounds_aborted": sum(not row.completed for row in rounds),
+        "rehearsals": sum(row.kind == "rehearsal" for row in traffic),
+        "training_rounds": state.trained_rounds,
+        "parameters": state.model.weights.size,
+        "privacy": describe_privacy(state.model.guarantee, settings, rounds),
+        "metrics": describe_metrics(state.metrics),
+        "threshold": state.model.constants.get("threshold"),
+        "bytes_up_per_device_round": round(sum(row.bytes_up for row in traffic) / device_rounds),
+        "bytes_down_per_device_round": round(sum(row.bytes_down for row in traffic) / device_rounds),
+        "seconds": round((rounds[-1].closed or rounds[-1].opened) - rounds[0].opened, 2),
+        "signing_key": record.key().hex(),
+        **extra,
+        "warnings": list(filter(None, warnings)),
+        "settings": to_table(settings),
+    }
+    record.end(state.model)
+    save_model(state.model, folder / MODEL_FILE)
+    write_file(
+        folder / SUMMARY_FILE, json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+    )
+    return summary
+
+
+def _hidden_evaluation(state: StudyState) -> str | None:
+    if not state.too_little_held_out:
+        return None
+    return "the evaluation arrived, but too little was held out to measure: a larger fleet would help"
+
+
+def describe_metrics(metrics: Metrics | None) -> Json | None:
+    return {"kind": metrics.kind, **metrics.values, "noise_errors": metrics.errors} if metrics else None

@@ -1,0 +1,124 @@
+"""Making a study's folder, with a new fleet or an old one."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from wattveil_edge.gateway.folder import AUTHORITY, CERTIFICATE, IDENTITY, TLS_KEY
+from wattveil_edge.gateway.keys import make_tls_key
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.machine import SERVER
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import from_table
+from wattveil_protocol.settings.toml_file import commented_toml, differences, nested, study_toml
+from wattveil_protocol.storage import enrolment
+from wattveil_protocol.storage.enrolment import Secret
+from wattveil_protocol.storage.files import make_folder, new_folder, write_file
+from wattveil_protocol.transport.broker_settings import Broker
+from wattveil_server.record.store import STUDY_FILE
+from wattveil_server.trial import mosquitto
+from wattveil_server.trial.authority import DEFAULT_DAYS, Authority, make_authority
+from wattveil_server.trial.folder import (
+    BROKER_FILE,
+    SHARED_FOLDERS,
+    SIMULATED,
+    FleetSettings,
+    StudyFolder,
+    check_real,
+)
+from wattveil_server.trial.membership import certify
+from wattveil_server.trial.register import Register
+
+_HEADING = """\
+# To change a setting, take the # from its line. Once a round has run, only [rounds], [link],
+# secure_sum.dropout_rate and secure_sum.ring_bits may change.
+
+"""
+_HOST = re.compile(r"[\w.-]+|[0-9a-fA-F:.]+")
+_BROKERS_AUTHORITY = "broker-authority.crt"
+_FILE_SETTINGS = ("password_file", "ca_file", "certificate_file", "key_file")
+
+
+def generated_broker(host: str, port: int, overrides: Mapping[str, object]) -> Broker:
+    """The way to a Mosquitto that runs the generated configuration."""
+    if not (_HOST.fullmatch(host) and 0 < port < 2**16) or host in ("0.0.0.0", "::"):
+        raise InputError(
+            f"{host!r} and {port} are not a host and port that devices can reach: give a name or "
+            "an address with --host, and a port from 1 to 65535 with --port"
+        )
+    url = f"mqtts://[{host}]:{port}" if ":" in host else f"mqtts://{host}:{port}"
+    files = {"ca_file": AUTHORITY, "certificate_file": CERTIFICATE, "key_file": TLS_KEY}
+    return own_broker(url, {f"broker.{name}": value for name, value in files.items()} | dict(overrides))
+
+
+def own_broker(url: str, overrides: Mapping[str, object]) -> Broker:
+    return from_table(FleetSettings, nested({"broker.url": url, **overrides})).broker
+
+
+def create_fleet(
+    path: Path, settings: Settings, preset: str | None, broker: Broker, *, generate: bool
+) -> None:
+    """With `generate`, the fleet also gets a Mosquitto configuration."""
+    with _study_folder(path, settings, preset) as folder:
+        make_folder(folder.fleet, private=True)
+        make_folder(folder.devices, private=True)
+        enrolment.save(Secret(os.urandom(32).hex()), folder.fleet / IDENTITY)
+        make_authority(folder.fleet)
+        authority, keys = Authority(folder.fleet), {SERVER: folder.fleet / TLS_KEY}
+        if generate:
+            make_folder(folder.mosquitto)
+            mosquitto.write_configuration(folder.mosquitto, broker)
+            write_file(folder.mosquitto / AUTHORITY, authority.pem)
+            write_file(folder.mosquitto / mosquitto.REVOKED, authority.revocation_list({}))
+            keys[mosquitto.BROKER] = folder.mosquitto / mosquitto.KEY
+            keys[mosquitto.FLAGS_READER] = folder.fleet / "flags.key"
+        else:
+            broker = _take_in_files(broker, folder.fleet)
+        fleet_settings = FleetSettings(broker)
+        active = differences(fleet_settings, FleetSettings())
+        write_file(folder.fleet / BROKER_FILE, commented_toml(fleet_settings, active=active))
+        with contextlib.closing(Register(folder.fleet)) as register, register.changing():
+            for name, key_path in keys.items():
+                register.add(name, "", tls_key := make_tls_key(key_path))
+                certify(folder, authority, register, name, tls_key, DEFAULT_DAYS)
+
+
+def create_study(path: Path, settings: Settings, preset: str | None, old: StudyFolder) -> None:
+    """Both studies then see one fleet, so that a device revoked in either is revoked in both."""
+    with _study_folder(path, settings, preset):
+        for name in SHARED_FOLDERS:
+            if (old.path / name).exists():
+                (path / name).symlink_to(os.path.relpath((old.path / name).resolve(), path.resolve()))
+
+
+@contextlib.contextmanager
+def _study_folder(path: Path, settings: Settings, preset: str | None) -> Iterator[StudyFolder]:
+    check_real(settings)
+    with new_folder(path, keep_partial=False):
+        yield StudyFolder(path)
+        write_file(path / STUDY_FILE, _HEADING + study_toml(settings, preset, without=SIMULATED))
+
+
+def _take_in_files(broker: Broker, fleet: Path) -> Broker:
+    """A file that is named from the working folder is copied in, as paths will start from `fleet`.
+
+    So is the authority, wherever it is: every device needs it.
+    """
+    trusted = Path(broker.ca_file)
+    if broker.ca_file and not trusted.is_file():
+        raise InputError(f"cannot read {trusted}: put it there, or correct broker.ca_file")
+    for setting in _FILE_SETTINGS:
+        named = Path(getattr(broker, setting).replace("{name}", SERVER))
+        if named.is_file() and not named.is_absolute():
+            if ".." in named.parts or (fleet / named).exists():
+                raise InputError(f"broker.{setting} cannot be {named}: rename it, or give its whole path")
+            (fleet / named).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(named, fleet / named)
+    if not trusted.is_absolute():
+        return broker
+    shutil.copy(trusted, fleet / _BROKERS_AUTHORITY)
+    return replace(broker, ca_file=_BROKERS_AUTHORITY)
