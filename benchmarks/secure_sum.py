@@ -24,7 +24,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from wattveil_edge.engine.contributor import Contribution
+from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim.fleet import SERVER, FleetSpec, VirtualFleet
 from wattveil_protocol.machine import Node

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from wattveil_edge.engine.contributor import Contribution
+from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_edge.learning.task import BoundedValues, Examples
 from wattveil_edge.tasks.theft.features import from_readings
 from wattveil_edge.tasks.theft.task import Theft

@@ -32,6 +32,7 @@ from wattveil_protocol.clock import with_window_closed
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER, Entry
 from wattveil_protocol.model import Model
+from wattveil_protocol.round_kinds import ROUND_TRAITS
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.files import new_folder
 from wattveil_protocol.storage.model_file import save_model
@@ -39,7 +40,7 @@ from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_server.embedded_broker import embedded_broker
 from wattveil_server.engine.budget import planned_rounds
-from wattveil_server.engine.state import ERRANDS, RoundClosed, RoundOpened
+from wattveil_server.engine.state import RoundClosed, RoundOpened
 from wattveil_server.record.store import FILE_NAME, MODEL_FILE, Record
 from wattveil_server.report.summary import write_results
 
@@ -144,7 +145,7 @@ def _study(
             kinds[entry.number] = entry.kind
         elif isinstance(entry, RoundClosed) and entry.failure:
             progress(f"a round was aborted, as {entry.failure}")
-        elif isinstance(entry, RoundClosed) and entry.state and kinds[entry.number] not in ERRANDS:
+        elif isinstance(entry, RoundClosed) and entry.state and ROUND_TRAITS[kinds[entry.number]].scheduled:
             loss = f", loss {entry.health.loss:.3f}" if entry.health else ""
             progress(f"round {next(completed)} of {planned_rounds(settings)} done{loss}")
 

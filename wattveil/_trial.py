@@ -23,7 +23,7 @@ from wattveil_protocol.identity import check_name
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Request
 from wattveil_protocol.storage.model_file import save_model
-from wattveil_server.engine.planner import Optimizer
+from wattveil_server.engine.rounds.base import Optimizer
 from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.trial import create, membership, mosquitto, service
 from wattveil_server.trial.authority import DEFAULT_DAYS

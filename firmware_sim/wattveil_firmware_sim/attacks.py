@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from wattveil_edge.engine.contributor import Contribution, TaskContributor
+from wattveil_edge.engine.contributor import TaskContributor
+from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_edge.learning.privacy_units import TrainingJob, TrainingResult
 from wattveil_edge.learning.task import Examples, Task
 from wattveil_protocol.arrays import Doubles, Floats, no_floats
@@ -29,6 +30,7 @@ class Oracle:
 
 
 def choose_attackers(names: list[str], settings: Settings) -> list[str]:
+    """The devices that attack in this simulation, chosen by the seed."""
     attack = settings.attack
     count = max(round(attack.share * len(names)), 1) if attack.kind != "none" and attack.share else 0
     return sorted(random.Random(f"{settings.seed}/attackers").sample(sorted(names), count))
@@ -63,7 +65,10 @@ class Watched(TaskContributor):
 
 
 class Attacker(TaskContributor):
-    """Honest outside the attack's rounds. Each liar but the random one uploads its update's opposite."""
+    """A device that poisons its updates.
+
+    Honest outside the attack's rounds. Each liar but the random one uploads its update's opposite.
+    """
 
     def __init__(self, tasks: Mapping[str, Task], load: Load, name: str, oracle: Oracle) -> None:
         super().__init__(tasks, load, name)
@@ -83,11 +88,13 @@ class Attacker(TaskContributor):
         )
 
     def contribute(self, plan: Plan, stream: Stream) -> Contribution:
-        made, attack = super().contribute(plan, stream), self._settings.attack
-        if plan.kind != "training" or not attack.is_on(plan.model.trained_rounds + 1):
+        made, attack = super().contribute(plan, stream), self.participant.settings.attack
+        if not plan.traits.trains or not attack.is_on(plan.model.trained_rounds + 1):
             return made
         (update, health), diagnostics = made.blocks, made.diagnostics
-        largest = plan.blocks[0].bound * (1 if self._unit.whole_device else self._declaration.rows)
+        largest = plan.blocks[0].bound * (
+            1 if self.participant.unit.whole_device else self.participant.declaration.rows
+        )
         if attack.kind == "false-diagnostics":
             update = _with_norm(-update, largest)
         elif attack.kind == "median-pull":

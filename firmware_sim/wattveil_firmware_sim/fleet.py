@@ -55,7 +55,9 @@ def own_study_policy(settings: Settings) -> Policy:
 
 @dataclass(frozen=True)
 class FleetSpec:
-    """`observe` is shown every entry, with the name of the node that made it, once it is stored.
+    """What a virtual fleet is made from.
+
+    `observe` is shown every entry, with the name of the node that made it, once it is stored.
 
     A device in `enters_after` is enrolled once that many training rounds are done.
     """
@@ -71,6 +73,8 @@ class FleetSpec:
 
 
 class VirtualFleet:
+    """A coordinator and its devices in one process, each with a store in memory."""
+
     def __init__(self, simulated: FleetSpec) -> None:
         self._simulated = simulated
         settings = simulated.settings

@@ -18,8 +18,8 @@ from wattveil_protocol.machine import Entry
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.engine.paper_planner import planner_for
-from wattveil_server.engine.planner import Optimizer
+from wattveil_server.engine.planner import Planner
+from wattveil_server.engine.rounds.base import Optimizer
 from wattveil_server.engine.state import RoundClosed
 from wattveil_server.record.store import Record
 
@@ -28,7 +28,10 @@ _MANY_ROWS = 5000
 
 @dataclass(frozen=True)
 class Scenario:
-    """`datasets` may be changed as the study goes: a device takes its rows anew on `reload`."""
+    """A simulated study's settings and data.
+
+    `datasets` may be changed as the study goes: a device takes its rows anew on `reload`.
+    """
 
     settings: Settings
     task: Task
@@ -38,6 +41,8 @@ class Scenario:
 
 
 class Simulation:
+    """A virtual fleet for a scenario, with its attackers and its sites' own models."""
+
     def __init__(
         self, scenario: Scenario, optimizer: Optimizer, record: Record, observe: Callable[[str, Entry], None]
     ) -> None:
@@ -46,7 +51,7 @@ class Simulation:
         # On the memory link devices train in this order, so attackers know this round's honest norms.
         names = sorted(scenario.datasets, key=lambda name: name in self.attackers)
         self.devices = {name: self._device(name) for name in names}
-        self.planner = planner = planner_for(settings, scenario.task, optimizer, scenario.start)
+        self.planner = planner = Planner(settings, scenario.task, optimizer, scenario.start)
         self.fleet = VirtualFleet(
             FleetSpec(
                 settings,
@@ -61,7 +66,7 @@ class Simulation:
 
     def learner(self, name: str) -> Learner:
         device = self.devices[name]
-        if not hasattr(device, "learner"):  # It never came online.
+        if not hasattr(device, "participant"):  # It never came online.
             device.join(self.fleet.study.id, self._scenario.settings)
         return device.learner
 

@@ -34,6 +34,8 @@ _WRITERS = {
 
 
 class Steps:
+    """The steps of a watched round, as calls that can be timed one by one."""
+
     def __init__(self, study: WatchedStudy, task: Task) -> None:
         self._study, self._round, self._task = study, study.rounds[-1], task
         self._received = study.messages(self._round.received, study.channel())
@@ -106,6 +108,7 @@ class Steps:
 
 
 def count_flops(network: Network, step: Callable[[Network], object]) -> int:
+    """The floating-point operations in the matrix products that a step makes."""
     flops = 0
 
     def product(left: Any, right: Any, out: Any = None) -> Any:
@@ -129,5 +132,6 @@ def exported_inference(model: Model) -> dict[str, Call]:
 
 
 def inference_from(content: bytes, widths: dict[str, int]) -> Call:
+    """A call that runs an exported model on one row."""
     row: list[Floats] = [np.ones((1, width), np.float32) for width in widths.values()]
     return functools.partial(runtime_for(content), row)

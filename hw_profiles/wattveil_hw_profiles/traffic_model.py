@@ -55,7 +55,7 @@ class Traffic:
 def model_traffic(
     settings: Settings, task: Task, declared: Declaration, devices: int, *, tls: bool = False
 ) -> Traffic:
-    """With no dropout and nothing sent twice. TCP and IP add about 4% more."""
+    """A device's modelled traffic. With no dropout and nothing sent twice. TCP and IP add about 4% more."""
 
     def size(message: Message) -> int:
         frames = frame_sizes(

@@ -18,12 +18,13 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER, Effect, Entry, Node, Publish, packet_bytes
 from wattveil_protocol.messages import Message
 from wattveil_protocol.model import Model
+from wattveil_protocol.round_kinds import ROUND_TRAITS
 from wattveil_protocol.settings.simulation import Attack, Faults, Simulation
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import Channel, Label
 from wattveil_protocol.transport.memory_link import MemoryLink
-from wattveil_server.engine.paper_planner import planner_for
-from wattveil_server.engine.planner import no_step
+from wattveil_server.engine.planner import Planner
+from wattveil_server.engine.rounds.base import no_step
 from wattveil_server.engine.state import RoundClosed, RoundOpened
 from wattveil_server.record.store import Record
 
@@ -32,6 +33,8 @@ WATCHED = "gw0"
 
 @dataclass
 class WatchedRound:
+    """The time and the packets of one training round."""
+
     number: int
     cpu_s: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     wall_s: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -73,7 +76,7 @@ class WatchedStudy:
             f"gw{at}": in_memory_contributor(nothing) for at in range(1, devices)
         }
         # The model is left as it is: a step would need torch, and change no cost.
-        self._planner = planner_for(settings, task, no_step, start)
+        self._planner = Planner(settings, task, no_step, start)
         self._open: WatchedRound | None = None
 
     def run(self, count: int) -> None:
@@ -103,7 +106,7 @@ class WatchedStudy:
         return {label.kind: codec.decode(b"".join(each), label.kind) for label, each in chunks.items()}
 
     def _see(self, name: str, entry: Entry) -> None:
-        if isinstance(entry, RoundOpened) and entry.kind == "training" and WATCHED in entry.cohort:
+        if isinstance(entry, RoundOpened) and ROUND_TRAITS[entry.kind].trains and WATCHED in entry.cohort:
             self._open = WatchedRound(entry.number)
         elif isinstance(entry, RoundClosed):
             self.rounds += [self._open] if self._open and not entry.failure else []

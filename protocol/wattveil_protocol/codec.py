@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import cattrs
 import msgpack
 import numpy as np
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError, PeerError
@@ -80,3 +81,15 @@ def decode(data: bytes, cls: type[T]) -> T:
         return converter.structure(plain, cls)
     except (ValueError, TypeError, LookupError, AttributeError, InputError, msgpack.UnpackException) as error:
         raise PeerError(f"a malformed {cls.__name__}: {str(error)[:200]}") from error
+
+
+def store_as(cls: type[T], **names: str) -> tuple[Callable[[T], dict[str, Any]], Callable[[Any, Any], T]]:
+    """Keeps the released names of renamed fields. It registers and returns the two conversions."""
+    renames: dict[str, Any] = {field: override(rename=name) for field, name in names.items()}
+    to_plain, from_plain = (
+        make_dict_unstructure_fn(cls, converter, **renames),
+        make_dict_structure_fn(cls, converter, **renames),
+    )
+    converter.register_unstructure_hook(cls, to_plain)
+    converter.register_structure_hook(cls, from_plain)
+    return to_plain, from_plain

@@ -25,7 +25,9 @@ RING_DEVIATIONS = 8
 
 @dataclass(frozen=True)
 class Block:
-    """`bound` limits the norm of one unit's term; `deviation` is the noise that the sum must carry.
+    """A part of a round's vector that has a clip bound and noise of its own.
+
+    `bound` limits the norm of one unit's term; `deviation` is the noise that the sum must carry.
 
     `runs` of values, each a count and a factor, may carry more. Under one bound only the least counts.
     """

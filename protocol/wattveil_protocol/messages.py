@@ -19,25 +19,20 @@ A device may answer a Plan or a Roster with a Refusal instead.
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
 from wattveil_accounting.ledger import Release
 from wattveil_protocol import codec
 from wattveil_protocol.arrays import Flags, Floats, no_floats
 from wattveil_protocol.mechanism import MECHANISMS, Block
 from wattveil_protocol.model import MAX_PARAMETERS, Model, Schema
+from wattveil_protocol.round_kinds import ROUND_TRAITS, RoundKind, RoundTraits
 from wattveil_protocol.secure_sum.pairwise.keys import RoundKeys
 from wattveil_protocol.settings.study import DESCRIPTORS, DIAGNOSTICS, Noise, Settings
 from wattveil_protocol.weight_packing import pack_weights, unpack_weights
 
-# A rehearsal is a training round on zeros. It reads no data, so nobody is charged for it.
-# Two kinds serve newcomers: `descriptors` has no secure sum, and `neighbours` sums personal heads.
-RoundKind: TypeAlias = Literal[
-    "statistics", "training", "evaluation", "rehearsal", "descriptors", "neighbours"
-]
 MAX_DECLARED_ROWS = 10_000_000
 # Revision 2 added fields, which a device or server of revision 1 (release 0.1.0) ignores.
 REVISION = 2
@@ -65,11 +60,13 @@ class Call:
 
 @dataclass(frozen=True)
 class Hello:
-    """Without the server's current `session` it asks for a StudyConfig. With it, it says that it is there.
+    """A device's greeting.
 
-    `beat` only ever grows. The device will send nothing more for rounds up to `done_with`.
-    `instance` is new at each start, and `serial` is that of the finished model that the device holds.
-    With an `objection`, the device declines the study and declares nothing.
+    Without the server's current `session` it asks for a StudyConfig. With it, it says that it is there.
+
+    `beat` only ever grows. The device will send nothing more for rounds up to `done_with`. `instance` is new
+    at each start, and `serial` is that of the finished model that the device holds. With an `objection`, the
+    device declines the study and declares nothing.
     """
 
     challenge: bytes
@@ -97,7 +94,9 @@ class StudyConfig:
 
 @dataclass(frozen=True, eq=False)
 class GatePlan:
-    """`multiplier` is each diagnostic's deviation over its sensitivity.
+    """The part of a plan that asks for the gate's diagnostics.
+
+    `multiplier` is each diagnostic's deviation over its sensitivity.
 
     `anchors` are coordinates inside the sparsity mask, and `direction` is the last released update there.
     """
@@ -120,7 +119,7 @@ class GatePlan:
 class Plan:
     """An empty `sparsity_mask` keeps every coordinate; otherwise it has a bit for each.
 
-    `drift` is SCAFFOLD's control variate. `guides` holds, for a newcomer, what its neighbours add to the
+    `control_variate` is SCAFFOLD's. `guides` holds, for a newcomer, what its neighbours add to the
     global head. `descriptor_multiplier` is each descriptor's deviation over its range, and `newcomer`
     the one for whom neighbours are asked. Only the theft paper's preset asks for `clear_values`.
     On the wire, each of the model's weights has `weight_bits`.
@@ -132,7 +131,7 @@ class Plan:
     model: Model
     sparsity_mask: bytes = b""
     gate: GatePlan | None = None
-    drift: Floats = field(default_factory=no_floats)
+    control_variate: Floats = field(default_factory=no_floats)
     guides: dict[str, Floats] = field(default_factory=dict)
     descriptor_multiplier: float = 0.0
     newcomer: str = ""
@@ -140,19 +139,23 @@ class Plan:
     weight_bits: int = 32
 
     def __post_init__(self) -> None:
-        fitting = self.drift.size in (0, self.model.weights.size) and all(
+        fitting = self.control_variate.size in (0, self.model.weights.size) and all(
             guide.size == self.model.head_size for guide in self.guides.values()
         )
         if not (fitting and 0 <= self.descriptor_multiplier <= 1e15):
-            raise ValueError("the drift, the guides or the descriptors' noise do not fit the model")
+            raise ValueError("the control variate, the guides or the descriptors' noise do not fit the model")
         if len(self.sparsity_mask) not in (0, (self.model.weights.size + 7) // 8):
             raise ValueError("the sparsity mask does not fit the model")
         if self.gate and not all(0 <= anchor < self.model.weights.size for anchor in self.gate.anchors):
             raise ValueError("the anchors do not fit the model")
 
     @property
+    def traits(self) -> RoundTraits:
+        return ROUND_TRAITS[self.kind]
+
+    @property
     def charged(self) -> bool:
-        return self.kind != "rehearsal"
+        return self.traits.charged
 
     @property
     def values(self) -> int:
@@ -169,22 +172,23 @@ class Plan:
 
     def offer_releases(self) -> tuple[Release, ...]:
         """What travels outside the secure sum."""
-        if self.kind == "descriptors":
+        if self.traits.sends_descriptors:
             return (Release("descriptors", math.sqrt(DESCRIPTORS), self.descriptor_multiplier),)
         return (self.gate.release(),) if self.gate else ()
 
     @property
     def offered_values(self) -> int:
-        return DESCRIPTORS if self.kind == "descriptors" else DIAGNOSTICS if self.gate else self.clear_values
+        if self.traits.sends_descriptors:
+            return DESCRIPTORS
+        return DIAGNOSTICS if self.gate else self.clear_values
 
     def releases(self, settings: Settings) -> tuple[Release, ...]:
         """All that it costs. What a paper's preset sends in clear has no price: it voids the guarantee."""
-        unpriced = self.kind == "descriptors" and settings.cold_start.in_clear
+        unpriced = self.traits.sends_descriptors and settings.cold_start.in_clear
         return () if unpriced else (*self.offer_releases(), *self.sum_releases(settings.privacy.noise))
 
 
-_to_table = make_dict_unstructure_fn(Plan, codec.converter)
-_from_table = make_dict_structure_fn(Plan, codec.converter)
+_to_table, _from_table = codec.store_as(Plan, control_variate="drift")
 
 
 def _packed(plan: Plan) -> dict[str, Any]:
@@ -205,7 +209,10 @@ codec.converter.register_structure_hook(Plan, _unpacked)
 
 @dataclass(frozen=True)
 class Offer:
-    """`diagnostics` also carries descriptors, or values in clear. `cold` needs `cold_start.in_clear`."""
+    """A device's answer to a plan: its keys for this round.
+
+    `diagnostics` also carries descriptors, or values in clear. `cold` needs `cold_start.in_clear`.
+    """
 
     keys: RoundKeys
     diagnostics: tuple[float, ...]
@@ -214,17 +221,19 @@ class Offer:
 
 @dataclass(frozen=True)
 class Refusal:
+    """A device's reason for taking no part in a round."""
+
     reason: str
 
 
 @dataclass(frozen=True)
 class Deferral:
-    """This device has no further part in this round."""
+    """The server's word that a device has no further part in this round."""
 
 
 @dataclass(frozen=True)
 class Terms:
-    """For the theft paper's preset: this round's C_t, a device's weight, and the blocks that follow."""
+    """The clip bound, weight and blocks that the theft paper's preset sends with a roster."""
 
     bound: float
     weight: float
@@ -249,28 +258,36 @@ class Roster:
 
 @dataclass(frozen=True)
 class Dealt:
+    """The encrypted shares that a device deals to its neighbours."""
+
     sealed: tuple[bytes, ...]
 
 
 @dataclass(frozen=True)
 class Shares:
+    """The encrypted shares that a device's neighbours dealt to it."""
+
     sealed: tuple[bytes, ...]
 
 
 @dataclass(frozen=True)
 class Upload:
+    """A device's noised, rounded and masked vector."""
+
     packed: bytes
 
 
 @dataclass(frozen=True)
 class Survivors:
-    """Everyone on the roster but these seats."""
+    """The list of those in the sum: everyone on the roster but these seats."""
 
     dropped: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Revealed:
+    """The shares that let the server remove the secure masks, one for each neighbour."""
+
     shares: tuple[bytes, ...]
 
 
@@ -298,7 +315,7 @@ class Kept:
 
 @dataclass(frozen=True)
 class Probe:
-    """Asks which chunks of a message are missing."""
+    """A question about which chunks of a message are missing."""
 
     code: int
     chunks: int
@@ -307,6 +324,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Receipt:
+    """The answer to a Probe."""
+
     code: int
     serial: int
     missing: tuple[int, ...]
@@ -335,7 +354,10 @@ Message: TypeAlias = (
 
 @dataclass(frozen=True)
 class Kind:
-    """Signed messages are for all devices. The others are encrypted between one device and the server."""
+    """A message's code and size limit.
+
+    Signed messages are for all devices. The others are encrypted between one device and the server.
+    """
 
     code: int
     most_bytes: int

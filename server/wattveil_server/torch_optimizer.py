@@ -10,7 +10,10 @@ from wattveil_protocol.settings.study import Training
 def torch_step(
     weights: Floats, gradient: Floats, memory: dict[str, Floats], rate: float, training: Training
 ) -> tuple[Floats, dict[str, Floats]]:
-    """New weights and optimizer memory. It keeps nothing itself, so an aborted round leaves no trace."""
+    """The server's optimizer step.
+
+    New weights and optimizer memory. It keeps nothing itself, so an aborted round leaves no trace.
+    """
     parameter = torch.tensor(weights)
     parameter.grad = torch.tensor(gradient)
     optimizer: torch.optim.Optimizer

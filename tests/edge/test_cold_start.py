@@ -15,7 +15,7 @@ from wattveil_edge.learning.local_training import Objective
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.hvac.windows import make_examples
 from wattveil_protocol.settings.study import ColdStart
-from wattveil_server.engine.newcomers import distance, guides_for, nearest
+from wattveil_server.engine.rounds.cold_start import distance, guides_for, nearest
 from wattveil_server.engine.state import RoundClosed, StudyState
 
 RULES = ColdStart(least_days=14, least_windows=10, block_rounds=2, tolerance_w=1.0, tolerance_share=0)

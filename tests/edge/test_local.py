@@ -77,11 +77,11 @@ def test_scaffold_follows_option_two_and_the_servers_variate_is_the_mean_of_the_
     )
     study.run()
     variates = {
-        name: [each.memory.drift for each in study.entries(LocalStateChanged, name)]
+        name: [each.memory.control_variate for each in study.entries(LocalStateChanged, name)]
         for name in study.datasets
     }
     mean = np.mean([each[-1] for each in variates.values()], axis=0)
-    np.testing.assert_allclose(study.state.drift, mean, atol=3e-4)
+    np.testing.assert_allclose(study.state.control_variate, mean, atol=3e-4)
     # With one step, option II makes c_i the gradient at the round's model, whatever the correction was.
     plan, learner = study.rounds("training")[-1][0], study.simulation.learner("b0")
     network, rows = Network(plan.model.widths), learner.split.training

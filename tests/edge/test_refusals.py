@@ -116,9 +116,13 @@ def test_a_device_stops_when_its_running_total_reaches_its_cap():
 
 
 def test_a_server_cannot_spend_more_than_the_epsilon_that_it_announced(monkeypatch):
-    grant = BudgetSchedule.grant
+    grant = BudgetSchedule.allocate
     monkeypatch.setattr(BudgetSchedule, "charge", lambda *_: None)
-    monkeypatch.setattr(BudgetSchedule, "grant", lambda *given: replace(grant(*given), mu_squared=0.4 * CAP))
+    monkeypatch.setattr(
+        BudgetSchedule,
+        "allocate",
+        lambda *given, **more: replace(grant(*given, **more), mu_squared=0.4 * CAP),
+    )
     study = with_policy(OpenStudy(), caps={"theft": Cap("household", 100.0)}).run()
     assert uploads(study) == [1, 2]
     assert "the study's own ε" in study.entries(Refused, "gw0")[0].reason

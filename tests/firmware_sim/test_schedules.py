@@ -9,7 +9,7 @@ import pytest
 from tests.schedules import Scheduled
 from tests.studies import OpenStudy
 from wattveil_edge.engine.device import Device
-from wattveil_edge.engine.device_round import DeviceRound
+from wattveil_edge.engine.pairwise import PairwiseExchange
 from wattveil_firmware_sim import fleet
 from wattveil_protocol.machine import Publish, device_of
 from wattveil_protocol.messages import Probe, Receipt, Survivors
@@ -129,7 +129,7 @@ def answer_a_second_list_of_survivors(patch):
         return answer
 
     patch.setattr(DeviceHalf, "reveal", reveal)
-    after(patch, DeviceRound, "_reveal", stay)
+    after(patch, PairwiseExchange, "_reveal", stay)
 
 
 @pytest.mark.parametrize(

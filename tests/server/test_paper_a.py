@@ -9,15 +9,14 @@ import pytest
 
 import wattveil
 from wattveil_accounting.gaussian import epsilon_for
-from wattveil_edge.engine.contributor import Contribution
-from wattveil_edge.learning.task import BoundedValues
+from wattveil_edge.engine.rounds.paper_a import UnclippedUpdate
 from wattveil_edge.tasks.theft.paper import PaperTheft
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.model_file import load_model
-from wattveil_server.engine.paper_planner import PaperPlanner
+from wattveil_server.engine.planner import Planner
 from wattveil_server.record.paper_figures import paper_figures
 from wattveil_server.record.store import Record
 from wattveil_server.torch_optimizer import torch_step
@@ -42,7 +41,7 @@ class Pushing:
         clear = np.array([self.norm, self.rows]) if blocks else np.ones(plan.clear_values)
         if blocks:
             blocks[0][self.at] = self.norm
-        return Contribution(blocks, BoundedValues(clear, np.full(clear.size, np.inf)))
+        return UnclippedUpdate(blocks, in_clear=tuple(clear.tolist()))
 
 
 def moved(devices, **overrides):
@@ -50,7 +49,7 @@ def moved(devices, **overrides):
     overrides = {name.replace("__", "."): value for name, value in overrides.items()}
     usual = {"training.rounds": 1, "model.hidden": [64, 64], "simulation.seed_noise": True}
     settings = load_settings(preset="paper-a", overrides=usual | overrides)
-    planner = PaperPlanner(settings, PaperTheft(), torch_step)
+    planner = Planner(settings, PaperTheft(), torch_step)
     fleet = {f"gw{at}": Pushing(at, *each) for at, each in enumerate(devices)}
     with contextlib.closing(Record(None)) as record:
         state = VirtualFleet(FleetSpec(settings, planner, fleet, record)).run()

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import dp_accounting
 import numpy as np
@@ -11,9 +12,12 @@ from tests.buildings import BuildingStudy, hvac_settings
 from wattveil_accounting.gaussian import RENYI_ORDERS
 from wattveil_edge.engine import privatize
 from wattveil_edge.engine.budget import Charged
+from wattveil_edge.tasks.registry import task_named
 from wattveil_protocol.mechanism import MECHANISMS, Block, size_sum
 from wattveil_protocol.randomness import Stream
 from wattveil_server.engine.budget import BudgetSchedule
+from wattveil_server.engine.planner import Planner
+from wattveil_server.engine.rounds.base import RoundContext, no_step
 from wattveil_server.record.privacy import describe_privacy
 
 UNGATED = {"gate.rule": "off"}
@@ -118,8 +122,11 @@ def test_a_cohort_draws_on_each_stratum_in_proportion():
     ]
     settings = hvac_settings({"rounds.cohort": 8, "rounds.strata": ["hot*", "cold*"], "training.rounds": 3})
     budget, seen = BudgetSchedule(settings, {}), []
-    for left in (3, 2, 1):
-        grant = budget.grant("training", names, left)
+    planner = Planner(settings, task := task_named("hvac"), no_step)
+    state = planner.first_state(task.usual_schema(settings))
+    for trained in range(3):
+        state = replace(state, model=replace(state.model, trained_rounds=trained))
+        grant = planner.rounds["training"].allocate(RoundContext(state, budget, names, {}, None))
         budget.charge(grant.cohort, grant.mu_squared)
         assert Counter(name[:3] for name in grant.cohort) == {"hot": 4, "col": 2, "mil": 2}
         seen += grant.cohort

@@ -22,6 +22,8 @@ _EXCHANGE = {
 
 @dataclass(frozen=True)
 class Cap:
+    """The most μ² that all studies of a task may cost one unit."""
+
     unit: Unit
     mu_squared: float
 
@@ -57,7 +59,10 @@ class Joined(Entry):
 
 @dataclass(frozen=True)
 class Charged(Entry):
-    """Stored before anything that it pays for is published. `in_clear` voids any bound."""
+    """A ledger entry for what a round cost.
+
+    Stored before anything that it pays for is published. `in_clear` voids any bound.
+    """
 
     study: bytes
     number: int
@@ -75,6 +80,8 @@ class Charged(Entry):
 
 @dataclass(frozen=True)
 class Refused(Entry):
+    """A ledger entry for a refused plan, or for a refused study if `number` is 0."""
+
     study: bytes
     number: int
     reason: str

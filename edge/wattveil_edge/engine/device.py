@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from wattveil_edge.engine.budget import DeviceBudget, Refused
 from wattveil_edge.engine.contributor import Contributor
-from wattveil_edge.engine.device_round import Answer, DeviceRound
+from wattveil_edge.engine.pairwise import Answer, PairwiseExchange
 from wattveil_protocol import RELEASE
 from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.identity import Identity, PublicIdentity
@@ -92,9 +92,9 @@ class Device:
         self._budget = budget
         self._randomness = randomness
         channel = Channel(identity, server, name, at_server=False)
-        self._line = ReliableChannel(channel, topics.from_device(name), MIN_FRAME_BYTES)
+        self._channel = ReliableChannel(channel, topics.from_device(name), MIN_FRAME_BYTES)
         self._member: _Membership | None = None
-        self._round: DeviceRound | None = None
+        self._round: PairwiseExchange | None = None
         self._challenge, self._instance = os.urandom(8), os.urandom(4)
         self._held_model = held_model
         self._serial = held.serial if (held := held_model()) else 0
@@ -115,14 +115,14 @@ class Device:
             self._hello_at = self._quiet_until = 0.0
 
     def next_wake(self) -> float | None:
-        return earliest([self._hello_at, self._line.next_wake()])
+        return earliest([self._hello_at, self._channel.next_wake()])
 
     def wake(self, now: float) -> Sequence[Effect]:
-        return [*self._line.wake(now), *(self._hello(now) if now >= self._hello_at else [])]
+        return [*self._channel.wake(now), *(self._hello(now) if now >= self._hello_at else [])]
 
     def receive(self, topic: str, payload: bytes, now: float) -> Sequence[Effect]:
         try:
-            arrival = self._line.receive(payload, now, self._wants)
+            arrival = self._channel.receive(payload, now, self._wants)
         except PeerError as error:
             self.rejected_frames += 1
             # Powers of two only, so that a flood cannot fill the log.
@@ -160,7 +160,7 @@ class Device:
         self._hello_wait_s = min(2 * self._hello_wait_s, HEARTBEAT_S)
         if (member := self._member) is None:
             hello = Hello(self._challenge, b"", 0, 0, RELEASE, None, REVISION)
-            return self._line.post(hello, bytes(STUDY_BYTES), greeting_number())
+            return self._channel.post(hello, bytes(STUDY_BYTES), greeting_number())
         member.beat += 1
         done_with = member.last_round - bool(self._round)
         hello = Hello(
@@ -175,15 +175,15 @@ class Device:
             self._serial,
             member.objection,
         )
-        return self._line.post(hello, member.study, greeting_number())
+        return self._channel.post(hello, member.study, greeting_number())
 
     def _join(self, study: bytes, config: StudyConfig, now: float) -> Sequence[Effect]:
         if config.challenge != self._challenge:
             return []
         self._challenge = os.urandom(8)
         old, self._member, self._round = self._member, None, None
-        self._line.settle()
-        self._line.frame_bytes = config.settings.link.chunk_bytes
+        self._channel.settle()
+        self._channel.frame_bytes = config.settings.link.chunk_bytes
         settings, objection = config.settings, self._budget.objection_to_study(study, config.settings)
         declaration, entries = None, list[Entry]()
         if objection:
@@ -205,7 +205,7 @@ class Device:
         return [*entries, *self._hello(now)]
 
     def _answer(self, member: _Membership, label: Label, message: Message, now: float) -> Sequence[Effect]:
-        self._line.settle()
+        self._channel.settle()
         try:
             if isinstance(message, Plan):
                 entries, reply = self._consider(member, label.number, message, now)
@@ -226,7 +226,7 @@ class Device:
         if reply is not None:
             self._hello_at = now + HEARTBEAT_S
             self._busy_until = until = now + 2 * member.settings.rounds.deadline_s
-            effects += self._line.send(reply, member.study, label.number, now, until)
+            effects += self._channel.send(reply, member.study, label.number, now, until)
         if isinstance(message, Plan) and message.weight_bits and message.model.trained_rounds:
             effects.append(ModelReceived(message.model))
         return effects
@@ -250,7 +250,7 @@ class Device:
             return [], Refusal(reason)
         # From here on, the messages are the same whatever the data.
         contribution = self._contributor.contribute(plan, self._randomness(f"training {number}"))
-        self._round = DeviceRound(
+        self._round = PairwiseExchange(
             member.study, number, settings, plan, contribution, self._budget, self._randomness
         )
         entries, offer = self._round.offer()

@@ -10,6 +10,9 @@ from wattveil_protocol.mechanism import Block, Mechanism
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
 
+# Under `privacy.noise = "none"` a deviation is zero. Rounding to this step changes no value.
+_FINEST_STEP = 2.0**-200
+
 
 def for_secure_sum(
     clipped: Sequence[Doubles],
@@ -18,11 +21,11 @@ def for_secure_sum(
     sizing: SumParameters,
     stream: Stream,
 ) -> Integers:
-    """Add this device's share of the noise to every value, then round. Nothing is clamped afterwards."""
+    """The clipped vector with this device's share of the noise, rounded. Nothing is clamped afterwards."""
     steps, start = np.empty(sum(block.values for block in blocks), dtype=np.int64), 0
     for values, block in zip(clipped, blocks, strict=True):
         deviation = mechanism.device_deviation(block, sizing)
-        noised = stream.normal(block.values) if deviation else np.zeros(block.values)
+        noised = stream.normal(block.values)
         noised *= deviation * block.factors()
         noised += values
         noised /= mechanism.step(block, sizing)
@@ -32,11 +35,9 @@ def for_secure_sum(
 
 
 def for_offer(exact: BoundedValues, multiplier: float, stream: Stream) -> tuple[float, ...]:
-    """Diagnostics and descriptors travel outside the secure sum, so they carry all of their noise."""
-    if not multiplier:
-        return tuple(exact.values.tolist())
+    """The diagnostics or descriptors with all of their noise, since they travel outside the secure sum."""
     deviations = multiplier * exact.sensitivities
     # The last bits of a noised float can betray the value under it (Mironov 2012): round them off.
-    step = deviations / 1024
+    step = np.maximum(deviations / 1024, _FINEST_STEP)
     noised = exact.values + deviations * stream.normal(deviations.size)
     return tuple((np.rint(noised / step) * step).tolist())

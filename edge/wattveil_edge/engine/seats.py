@@ -20,6 +20,7 @@ def fill_seats(seats: frozenset[bytes], ids: Iterable[str], size: int) -> frozen
 
 
 def are_seated(seats: frozenset[bytes], ids: Sequence[str]) -> Flags:
+    """Whether each id has a place inside the declared size."""
     return np.array([_seat(each) in seats for each in ids], dtype=np.bool_)
 
 

@@ -21,15 +21,20 @@ Train: TypeAlias = Callable[[TrainingJob, Examples], TrainingResult]
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """`drift` and `remainder` hold only if the update gets into the sum."""
+    """The result of one round of local training.
+
+    `control_variate` and `remainder` hold only if the update gets into the sum.
+    """
 
     trained: TrainingResult
-    drift: Floats
+    control_variate: Floats
     remainder: Floats
 
 
 class Learner:
-    """Without a `memory` this is its enrolment."""
+    """A device's training state for one study: its data split, private head and cold-start stage. It starts
+    afresh if no `memory` is given.
+    """
 
     def __init__(self, task: Task, settings: Settings, examples: Examples, memory: LocalState | None) -> None:
         self._task, self._settings, self._histories = task, settings, task.histories
@@ -69,9 +74,14 @@ class Learner:
         return replace(site, account=site.account | {"history_days": self.days, "stage": self.memory.stage})
 
     def learn(
-        self, job: TrainingJob, examples: Examples, drift: Floats, guide: Floats | None, train: Train
+        self,
+        job: TrainingJob,
+        examples: Examples,
+        control_variate: Floats,
+        guide: Floats | None,
+        train: Train,
     ) -> Outcome:
-        """One round under the device unit. `drift` and `guide` are the plan's."""
+        """One round under the device unit. `control_variate` and `guide` are the plan's."""
         memory, settings, weights = self.memory, self._settings, job.model.weights
         head = job.network.groups["head"]
         objective = Objective(
@@ -82,25 +92,29 @@ class Learner:
         )
         if memory.newcomer and memory.newcomer.cold:
             trained = self._learn_cold(replace(job, objective=objective), memory.newcomer, guide, train)
-            return Outcome(trained, memory.drift, memory.remainder)
+            return Outcome(trained, memory.control_variate, memory.remainder)
         # Karimireddy et al. 2020, option II, with each variate taken as the update of a whole round.
-        nudge = drift - _or_zeros(memory.drift, drift.size) if drift.size else None
+        nudge = (
+            control_variate - _or_zeros(memory.control_variate, control_variate.size)
+            if control_variate.size
+            else None
+        )
         remainder = _or_zeros(memory.remainder, weights.size) if settings.sparsity.carry else np.float32(0)
         job = replace(job, objective=replace(objective, nudge=nudge))
         trained = train(replace(job, before_clipping=lambda update: update + remainder), examples)
         if trained.unusable or trained.fitted is None or trained.raw is None:
-            return Outcome(trained, memory.drift, memory.remainder)
+            return Outcome(trained, memory.control_variate, memory.remainder)
         self.memory = replace(
             memory, head=trained.fitted.head if _is_finite(trained.fitted.head) else memory.head
         )
         sent = np.ones(weights.size, dtype=np.bool_) if job.kept is None else job.kept
-        own_drift = memory.drift
+        own_variate = memory.control_variate
         if nudge is not None:
-            own_drift = np.where(sent, trained.update - nudge, drift - nudge).astype(np.float32)
+            own_variate = np.where(sent, trained.update - nudge, control_variate - nudge).astype(np.float32)
         left_out = (
             np.where(sent, 0, trained.raw).astype(np.float32) if settings.sparsity.carry else memory.remainder
         )
-        return Outcome(trained, own_drift, left_out)
+        return Outcome(trained, own_variate, left_out)
 
     def _learn_cold(
         self, job: TrainingJob, newcomer: Newcomer, guide: Floats | None, train: Train

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, field
 
+from wattveil_protocol import codec
 from wattveil_protocol.arrays import Floats, no_floats
 from wattveil_protocol.machine import Entry
 
 
 @dataclass(frozen=True, eq=False)
 class Newcomer:
-    """`validation` is the first and last time of its fixed split; without one it is local-only.
+    """A device's progress through cold start.
+
+    `validation` is the first and last time of its fixed split; without one it is local-only.
 
     `errors_w` are the latest of its `rounds`' validation MAEs. `head` is the temporary one.
     """
@@ -24,14 +27,14 @@ class Newcomer:
 class LocalState:
     """An empty array stands for zeros. The days and the descriptors are those of its enrolment.
 
-    `head` is the residual one, `drift` SCAFFOLD's control variate, and `remainder` what sparsity left out.
+    `head` is the residual one, `control_variate` SCAFFOLD's, and `remainder` what sparsity left out.
     """
 
     enrolled_days: int = 0
     descriptors: tuple[float, ...] = ()
     newcomer: Newcomer | None = None
     head: Floats = field(default_factory=no_floats)
-    drift: Floats = field(default_factory=no_floats)
+    control_variate: Floats = field(default_factory=no_floats)
     remainder: Floats = field(default_factory=no_floats)
 
     @property
@@ -41,7 +44,12 @@ class LocalState:
         return "cold start" if self.newcomer.validation else "local only"
 
 
+codec.store_as(LocalState, control_variate="drift")
+
+
 @dataclass(frozen=True, eq=False)
 class LocalStateChanged(Entry):
+    """An entry that stores a device's local state for a study."""
+
     study: bytes
     memory: LocalState

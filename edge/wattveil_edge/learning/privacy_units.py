@@ -45,7 +45,9 @@ class TrainingJob:
 
 @dataclass(frozen=True, eq=False)
 class TrainingResult:
-    """`update` is clipped, and points downhill. `unusable` counts NaN terms.
+    """The result of training and clipping.
+
+    `update` is clipped, and points downhill. `unusable` counts NaN terms.
 
     Local epochs also leave what they `fitted`, and the update as it was before sparsity and clipping.
     """
@@ -58,6 +60,8 @@ class TrainingResult:
 
 
 class PrivacyUnit(Protocol):
+    """What the guarantee protects, and so how a device's contribution is clipped."""
+
     # Whether one device's rows are a single unit.
     whole_device: bool
 
@@ -71,7 +75,10 @@ class PrivacyUnit(Protocol):
 
 
 class HouseholdUnit:
-    """Every vector is a sum of clipped per-row terms. No rule here may look at two rows together."""
+    """The privacy unit of one row.
+
+    Every vector is a sum of clipped per-row terms. No rule here may look at two rows together.
+    """
 
     whole_device = False
 
@@ -133,6 +140,7 @@ UNITS: dict[Unit, PrivacyUnit] = {"household": HouseholdUnit(), "device": Device
 
 
 def exact_sum(query: SumQuery, examples: Examples) -> Doubles:
+    """The sum of a query's terms, with no clipping."""
     total = np.zeros(query.values, dtype=np.float64)
     for features, targets in _batches(examples):
         total += query.terms(features, targets).sum(axis=0)
@@ -145,6 +153,7 @@ def clip_factors(norms: Doubles, bound: float) -> Doubles:
 
 
 def clipped_sum(terms: Doubles, bound: float) -> Doubles:
+    """The sum of the rows of `terms`, each first clipped to this L2 norm."""
     factors = clip_factors(np.linalg.norm(terms, axis=1), bound)
     return np.asarray(np.dot(factors[factors > 0], terms[factors > 0]))
 

@@ -16,6 +16,7 @@ _MAX_HELD = 255
 
 
 def packed_bytes(values: int, bits: int) -> int:
+    """The size of a packed vector, with its checksum."""
     return _CHECK_BYTES + values * (bits // 8) + (values + 7) // 8 * (bits % 8)
 
 

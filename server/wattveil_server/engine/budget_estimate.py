@@ -8,15 +8,18 @@ from wattveil_edge.learning.privacy_units import UNITS
 from wattveil_edge.learning.task import Task
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.mechanism import MECHANISMS, size_sum, study_cap
-from wattveil_protocol.messages import MAX_DECLARED_ROWS, Declaration, Plan, RoundKind
+from wattveil_protocol.messages import MAX_DECLARED_ROWS, Declaration, Plan
 from wattveil_protocol.model import Schema
+from wattveil_protocol.randomness import system_randomness
+from wattveil_protocol.round_kinds import RoundKind
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.engine.budget import EVALUATION_TRIES, BudgetSchedule
 from wattveil_server.engine.gate import rounds_to_detect
 from wattveil_server.engine.groups import assign_groups, too_few_groups
 from wattveil_server.engine.initial_model import state_guarantee
-from wattveil_server.engine.paper_planner import planner_for
-from wattveil_server.engine.planner import Planner, no_step
+from wattveil_server.engine.planner import Planner
+from wattveil_server.engine.rounds.base import RoundContext, no_step
+from wattveil_server.engine.rounds.training import gate_noise
 from wattveil_server.engine.schedules import turns_left
 
 _USUAL_ROWS = 1000
@@ -35,19 +38,21 @@ def first_plans(
     state = planner.first_state(schema)
     names = [f"gw{at}" for at in range(devices or settings.rounds.cohort or settings.rounds.least_cohort)]
     online = dict.fromkeys(names, Declaration(_rows(devices, households), state.model.schema))
-    kinds: tuple[RoundKind, ...] = ("statistics", "training", "evaluation")
-    plans = {}
-    for kind in kinds[state.calibrated :]:
-        if grant := budget.grant(kind, names, settings.training.rounds):
-            plans[kind] = planner.plan(kind, state, grant, online)
-            budget.charge(names, cost(plans[kind].releases(settings)))
+    context, plans = RoundContext(state, budget, names, online, system_randomness("estimate")), {}
+    for each in planner.scheduled[state.calibrated :]:
+        if allocation := each.allocate(context):
+            plans[each.kind] = plan = each.plan(context, allocation)
+            budget.charge(names, cost(plan.releases(settings)))
     return plans
 
 
 def estimate_channels(
     settings: Settings, task: Task, devices: int | None, households: int | None
 ) -> list[dict[str, Any]]:
-    """`releases` counts those that one device pays for. The multiplier is the first round's."""
+    """Each channel's share of the budget, and its noise.
+
+    `releases` counts those that one device pays for. The multiplier is the first round's.
+    """
     cap, plans = study_cap(settings.privacy), first_plans(settings, task, devices, households)
     rounds = settings.training.rounds
     turns = math.ceil(rounds * len(plans["training"].cohort) / len(plans["evaluation"].cohort))
@@ -70,7 +75,7 @@ def estimate_gate(
 ) -> dict[str, Any]:
     """What the gate's share of the budget could detect, whether or not it is spent."""
     plan = first_plans(settings, task, devices, households)["training"]
-    noise = _planner(settings, task).gate_noise(cost(plan.releases(settings)), _rows(devices, households))
+    noise = gate_noise(settings, cost(plan.releases(settings)), _rows(devices, households))
     return {
         "on": plan.gate is not None,
         "share": settings.gate.share,
@@ -81,10 +86,10 @@ def estimate_gate(
     }
 
 
-def _planner(settings: Settings, task: Task, schema: Schema | None = None) -> Planner:
+def _planner(settings: Settings, task: Task, schema: Schema) -> Planner:
     """A study with no statistics round starts from a model that has its scaling."""
-    start = task.first_model(schema or task.usual_schema(settings), settings, state_guarantee(settings))
-    return planner_for(
+    start = task.first_model(schema, settings, state_guarantee(settings))
+    return Planner(
         settings,
         task,
         no_step,

@@ -9,16 +9,17 @@ from wattveil_edge.learning.privacy_units import UNITS
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Effect, LogMessage, Publish, device_of, earliest, packet_bytes
-from wattveil_protocol.messages import HEARTBEAT_S, REVISION, Hello, Result, RoundKind
+from wattveil_protocol.messages import HEARTBEAT_S, REVISION, Hello, Plan, Result
 from wattveil_protocol.randomness import Randomness, system_randomness
 from wattveil_protocol.transport.frames import Label, Signer
-from wattveil_server.engine.budget import EVALUATION_TRIES, Allocation, BudgetSchedule
+from wattveil_server.engine.budget import BudgetSchedule
 from wattveil_server.engine.fleet import Fleet, Study
 from wattveil_server.engine.flood import STRANGERS, FloodGuard
-from wattveil_server.engine.newcomers import Errand, next_errand
-from wattveil_server.engine.planner import Planner, ReleasedSum
+from wattveil_server.engine.planner import Planner
 from wattveil_server.engine.round import Delivery, Round
 from wattveil_server.engine.round_driver import RoundDriver
+from wattveil_server.engine.rounds.base import ReleasedSum, RoundContext
+from wattveil_server.engine.rounds.queries import has_concluded
 from wattveil_server.engine.scheduler import RoundScheduler
 from wattveil_server.engine.state import History, RoundClosed, RoundOpened, StudyEnded, StudyState, holder
 
@@ -27,7 +28,9 @@ _MAX_SKIP = 10_000
 
 
 class Coordinator:
-    """`finished` and `stopped` tell the driver when to end; `stopped` is the reason for giving up.
+    """The server's side of one study, as a state machine with no I/O.
+
+    `finished` and `stopped` tell the driver when to end; `stopped` is the reason for giving up.
 
     With `rehearsal_only` it runs one rehearsal, whatever the hour, and no other round. `previous` is the
     fleet's latest finished study.
@@ -55,11 +58,11 @@ class Coordinator:
         self._planner, self._randomness, self._rehearsal_only = planner, randomness, rehearsal_only
         self._signer = Signer(study.identity)
         self._budget = BudgetSchedule(study.settings, history.spent)
-        self._last_round, self._evaluation_tries = history.last_round, history.evaluation_tries
+        self._last_round, self._opened = history.last_round, history.opened.copy()
         self._served, self._ended, self._previous = history.served, history.ended, previous or StudyEnded()
         self.oversized: dict[str, str] = {}
         self._driver: RoundDriver | None = None
-        self._errands: set[Errand] = set()
+        self._tried: set[object] = set()
         self._bytes_up = self._bytes_down = 0
         self._consider_at, self._gathered_by = 0.0, math.inf
         self._enrolled: Mapping[str, PublicIdentity] | None = enrolled
@@ -72,9 +75,8 @@ class Coordinator:
     @property
     def concluded(self) -> bool:
         """Whether the model is final. It may still have to be handed out."""
-        tried = self._evaluation_tries >= EVALUATION_TRIES
         in_round = self._driver is not None and isinstance(self._driver.round, Round)
-        return self.state is not None and (self.state.evaluated or tried) and not in_round
+        return self.state is not None and has_concluded(self.state, self._opened) and not in_round
 
     @property
     def has_served_all(self) -> bool:
@@ -136,7 +138,7 @@ class Coordinator:
         def wanted(label: Label) -> bool:
             return label.kind is Hello or (driver is not None and driver.wants(name, label))
 
-        arrival = member.line.receive(payload, now, wanted)
+        arrival = member.channel.receive(payload, now, wanted)
         self._bytes_up += packet_bytes(topic, payload)
         effects: list[Effect] = [*arrival.replies]
         if isinstance(arrival.message, Hello):
@@ -216,32 +218,15 @@ class Coordinator:
             return []
         self.state = state = self.state or self._planner.first_state(schema)
         stream = self._randomness(f"cohort {self._last_round + 1}")
-        names = stream.shuffled(names)
-        rounds_left = self._settings.training.rounds - state.trained_rounds
-        kinds, rehearse = self._next_kinds(state, rounds_left), self._rehearsal_only or self.scheduler.paused
-        days = {name: online[name].history_days for name in sorted(names)}
-        while (
-            not rehearse
-            and kinds[0] == "training"
-            and (errand := next_errand(state, days, self._settings, self._errands))
+        context = RoundContext(
+            state, self._budget, stream.shuffled(names), online, stream, self._opened, self._tried
+        )
+        if plan := self._planner.next_plan(
+            context, rehearse=self._rehearsal_only or bool(self.scheduler.paused)
         ):
-            self._errands.add(errand)
-            if grant := self._budget.grant(errand.kind, errand.names, rounds_left):
-                return self._open(errand.kind, state, grant, now, errand.newcomer)
-        for kind in kinds:
-            drawn = self._planner.sample(names, stream) if kind == "training" else names
-            if grant := self._budget.grant(kind, drawn, rounds_left):
-                return self._open("rehearsal" if rehearse else kind, state, grant, now)
+            return self._open(plan, state, now)
         self.stopped = "aborted rounds have used up the privacy budget"
         return []
-
-    def _next_kinds(self, state: StudyState, rounds_left: int) -> list[RoundKind]:
-        """The first that can be paid for is run: training that has run out of budget ends early."""
-        if not state.calibrated:
-            return ["statistics"]
-        return (
-            ["training", "evaluation"] if rounds_left > 0 and not self._evaluation_tries else ["evaluation"]
-        )
 
     def _is_gathering(self, now: float) -> bool:
         """After a start or an abort, the absent have one deadline to appear."""
@@ -257,24 +242,21 @@ class Coordinator:
         self.activity, self._consider_at = activity, min(until, self.fleet.call_at, now + HEARTBEAT_S)
         return calls
 
-    def _open(
-        self, kind: RoundKind, state: StudyState, grant: Allocation, now: float, newcomer: str = ""
-    ) -> list[Effect]:
+    def _open(self, plan: Plan, state: StudyState, now: float) -> list[Effect]:
         settings, online = self._settings, self.fleet.online()
-        plan = self._planner.plan(kind, state, grant, online, newcomer)
         releases = plan.releases(settings) if plan.charged else ()
         self._budget.charge(plan.cohort, cost(releases))
         self._last_round += 1
-        self._evaluation_tries += kind == "evaluation"
+        self._opened[plan.kind] += 1
         whole_device = UNITS[settings.privacy.unit].whole_device
         units = {name: 1 if whole_device else online[name].rows for name in plan.cohort}
-        judge = functools.partial(self._planner.judge, state, plan, units)
+        judge = functools.partial(self._planner.admit, state, plan, units)
         robust = all(self.fleet.members[name].revision >= REVISION for name in plan.cohort)
         round_ = Round(
             self._study.id, self._last_round, plan, units, judge, settings, self._randomness, robust=robust
         )
         self.scheduler.opened(round_, now)
-        return self._drive(round_, RoundOpened(self._last_round, kind, plan.cohort, releases, now))
+        return self._drive(round_, RoundOpened(self._last_round, plan.kind, plan.cohort, releases, now))
 
     def _end(self, now: float) -> list[StudyEnded]:
         """Gives a study that has just concluded its serial number. Devices know if the register is behind."""

@@ -1,4 +1,4 @@
-"""The enrolled devices as the server sees them: a line to each, and who is there."""
+"""The enrolled devices as the server sees them: a channel to each, and who is there."""
 
 import os
 import statistics
@@ -46,7 +46,7 @@ class Member:
     """An enrolled device. With an `objection` it has declined this study."""
 
     public: PublicIdentity
-    line: ReliableChannel
+    channel: ReliableChannel
     declaration: Declaration | None = None
     version: str = ""
     beat: int = 0
@@ -83,6 +83,8 @@ class Member:
 
 
 class Fleet:
+    """The enrolled devices, and which of them are online."""
+
     def __init__(self, study: Study) -> None:
         self.members: dict[str, Member] = {}
         self.call_at = 0.0
@@ -98,8 +100,8 @@ class Fleet:
             del self.members[name]
         for name in sorted(enrolled.keys() - self.members.keys()):
             channel = Channel(study.identity, enrolled[name], name, at_server=True)
-            line = ReliableChannel(channel, study.topics.to_device(name), study.settings.link.chunk_bytes)
-            self.members[name] = Member(enrolled[name], line)
+            reliable = ReliableChannel(channel, study.topics.to_device(name), study.settings.link.chunk_bytes)
+            self.members[name] = Member(enrolled[name], reliable)
         return [LogMessage(f"{name} is revoked") for name in revoked]
 
     def online(self) -> dict[str, Declaration]:
@@ -148,7 +150,7 @@ class Fleet:
         # A device has no use for this setting, and one of release 0.1.0 would refuse it.
         settings = replace(settings, rounds=replace(settings.rounds, most_rows=None))
         config = StudyConfig(hello.challenge, self._session, member.beat, last_round, settings)
-        return member.line.post(config, self._study.id, greeting_number())
+        return member.channel.post(config, self._study.id, greeting_number())
 
     def take_attendance(self, cohort: Sequence[str], silent: Sequence[str], *, aborted: bool) -> None:
         """After an abort the silent must speak up first, so that no second round is lost to them."""

@@ -17,19 +17,21 @@ STRANGERS = "a sender that is not enrolled"
 
 
 @dataclass
-class _Allowance:
+class _TokenBucket:
     counted_at: float
     left: float = _BURST
     spell_s: float = _FIRST_SPELL_S
 
 
 class FloodGuard:
+    """A rate limit for each sender, and the subscriptions that leave out those who pass it."""
+
     def __init__(self, topics: Topics) -> None:
         self.subscriptions: Sequence[str] = (topics.from_device("+"),)
         self.muted_until: dict[str, float] = {}
         self._topics = topics
         self._names: Sequence[str] = ()
-        self._allowances: dict[str, _Allowance] = {}
+        self._buckets: dict[str, _TokenBucket] = {}
 
     def listen_to(self, names: Iterable[str]) -> None:
         self._names = sorted(names)
@@ -38,13 +40,13 @@ class FloodGuard:
 
     def count(self, sender: str, size: int, now: float) -> list[LogMessage]:
         """A note means that this frame was one too many."""
-        budget = self._allowances.setdefault(sender, _Allowance(now))
-        earned = (now - budget.counted_at) * _PER_SECOND
-        budget.left = min(budget.left + earned, _BURST) - 1 - size / _BYTES_PER_FRAME
-        budget.counted_at = now
-        if budget.left >= 0:
+        bucket = self._buckets.setdefault(sender, _TokenBucket(now))
+        earned = (now - bucket.counted_at) * _PER_SECOND
+        bucket.left = min(bucket.left + earned, _BURST) - 1 - size / _BYTES_PER_FRAME
+        bucket.counted_at = now
+        if bucket.left >= 0:
             return []
-        spell_s, budget.spell_s = budget.spell_s, min(2 * budget.spell_s, _LONGEST_SPELL_S)
+        spell_s, bucket.spell_s = bucket.spell_s, min(2 * bucket.spell_s, _LONGEST_SPELL_S)
         self.muted_until[sender] = now + spell_s
         self.listen_to(self._names)
         return [

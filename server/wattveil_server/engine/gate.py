@@ -24,7 +24,10 @@ _MAX_ROUNDS_TO_DETECT = 5
 
 @dataclass(frozen=True)
 class GateDecision:
-    """Only the theft paper's preset sets each device's `terms`, and `blocks` in the place of the plan's."""
+    """The devices that the gate admits to a sum.
+
+    Only the theft paper's preset sets each device's `terms`, and `blocks` in the place of the plan's.
+    """
 
     admitted: set[str]
     suspicion: dict[str, float] = field(default_factory=dict)
@@ -39,7 +42,7 @@ def choose_anchors(last_update: Floats, kept: Flags | None, count: int) -> list[
 
 
 def admitted(reports: Reports, gate: Gate, training_round: int) -> set[str]:
-    """Those that pass two of the three tests, a tie passing. `training_round` counts from 1."""
+    """The devices that pass two of the three tests, a tie passing. `training_round` counts from 1."""
     if training_round <= gate.warmup_rounds or len(reports) < _MIN_REPORTS:
         return set(reports)
     values = np.array(list(reports.values()), dtype=np.float64)
@@ -94,4 +97,5 @@ def rounds_to_detect(noise: float, unit: Unit, gate: Gate) -> float:
 
 
 def is_worth_its_share(noise: float, unit: Unit, gate: Gate) -> bool:
+    """Whether the gate could detect a sign flip soon enough to be worth its budget."""
     return rounds_to_detect(noise, unit, gate) <= _MAX_ROUNDS_TO_DETECT

@@ -15,7 +15,7 @@ _MIN_GROUPS = 3
 
 
 def assign_groups(roster: Sequence[str], size: int | None) -> list[Sequence[str]]:
-    """From a shuffled roster. Those left over join full groups, so that none is smaller than `size`."""
+    """The groups of a shuffled roster. Those left over join full groups, so none is smaller than `size`."""
     count = max(len(roster) // size, 1) if size else 1
     return [roster[start::count] for start in range(count)]
 

@@ -12,6 +12,7 @@ _OUTSIDE = " The data behind its warm start is outside any guarantee."
 
 
 def state_guarantee(settings: Settings) -> Guarantee:
+    """The guarantee that a study with these settings gives."""
     privacy = settings.privacy
     if privacy.noise == "none":
         epsilon, statement = None, "No guarantee: updates were masked, and no noise was added."
@@ -53,12 +54,14 @@ def for_warm_start(settings: Settings, task: Task, start: Model, source: str) ->
 
 
 def had_warm_start(guarantee: Guarantee) -> bool:
+    """Whether the model with this guarantee went on from another."""
     return guarantee.statement.endswith(_OUTSIDE)
 
 
 def first_model(
     task: Task, schema: Schema, settings: Settings, guarantee: Guarantee, start: Model | None
 ) -> Model:
+    """The model that a study starts from."""
     if start is not None:
         _check_fit(task, schema, settings, start, "the warm start")
         constants = {name: value for name, value in start.constants.items() if name != OWN_REPRESENTATION}
@@ -77,6 +80,7 @@ def first_model(
 
 
 def check_size(task: Task, schema: Schema, settings: Settings) -> None:
+    """Refuses a network with too many parameters."""
     if count_parameters(task.widths(schema, settings)) > MAX_PARAMETERS:
         raise InputError(f"model.hidden gives more than {MAX_PARAMETERS:,} parameters: make it smaller")
 

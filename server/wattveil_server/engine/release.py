@@ -16,7 +16,7 @@ _NORM_DEVIATIONS = 8
 
 
 class ImpossibleSumError(Exception):
-    """No set of honest devices could have produced this sum."""
+    """A sum that no set of honest devices could have produced."""
 
 
 def server_noise(

@@ -20,8 +20,8 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import round_context
 from wattveil_server.engine.gate import GateDecision, Reports
 from wattveil_server.engine.groups import assign_groups, combine
-from wattveil_server.engine.planner import ReleasedSum
 from wattveil_server.engine.release import ImpossibleSumError, release_sum, server_noise
+from wattveil_server.engine.rounds.base import ReleasedSum
 from wattveil_server.engine.state import Attendance, SurvivorsFixed
 
 _MAX_DIAGNOSTIC = 1e100
@@ -34,7 +34,9 @@ class AbortError(Exception):
 
 @dataclass(frozen=True)
 class Ask:
-    """Send each device what `request` makes for it, or publish one for all. Give each answer to `take`."""
+    """A step that sends each device what `request` makes for it, or one message for all, and gives each
+    answer to `take`.
+    """
 
     names: Sequence[str]
     request: Callable[[str], Message] | messages.Plan | messages.Result
@@ -44,6 +46,8 @@ class Ask:
 
 @dataclass(frozen=True)
 class Tell:
+    """A step that sends a message, and waits for no answer."""
+
     names: Sequence[str]
     message: Message
 
@@ -79,7 +83,9 @@ class _Group:
 
 
 class Round:
-    """`units` is the most terms that each device of the cohort may add. `judge` is the gate.
+    """One round with a pairwise secure sum, as a script of steps.
+
+    `units` is the most terms that each device of the cohort may add. `judge` is the gate.
 
     The sum uses the `robust` graph only if the whole cohort knows it.
     """
@@ -118,7 +124,7 @@ class Round:
         self._groups = self._seat(
             self._randomness(f"seats {self.number}").shuffled(sorted(decision.admitted))
         )
-        self._least_groups = math.ceil(_MIN_SHARE_OF_GROUPS * len(self._groups))
+        self._min_groups = math.ceil(_MIN_SHARE_OF_GROUPS * len(self._groups))
         home = {name: (group, seat) for group in self._groups for name, seat in group.seats.items()}
 
         dealers = yield Ask(
@@ -148,7 +154,7 @@ class Round:
         return ReleasedSum(totals, len(summed), reports, decision.suspicion, cold, terms)
 
     def _take_offer(self, name: str, offer: messages.Offer) -> None:
-        described = self.plan.kind == "descriptors"
+        described = self.plan.traits.sends_descriptors
         sane = all(
             abs(value) < _MAX_DIAGNOSTIC or (described and math.isnan(value)) for value in offer.diagnostics
         )
@@ -185,7 +191,7 @@ class Round:
         there = set(answered)
         for group in list(self._groups):
             group.present, sizing = [name for name in group.present if name in there], group.sizing
-            if len(group.present) < sizing.least_survivors:
+            if len(group.present) < sizing.min_survivors:
                 why = (
                     "too many groups lost a member (see groups.size)"
                     if self._settings.groups.size
@@ -197,7 +203,7 @@ class Round:
 
     def _discard(self, group: _Group, error: AbortError | ImpossibleSumError) -> None:
         self._groups.remove(group)
-        if len(self._groups) < self._least_groups:
+        if len(self._groups) < self._min_groups:
             raise error
         self.attendance.discarded.extend(group.present)
 
@@ -220,7 +226,7 @@ class Round:
 
 
 class Delivery:
-    """Hands the finished model to the devices. Its survivors are the `holders` that kept it."""
+    """The handing out of the finished model. Its survivors are the `holders` that kept it."""
 
     def __init__(self, number: int, result: messages.Result, holders: Mapping[str, str]) -> None:
         self.number, self.attendance = number, Attendance()

@@ -1,4 +1,4 @@
-"""Runs one round's script over the fleet's lines."""
+"""Runs one round's script over the fleet's channels."""
 
 from collections.abc import Collection, Mapping
 
@@ -8,16 +8,16 @@ from wattveil_protocol.messages import Message, Refusal
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import Label, Signer, cut
 from wattveil_server.engine.fleet import Member
-from wattveil_server.engine.planner import ReleasedSum
 from wattveil_server.engine.release import ImpossibleSumError
 from wattveil_server.engine.round import AbortError, Ask, Delivery, Round, Tell
+from wattveil_server.engine.rounds.base import ReleasedSum
 from wattveil_server.engine.step import Step
 
 _MAX_REASON_CHARACTERS = 300
 
 
 class RoundDriver:
-    """Call `advance` after everything else, until there is an `outcome`."""
+    """The runner of one round's script. Call `advance` after everything else, until there is an `outcome`."""
 
     def __init__(
         self,
@@ -107,7 +107,9 @@ class RoundDriver:
                     effects += self._begin(item, now)
                 elif isinstance(item, Tell):
                     for name in item.names:
-                        effects += self._members[name].line.post(item.message, self._study, self.round.number)
+                        effects += self._members[name].channel.post(
+                            item.message, self._study, self.round.number
+                        )
                 else:
                     effects.append(item)
         return effects

@@ -7,7 +7,7 @@ from wattveil_protocol.settings.hours import next_allowed, parse_hours
 from wattveil_protocol.settings.study import Rounds
 from wattveil_server.engine.release import ImpossibleSumError
 from wattveil_server.engine.round import AbortError, Round
-from wattveil_server.engine.state import ERRANDS, History
+from wattveil_server.engine.state import History
 
 MAX_ABORTS = 3
 _MAX_IMPOSSIBLE_SUMS = 3
@@ -15,7 +15,10 @@ _FIRST_REHEARSAL_GAP_S, _LONGEST_REHEARSAL_GAP_S = 2.0, 3_600.0
 
 
 class RoundScheduler:
-    """While it is `paused`, only rehearsals run. One that succeeds buys a single try at a real round."""
+    """The timetable of a study's rounds.
+
+    While it is `paused`, only rehearsals run. One that succeeds buys a single try at a real round.
+    """
 
     def __init__(self, rounds: Rounds, history: History) -> None:
         self.stopped: str | None = None
@@ -49,7 +52,7 @@ class RoundScheduler:
 
     def opened(self, round_: Round, now: float) -> None:
         self._last_cohort = round_.plan.cohort
-        if round_.plan.charged and round_.plan.kind not in ERRANDS:
+        if round_.plan.traits.scheduled:
             self.last_opened = now
 
     def closed(

@@ -11,6 +11,7 @@ _GROUPS = ("representation", "head")
 
 
 def check_groups(settings: Settings) -> None:
+    """Refuses a schedule for a parameter group that does not exist."""
     named = {
         "sparsity.group_keep": settings.sparsity.group_keep,
         "privacy.group_noise": settings.privacy.group_noise,
@@ -21,6 +22,7 @@ def check_groups(settings: Settings) -> None:
 
 
 def retention(settings: Settings, trained_rounds: int) -> dict[str, float]:
+    """The share of each parameter group that the next round keeps."""
     return _in_round(settings.sparsity.group_keep, settings.sparsity.keep, settings, trained_rounds)
 
 

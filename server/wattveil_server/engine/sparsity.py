@@ -11,7 +11,9 @@ from wattveil_server.engine.state import StudyState
 def choose_kept(
     state: StudyState, ratios: Mapping[str, float], top_share: float, groups: Mapping[str, slice], seed: int
 ) -> Flags | None:
-    """In each group, part by the size of the last released value and the rest by age.
+    """The coordinates that the next round trains, or None for all.
+
+    In each group, part by the size of the last released value and the rest by age.
 
     Size alone would never let a coordinate back in, as one outside the sparsity mask is never released.
     """

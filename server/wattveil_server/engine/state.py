@@ -1,24 +1,20 @@
 """What the coordinator knows between rounds, and the entries that it asks to have stored."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 from wattveil_accounting.ledger import Release
 from wattveil_edge.learning.task import Metrics, NoisedSum
+from wattveil_protocol import codec
 from wattveil_protocol.arrays import Floats, no_floats
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Entry
-from wattveil_protocol.messages import RoundKind
 from wattveil_protocol.model import Model
-
-# Handing out the finished model is recorded like a round, so that its number is never used again.
-RecordedKind: TypeAlias = RoundKind | Literal["delivery"]
-UNCHARGED = ("rehearsal", "delivery")
-ERRANDS = ("descriptors", "neighbours")
+from wattveil_protocol.round_kinds import RecordedKind
 
 
 def holder(name: str, public: PublicIdentity) -> str:
@@ -28,6 +24,8 @@ def holder(name: str, public: PublicIdentity) -> str:
 
 @dataclass(frozen=True)
 class StoredTotal:
+    """A released sum, in the form in which it is stored."""
+
     values: tuple[float, ...]
     deviation: float
 
@@ -37,8 +35,8 @@ class StudyState:
     """All of it follows from released values.
 
     For each coordinate, `last_update` is its latest released value, and `last_kept` the training round
-    that gave it. `evaluated` means that another evaluation would add nothing. `drift` is SCAFFOLD's
-    control variate, a mean over its `contributors`, and `suspicion` the gate's evidence against each device.
+    that gave it. `evaluated` means that another evaluation would add nothing. `control_variate` is
+    SCAFFOLD's, a mean over its `contributors`, and `suspicion` the gate's evidence against each device.
     `guides` are for newcomers, and only a paper's preset ever learns who is `cold`.
     """
 
@@ -51,7 +49,7 @@ class StudyState:
     evaluations: tuple[dict[str, StoredTotal], ...] = ()
     evaluated: bool = False
     metrics: Metrics | None = None
-    drift: Floats = field(default_factory=no_floats)
+    control_variate: Floats = field(default_factory=no_floats)
     contributors: tuple[str, ...] = ()
     suspicion: dict[str, float] = field(default_factory=dict)
     descriptors: dict[str, tuple[float, ...]] = field(default_factory=dict)
@@ -77,6 +75,9 @@ class StudyState:
             )
             for name in tries[0]
         }
+
+
+codec.store_as(StudyState, control_variate="drift")
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,9 @@ class Attendance:
 
 @dataclass(frozen=True, eq=False)
 class RoundClosed(Entry):
-    """With a `failure` the round was aborted, and there is no new `state`.
+    """An entry for a round's outcome.
+
+    With a `failure` the round was aborted, and there is no new `state`.
 
     The byte counts are of MQTT packets since the last round closed, for the whole fleet.
     """
@@ -156,7 +159,7 @@ class RoundClosed(Entry):
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """What a coordinator resumes from. `spent` is each device's μ².
+    """What a coordinator resumes from. `opened` counts its rounds by kind, and `spent` is each device's μ².
 
     `aborts` are the reasons why the latest charged rounds failed, and `served` holds the `holder` of
     each device that has the finished model.
@@ -164,9 +167,13 @@ class History:
 
     state: StudyState | None = None
     last_round: int = 0
-    evaluation_tries: int = 0
+    opened: Counter[str] = field(default_factory=Counter)
     spent: Mapping[str, float] = field(default_factory=dict)
     last_opened: float | None = None
     aborts: tuple[str, ...] = ()
     served: frozenset[str] = frozenset()
     ended: StudyEnded | None = None
+
+    @property
+    def evaluation_tries(self) -> int:
+        return self.opened["evaluation"]

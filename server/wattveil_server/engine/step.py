@@ -12,11 +12,13 @@ from wattveil_server.engine.round import Ask
 
 # A device that is slow or gone holds up the next one's turn for this long.
 _TURN_S = 2.0
-# Lines are looked over no more often than this, so that a large fleet costs little to wait for.
+# Channels are looked over no more often than this, so that a large fleet costs little to wait for.
 _SCAN_GAP_S = 0.25
 
 
 class Step:
+    """One step of a round: who has been asked, and who has yet to answer."""
+
     def __init__(
         self,
         ask: Ask,
@@ -41,7 +43,7 @@ class Step:
         """Wait for answers to frames that were published once for all."""
         for name in self.ask.names:
             self.awaited[name] = now
-            self._members[name].line.follow(label, frames, now, self._deadline)
+            self._members[name].channel.follow(label, frames, now, self._deadline)
 
     def ask_more(self, now: float) -> list[Publish]:
         """Pacing keeps a broker's queue for the server short: Mosquitto drops what exceeds it."""
@@ -50,19 +52,19 @@ class Step:
             name = self._queue.popleft()
             self.awaited[name], self._turns[name] = now, now + _TURN_S
             self._deadline = now + self._deadline_s
-            line = self._members[name].line
-            sent += line.send(self.ask.request(name), self._study, self._number, now, self._deadline)
+            channel = self._members[name].channel
+            sent += channel.send(self.ask.request(name), self._study, self._number, now, self._deadline)
             self.look_again(now)
         return sent
 
     def look_again(self, now: float) -> None:
-        """Call when a line may have set a new timer."""
+        """Call when a channel may have set a new timer."""
         self._scan_at = min(self._scan_at, now + FIRST_PROBE_S)
 
     def stop_waiting(self, name: str) -> None:
         del self.awaited[name]
         self._turns.pop(name, None)
-        self._members[name].line.settle()
+        self._members[name].channel.settle()
 
     def is_over(self, now: float) -> bool:
         return not self._queue and (not self.awaited or now >= self._deadline)
@@ -74,8 +76,8 @@ class Step:
         if now < self._scan_at:
             return []
         self._turns = {name: end for name, end in self._turns.items() if end > now}
-        lines = [self._members[name].line for name in self.awaited]
-        probes = [probe for line in lines for probe in line.wake(now)]
-        timers = [*self._turns.values(), *(time for line in lines if (time := line.next_wake()))]
+        channels = [self._members[name].channel for name in self.awaited]
+        probes = [probe for channel in channels for probe in channel.wake(now)]
+        timers = [*self._turns.values(), *(time for channel in channels if (time := channel.next_wake()))]
         self._scan_at = max(min(timers, default=self._deadline), now + _SCAN_GAP_S)
         return probes + self.ask_more(now)

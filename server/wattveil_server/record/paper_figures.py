@@ -20,7 +20,10 @@ ESTIMATES: Mapping[str, Callable[[Usage], float]] = {
 
 
 def paper_figures(settings: Settings, rounds: Sequence[RoundRow]) -> dict[str, Any] | None:
-    """`updates_alone` is the updates' exact ε, as if nothing else had left a device and C_t were public."""
+    """The ε of each of the theft paper's accountants.
+
+    `updates_alone` is the updates' exact ε, as if nothing else had left a device and C_t were public.
+    """
     rules, reference, delta = settings.paper_a, settings.clip.bound, settings.privacy.delta
     trained = [(row.cohort, row.health) for row in rounds if row.health]
     if not trained or settings.privacy.noise == "none":

@@ -38,7 +38,10 @@ def graph_warning(record: Record, settings: Settings) -> str | None:
 
 
 def describe_privacy(guarantee: Guarantee, settings: Settings, rounds: list[RoundRow]) -> Json:
-    """`renyi_ledger` holds, for the most charged device, each channel's Rényi cost over its order α."""
+    """The privacy figures of a study's summary.
+
+    `renyi_ledger` holds, for the most charged device, each channel's Rényi cost over its order α.
+    """
     figures: Json = dict.fromkeys(("epsilon", "epsilon_spent", "epsilon_if_replaced", "epsilon_renyi"))
     privacy = settings.privacy
     delta, by_device = guarantee.delta, spent_by_device(rounds)

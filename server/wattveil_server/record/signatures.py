@@ -18,7 +18,10 @@ OPENED, CLOSED, ENDED = "opened", "closed", "ended"
 
 @dataclass(frozen=True)
 class SignedEvent:
-    """`model` is the digest of the model that this event left, if it left one."""
+    """The signature on a round's opening or closing, or on the study's end.
+
+    `model` is the digest of the model that this event left, if it left one.
+    """
 
     number: int
     event: str
@@ -27,7 +30,10 @@ class SignedEvent:
 
 
 def model_digest(model: Model) -> str:
-    """Its fields are named one by one, so that a later release, with more of them, finds the same digest."""
+    """The SHA-256 digest of a model.
+
+    Its fields are named one by one, so that a later release, with more of them, finds the same digest.
+    """
     schema, guarantee = model.schema, model.guarantee
     about = [model.task, schema.layout, schema.columns, schema.standardized, schema.classes, model.widths]
     about += [model.constants, model.trained_rounds, guarantee.epsilon, guarantee.delta, guarantee.unit]
@@ -37,6 +43,7 @@ def model_digest(model: Model) -> str:
 
 
 def of_opening(kind: str, cohort: Sequence[str], releases: Sequence[Release]) -> list[object]:
+    """The facts that are signed when a round opens."""
     return [
         kind,
         cohort,
@@ -45,11 +52,15 @@ def of_opening(kind: str, cohort: Sequence[str], releases: Sequence[Release]) ->
 
 
 def of_closing(failure: str | None, survivors: Sequence[str] | None, health: Health | None) -> list[object]:
-    """Under the theft paper's preset the true bound and weights are only in the `health`."""
+    """The facts that are signed when a round closes.
+
+    Under the theft paper's preset the true bound and weights are only in the `health`.
+    """
     return [failure, survivors, health and (float(health.clip_bound), float(health.largest_weight))]
 
 
 def statement(study: bytes, settings: Settings, previous: bytes, seal: SignedEvent, facts: object) -> bytes:
+    """The bytes that one signature covers."""
     privacy = settings.privacy
     promise = [
         settings.task,

@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 import json
 import sqlite3
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,11 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.model import Model
+from wattveil_protocol.round_kinds import ROUND_TRAITS, RoundTraits
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import from_table, to_table
 from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format, is_marked
 from wattveil_server.engine.state import (
-    ERRANDS,
-    UNCHARGED,
     Attendance,
     Health,
     History,
@@ -72,6 +72,8 @@ FORMAT = Format(
 
 @dataclass(frozen=True)
 class RoundRow:
+    """One round, as the record holds it."""
+
     number: int
     kind: str
     cohort: list[str]
@@ -88,8 +90,13 @@ class RoundRow:
         return self.closed is not None and self.failure is None
 
     @property
+    def traits(self) -> RoundTraits:
+        """A kind that this release does not know counts as charged."""
+        return ROUND_TRAITS.get(self.kind, RoundTraits())
+
+    @property
     def charged(self) -> bool:
-        return self.kind not in UNCHARGED
+        return self.traits.charged
 
 
 class Record:
@@ -273,9 +280,9 @@ class Record:
         return History(
             self.state(),
             rounds[-1].number if rounds else 0,
-            sum(row.kind == "evaluation" for row in rounds),
+            Counter(row.kind for row in rounds),
             spent_by_device(rounds),
-            next((row.opened for row in reversed(charged) if row.kind not in ERRANDS), None),
+            next((row.opened for row in reversed(charged) if row.traits.scheduled), None),
             tuple(row.failure or "the server was interrupted" for row in reversed(aborted)),
             frozenset(itertools.chain.from_iterable(served)),
             next(iter(self._database.parsed(StudyEnded, "SELECT * FROM ending")), None),
@@ -320,6 +327,7 @@ def _round_row(number: int, kind: str, cohort: str, opened: float, *closing: Any
 
 
 def spent_by_device(rounds: list[RoundRow]) -> dict[str, float]:
+    """The μ² that these rounds have cost each device."""
     spent: dict[str, float] = {}
     for row in rounds:
         if row.charged:

@@ -9,6 +9,7 @@ from wattveil_protocol.settings.table import to_table
 from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.storage.model_file import save_model
 from wattveil_server.engine.groups import too_few_groups
+from wattveil_server.engine.rounds.rehearsal import RehearsalRound
 from wattveil_server.engine.state import StudyState
 from wattveil_server.record.privacy import Json, describe_privacy, graph_warning
 from wattveil_server.record.store import MODEL_FILE, SUMMARY_FILE, Record, spent_by_device
@@ -17,10 +18,11 @@ VERSION = 1
 
 
 def write_results(folder: Path, record: Record, settings: Settings, state: StudyState, extra: Json) -> Json:
+    """Writes the model and the summary, ends the record, and returns the summary."""
     traffic = record.rounds()
     rounds = [row for row in traffic if row.charged]
     device_rounds = sum(len(row.cohort) for row in rounds)
-    largest = max((len(row.cohort) for row in rounds if row.kind == "training"), default=0)
+    largest = max((len(row.cohort) for row in rounds if row.traits.trains), default=0)
     warnings = [
         too_few_groups(largest, settings.groups),
         _hidden_evaluation(state),
@@ -32,7 +34,7 @@ def write_results(folder: Path, record: Record, settings: Settings, state: Study
         "devices": len(spent_by_device(rounds)),
         "rounds_completed": sum(row.completed for row in rounds),
         "rounds_aborted": sum(not row.completed for row in rounds),
-        "rehearsals": sum(row.kind == "rehearsal" for row in traffic),
+        "rehearsals": record.history().opened[RehearsalRound.kind],
         "training_rounds": state.trained_rounds,
         "parameters": state.model.weights.size,
         "privacy": describe_privacy(state.model.guarantee, settings, rounds),
@@ -61,4 +63,5 @@ def _hidden_evaluation(state: StudyState) -> str | None:
 
 
 def describe_metrics(metrics: Metrics | None) -> Json | None:
+    """The metrics of a study's summary."""
     return {"kind": metrics.kind, **metrics.values, "noise_errors": metrics.errors} if metrics else None

@@ -21,8 +21,8 @@ from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.mqtt_link import MqttLink
 from wattveil_server.engine.coordinator import Coordinator
 from wattveil_server.engine.fleet import Study
-from wattveil_server.engine.paper_planner import planner_for
-from wattveil_server.engine.planner import Optimizer
+from wattveil_server.engine.planner import Planner
+from wattveil_server.engine.rounds.base import Optimizer
 from wattveil_server.engine.state import RoundClosed, RoundOpened, StudyEnded
 from wattveil_server.record.privacy import Json
 from wattveil_server.record.store import FILE_NAME, STUDY_FILE, Record, open_record
@@ -147,7 +147,7 @@ class _Service:
         self._coordinator = Coordinator(
             described := Study(study, settings, self._identity, broker.topics),
             enrolled,
-            planner_for(settings, self._task, self._running.optimizer(), self._start),
+            Planner(settings, self._task, self._running.optimizer(), self._start),
             record.history(),
             rehearsal_only=rehearsal_only,
             previous=self._register.latest_end(),

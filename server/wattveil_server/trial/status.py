@@ -13,7 +13,7 @@ from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.service import is_locked, read_live
 from wattveil_server.engine.budget import EVALUATION_TRIES, planned_rounds
 from wattveil_server.engine.initial_model import state_guarantee
-from wattveil_server.engine.state import ERRANDS, holder
+from wattveil_server.engine.state import holder
 from wattveil_server.record.privacy import Json, describe_privacy, graph_warning
 from wattveil_server.record.store import STUDY_FILE, SUMMARY_FILE, RoundRow, open_record, spent_by_device
 from wattveil_server.trial.folder import open_study_folder
@@ -54,7 +54,7 @@ def study_status(path: Path) -> Json:
         state = "finished" if finished else "stopped" if rounds else "not started"
     else:
         state = "paused" if present.get("paused") else "running"
-    planned = planned_rounds(settings) + sum(row.completed and row.kind in ERRANDS for row in rounds)
+    planned = planned_rounds(settings) + sum(row.completed and not row.traits.scheduled for row in rounds)
     left = 0 if finished else planned - completed
     if history.evaluation_tries:
         left = min(left, EVALUATION_TRIES - history.evaluation_tries + under_way)

@@ -14,7 +14,10 @@ _LARGEST_EPSILON, _LARGEST_MU = 30.0, 30.0
 
 
 def by_guesses(scores: Doubles, included: Flags, delta: float, risk: float) -> float:
-    """It assumes nothing of the scores. `risk` is the most chance that it exceeds the true ε."""
+    """A lower bound on ε, from the count of right guesses.
+
+    It assumes nothing of the scores. `risk` is the most chance that it exceeds the true ε.
+    """
     ranked, bounds = included[np.argsort(scores, kind="stable")], []
     for share in _GUESSED_SHARES:
         half = math.ceil(share * scores.size / 2)
@@ -41,7 +44,7 @@ def bound_from_guesses(canaries: int, guesses: int, right: int, delta: float, ri
 
 
 def by_means(scores: Doubles, included: Flags, delta: float, risk: float) -> float:
-    """Much tighter, if being in only shifts a Gaussian score (Andrew et al. 2023). That shift is μ."""
+    """A much tighter lower bound on ε, if being included only shifts a Gaussian score (Andrew et al. 2023)."""
     inside, outside = scores[included], scores[~included]
     shift, spread = float(inside.mean() - outside.mean()), float(outside.std(ddof=1))
     mu = min(shift / max(spread, 1e-300), _LARGEST_MU)

@@ -21,7 +21,8 @@ from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import INPUT_LIMIT, Guarantee, Model, Schema, count_parameters
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.engine.initial_model import state_guarantee
-from wattveil_server.engine.planner import Planner, ReleasedSum, no_step
+from wattveil_server.engine.planner import Planner
+from wattveil_server.engine.rounds.base import ReleasedSum, no_step
 from wattveil_server.engine.state import Health, StudyState
 from wattveil_server.record.store import Record
 
@@ -82,7 +83,7 @@ class _CuriousServer(Planner):
     def absorb(
         self, state: StudyState, plan: Plan, released: ReleasedSum
     ) -> tuple[StudyState, Health | None]:
-        if plan.kind == "training":
+        if plan.traits.trains:
             self.sums.append(released.totals["update"].values.copy())
         return super().absorb(state, plan, released)
 

@@ -31,7 +31,10 @@ EAGER = {
 
 
 def membership_auc(settings: Settings) -> float:
-    """On synthetic households with random labels, half of them trained on. 0.5 is no leak."""
+    """The AUC of a membership attack.
+
+    On synthetic households with random labels, half of them trained on. 0.5 is no leak.
+    """
     rng = np.random.default_rng([settings.seed, 7])
     features = from_readings(
         synthetic_meters(HOUSEHOLDS, _DAYS, settings.seed).readings_kwh, FIRST_DAY.toordinal()

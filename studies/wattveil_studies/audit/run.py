@@ -43,6 +43,7 @@ def audit(
     confidence: float,
     progress: Callable[[str], None],
 ) -> dict[str, Any]:
+    """The result of auditing these settings with canaries."""
     if given.in_clear:
         raise InputError("a paper's preset claims no ε, so there is none to audit: choose another preset")
     privacy = given.privacy

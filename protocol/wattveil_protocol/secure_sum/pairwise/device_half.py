@@ -22,7 +22,10 @@ def _nonce(sender: int) -> bytes:
 
 
 class DeviceHalf:
-    """Call `deal`, `hide` and `reveal` in that order, once each."""
+    """A device's part in one pairwise secure sum.
+
+    Call `deal`, `hide` and `reveal` in that order, once each.
+    """
 
     def __init__(self, context: bytes, stream: Stream) -> None:
         self._context = context

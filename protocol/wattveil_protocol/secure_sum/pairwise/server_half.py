@@ -18,7 +18,10 @@ class RecoveryError(Exception):
 
 
 class ServerHalf:
-    """Devices are known by their seats, which index `publics`."""
+    """The server's part in one pairwise secure sum.
+
+    Devices are known by their seats, which index `publics`.
+    """
 
     def __init__(
         self, context: bytes, sizing: SumParameters, publics: Sequence[RoundKeys], values: int, ring_bits: int

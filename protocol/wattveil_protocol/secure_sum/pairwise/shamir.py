@@ -10,14 +10,17 @@ SHARE_BYTES = 16
 
 
 def to_bytes(element: int) -> bytes:
+    """A field element as bytes."""
     return element.to_bytes(SHARE_BYTES, "little")
 
 
 def from_bytes(data: bytes) -> int:
+    """The field element in these bytes."""
     return int.from_bytes(data, "little")
 
 
 def random_element(stream: Stream) -> int:
+    """A uniformly random field element."""
     # Twice the bits, so that the reduction leaves no bias that matters.
     return from_bytes(stream.take(2 * SHARE_BYTES)) % PRIME
 
@@ -37,7 +40,7 @@ def split(secret: int, threshold: int, points: Sequence[int], stream: Stream) ->
 
 
 def combine(shares: Mapping[int, int]) -> int:
-    """Lagrange interpolation at 0, over one common denominator so that it inverts only once."""
+    """The secret, by Lagrange interpolation at 0. One common denominator needs only one inversion."""
     product = math.prod(shares)
     numerator, denominator = 0, 1
     for point, share in shares.items():

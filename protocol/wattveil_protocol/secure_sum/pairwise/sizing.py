@@ -18,6 +18,8 @@ MAX_ROBUST_DEVICES = 1_000
 
 @dataclass(frozen=True)
 class SumParameters:
+    """The dropouts and colluders that a sum tolerates, and its graph's degree and threshold."""
+
     devices: int
     dropouts: int
     colluders: int
@@ -25,12 +27,12 @@ class SumParameters:
     threshold: int
 
     @property
-    def least_survivors(self) -> int:
+    def min_survivors(self) -> int:
         return self.devices - self.dropouts
 
     @property
     def honest_survivors(self) -> int:
-        return self.least_survivors - self.colluders
+        return self.min_survivors - self.colluders
 
     @property
     def is_robust(self) -> bool:
@@ -47,6 +49,7 @@ class SumParameters:
 
 
 def count_colluders(devices: int, collusion_rate: float) -> int:
+    """The number of colluders that a roster of this size must tolerate."""
     return math.ceil(Fraction(str(collusion_rate)) * devices)
 
 
@@ -81,15 +84,14 @@ def size_round(
 
 
 def chance_of_split(devices: int, removed: int, degree: int) -> Fraction:
-    """Bounds the chance that removing devices at random disconnects the others.
-
-    The circle falls apart only at two separate runs of degree / 2 removed seats.
+    """A bound on the chance that removing devices at random disconnects the others. The circle falls apart
+    only at two separate runs of degree / 2 removed seats.
     """
     return Fraction(math.comb(devices, 2) * math.comb(removed, degree), math.comb(devices, degree))
 
 
 def chance_of_crowd(devices: int, marked: int, degree: int, least: int) -> Fraction:
-    """Bounds the chance that some device has at least `least` marked neighbours (hypergeometric)."""
+    """A bound on the chance that some device has at least `least` marked neighbours (hypergeometric)."""
     others = devices - 1
     ways = sum(
         math.comb(marked, count) * math.comb(others - marked, degree - count)

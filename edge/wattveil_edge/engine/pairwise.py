@@ -1,14 +1,12 @@
-"""A device's side of one round, from an accepted plan to the revealed shares."""
+"""A device's side of one pairwise secure sum, from an accepted plan to the revealed shares."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from wattveil_accounting.ledger import Release
 from wattveil_edge.engine import privatize
 from wattveil_edge.engine.budget import Charged, DeviceBudget
-from wattveil_edge.engine.contributor import Contribution
-from wattveil_edge.learning.privacy_units import clipped_sum
+from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_protocol import messages
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.machine import Entry, LogMessage
@@ -24,8 +22,11 @@ from wattveil_protocol.transport.frames import round_context
 Answer = tuple[list[Entry], Message | None]
 
 
-class DeviceRound:
-    """`steps` holds the messages that may come next. Each step runs once; an empty table ends the round."""
+class PairwiseExchange:
+    """One round's exchange of messages, in which a device noises, charges and masks its contribution.
+
+    `steps` holds the messages that may come next. Each step runs once; an empty table ends the round.
+    """
 
     def __init__(
         self,
@@ -49,14 +50,13 @@ class DeviceRound:
         self.steps = {messages.Deferral: lambda _: ([], None)}
         if plan.blocks:
             self.steps[messages.Roster] = self._deal
-        values: tuple[float, ...] = ()
-        charges = []
-        if ((releases := plan.offer_releases()) or plan.clear_values) and contribution.diagnostics:
-            multiplier = releases[0].deviation if releases else 0.0
-            values = privatize.for_offer(contribution.diagnostics, multiplier, self._noise)
-            charges = [self._charge(releases if plan.releases(self._settings) else ())]
-        cold = contribution.cold and self._settings.cold_start.in_clear
-        return [*charges], messages.Offer(self._half.public, values, cold)
+        values, charges = contribution.in_clear, []
+        if contribution.diagnostics and (releases := plan.offer_releases()):
+            values = privatize.for_offer(contribution.diagnostics, releases[0].deviation, self._noise)
+            charges.append(self._charge(releases))
+        elif contribution.in_clear:  # It has no price, but the ledger must show that the guarantee is void.
+            charges.append(self._charge(()))
+        return [*charges], messages.Offer(self._half.public, values, contribution.cold)
 
     def take(self, message: Message) -> Answer:
         step, self.steps = self.steps[type(message)], {}
@@ -72,34 +72,19 @@ class DeviceRound:
             self._sizing = size_sum(roster.devices, self._settings, robust=roster.robust)
         except ValueError as error:
             raise PeerError(str(error)) from error
-        self._ring_bits, self._blocks = roster.ring_bits, self._plan.blocks
-        if roster.terms or self._plan.clear_values:
-            self._accept(roster.terms)
+        self._ring_bits = roster.ring_bits
+        self._clipped, self._blocks = self._contribution.for_sum(self._plan, roster.terms)
         sealed = self._half.deal(roster.seat, self._sizing, roster.neighbours)
         self.steps = {messages.Shares: self._upload}
         return [], messages.Dealt(sealed)
 
-    def _accept(self, terms: messages.Terms | None) -> None:
-        """Eq. 24 and 26 of the theft paper: the update has waited unclipped for this round's bound."""
-        sizes = [block.values for block in self._plan.blocks]
-        if not (terms and self._plan.clear_values and [block.values for block in terms.blocks] == sizes):
-            raise PeerError("the roster's terms do not fit the plan")
-        if self._settings.privacy.noise == "local" and not all(block.deviation for block in terms.blocks):
-            raise PeerError("the roster's terms have no noise")
-        update, health = self._contribution.blocks
-        weighted = terms.weight * clipped_sum(update[None], terms.bound)
-        self._contribution, self._blocks = (
-            replace(self._contribution, blocks=[weighted, health]),
-            terms.blocks,
-        )
-
     def _upload(self, shares: messages.Shares) -> Answer:
         plan, noise = self._plan, self._settings.privacy.noise
         values = privatize.for_secure_sum(
-            self._contribution.blocks, self._blocks, MECHANISMS[noise], self._sizing, self._noise
+            self._clipped, self._blocks, MECHANISMS[noise], self._sizing, self._noise
         )
         # The vector is let go, as a device is short of memory.
-        self._contribution = Contribution((), once_summed=self._contribution.once_summed)
+        self._clipped, self._contribution = (), Contribution((), once_summed=self._contribution.once_summed)
         upload = messages.Upload(self._half.hide(shares.sealed, values, self._ring_bits))
         self.steps = {messages.Survivors: self._reveal}
         return [self._charge(plan.sum_releases(noise))] if plan.charged else [], upload

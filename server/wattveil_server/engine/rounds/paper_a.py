@@ -1,4 +1,4 @@
-"""Algorithm 4 of the theft paper, on the same rounds. Sums, sizes and norms reach the server in clear."""
+"""The variants for Algorithm 4 of the theft paper. Sums, sizes and norms reach the server in clear."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -7,64 +7,88 @@ from dataclasses import replace
 import numpy as np
 
 from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES
-from wattveil_edge.learning.task import NoisedSum, Task
+from wattveil_edge.learning.task import NoisedSum
 from wattveil_protocol.mechanism import Block
-from wattveil_protocol.messages import Declaration, Plan, RoundKind, Terms
+from wattveil_protocol.messages import Plan, Terms
 from wattveil_protocol.model import Model
-from wattveil_protocol.randomness import Stream
-from wattveil_protocol.settings.study import PaperA, Settings
+from wattveil_protocol.settings.study import PaperA
 from wattveil_server.engine.budget import Allocation
 from wattveil_server.engine.gate import GateDecision, Reports
-from wattveil_server.engine.planner import Optimizer, Planner, ReleasedSum
+from wattveil_server.engine.rounds.base import ReleasedSum, RoundContext
+from wattveil_server.engine.rounds.queries import EvaluationRound, QueryRound, StatisticsRound
+from wattveil_server.engine.rounds.training import TrainingRound
 from wattveil_server.engine.state import Health, StudyState
 
 # The widest ratio between two devices' noise that one quantization step can serve.
 _MAX_WEIGHT_RATIO = 1e4
 
 
-def planner_for(settings: Settings, task: Task, optimizer: Optimizer, start: Model | None = None) -> Planner:
-    return (PaperPlanner if settings.paper_a.on else Planner)(settings, task, optimizer, start)
-
-
 def median_bound(norms: Sequence[float], rules: PaperA) -> float:
-    """Eq. 22 and 23."""
+    """The round's clip bound, from the median norm (Eq. 22 and 23)."""
     return min(max(rules.slack * statistics.median(norms), rules.least_bound), rules.most_bound)
 
 
-class PaperPlanner(Planner):
-    def sample(self, names: Sequence[str], stream: Stream) -> Sequence[str]:
+class _InClear(QueryRound):
+    """A round of queries with no secure sum: each device's exact sums come with its offer."""
+
+    def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
+        model = context.state.model
+        values = sum(query.values for query in self.queries(model))
+        return Plan(
+            self.kind, allocation.cohort, (), model, clear_values=values, weight_bits=self.weight_bits()
+        )
+
+    def absorb(
+        self, state: StudyState, plan: Plan, released: ReleasedSum
+    ) -> tuple[StudyState, Health | None]:
+        sizes = {query.name: query.values for query in self.queries(plan.model)}
+        summed = np.array(list(released.reports.values())).reshape(-1, plan.clear_values).sum(axis=0)
+        parts = np.split(summed, np.cumsum(list(sizes.values()))[:-1])
+        totals = {name: NoisedSum(part, 0.0) for name, part in zip(sizes, parts, strict=True)}
+        return super().absorb(state, plan, replace(released, totals=totals))  # type: ignore[safe-super]
+
+
+class PaperStatisticsRound(_InClear, StatisticsRound):
+    """The statistics round, in clear."""
+
+
+class PaperEvaluationRound(_InClear, EvaluationRound):
+    """The evaluation round, in clear."""
+
+
+class PaperTrainingRound(TrainingRound):
+    """A training round whose clip bound and weights follow from the norms and sizes in the offers."""
+
+    def allocate(self, context: RoundContext) -> Allocation | None:
         """A Poisson sample too small for a secure sum is drawn again."""
-        rounds = self._settings.rounds
-        if self._settings.paper_a.sampling == "fixed" or rounds.cohort is None:
-            return names
+        rounds, names = self.settings.rounds, context.candidates
+        if self.settings.paper_a.sampling == "fixed" or rounds.cohort is None:
+            return super().allocate(context)
         while True:
-            drawn = stream.chances((len(names),), min(rounds.cohort / len(names), 1.0))
+            drawn = context.stream.chances((len(names),), min(rounds.cohort / len(names), 1.0))
             if drawn.sum() >= rounds.least_cohort:
-                return [name for name, chosen in zip(names, drawn, strict=True) if chosen]
+                return context.budget.allocate(
+                    [name for name, chosen in zip(names, drawn, strict=True) if chosen]
+                )
 
-    def _plan(
-        self,
-        kind: RoundKind,
-        state: StudyState,
-        grant: Allocation,
-        online: Mapping[str, Declaration],
-        newcomer: str,
-    ) -> Plan:
-        model = state.model
-        if kind in ("training", "rehearsal"):
-            blocks = self._blocks(
-                model, self._settings.clip.bound, self._multiplier * self._settings.clip.bound
-            )
-            return Plan(
-                kind, grant.cohort, blocks, model, drift=state.drift, clear_values=2 * (kind == "training")
-            )
-        return Plan(kind, grant.cohort, (), model, clear_values=sum(self._tally_sizes(kind, model).values()))
+    def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
+        state, bound, bits = context.state, self.settings.clip.bound, self.settings.link.weight_bits
+        blocks = self._blocks(state.model, bound, self._multiplier * bound)
+        return Plan(
+            self.kind,
+            allocation.cohort,
+            blocks,
+            state.model,
+            control_variate=state.control_variate,
+            clear_values=2,
+            weight_bits=bits,
+        )
 
-    def judge(
+    def admit(
         self, state: StudyState, plan: Plan, units: Mapping[str, int], reports: Reports
     ) -> GateDecision:
         """Lines 18, 19 and 23. Each report is a norm and a number of rows."""
-        rules, reference = self._settings.paper_a, self._settings.clip.bound
+        rules, reference = self.settings.paper_a, self.settings.clip.bound
         rows = {name: min(max(count, 0.0), 1e9) for name, (_, count) in reports.items()}
         norms = [reports[name][0] for name, count in rows.items() if count]
         if not norms:
@@ -74,7 +98,7 @@ class PaperPlanner(Planner):
         bound = median_bound(norms, rules) if rules.clipping == "median" else reference
         weights = {name: count / sum(rows.values()) for name, count in rows.items()}
         largest = max(weights.values())
-        if self._settings.privacy.noise != "local":  # Eq. 27: σ·C_0 on the average.
+        if self.settings.privacy.noise != "local":  # Eq. 27: σ·C_0 on the average.
             blocks = self._blocks(plan.model, largest * bound, self._multiplier * reference)
             return GateDecision(
                 set(reports),
@@ -96,12 +120,6 @@ class PaperPlanner(Planner):
     def absorb(
         self, state: StudyState, plan: Plan, released: ReleasedSum
     ) -> tuple[StudyState, Health | None]:
-        if plan.kind != "training":
-            sizes = self._tally_sizes(plan.kind, plan.model)
-            summed = np.array(list(released.reports.values())).reshape(-1, plan.clear_values).sum(axis=0)
-            parts = np.split(summed, np.cumsum(list(sizes.values()))[:-1])
-            totals = {name: NoisedSum(part, 0.0) for name, part in zip(sizes, parts, strict=True)}
-            return super().absorb(state, plan, replace(released, totals=totals))
         terms, update = released.terms, released.totals["update"]
         bound, weights = next(iter(terms.values())).bound, [each.weight for each in terms.values()]
         clipped = statistics.fmean(released.reports[name][0] > bound for name in terms)
@@ -112,12 +130,8 @@ class PaperPlanner(Planner):
 
     @property
     def _multiplier(self) -> float:
-        return 0.0 if self._settings.privacy.noise == "none" else self._settings.paper_a.noise_multiplier
+        return 0.0 if self.settings.privacy.noise == "none" else self.settings.paper_a.noise_multiplier
 
     def _blocks(self, model: Model, bound: float, deviation: float) -> tuple[Block, Block]:
         health = Block("health", HEALTH_VALUES, HEALTH_BOUND, self._multiplier * HEALTH_BOUND)
         return Block("update", model.weights.size, bound, deviation), health
-
-    def _tally_sizes(self, kind: RoundKind, model: Model) -> dict[str, int]:
-        make = self._task.statistics if kind == "statistics" else self._task.evaluation
-        return {query.name: query.values for query in make(model, self._settings)}
