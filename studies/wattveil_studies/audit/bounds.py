@@ -44,7 +44,7 @@ def bound_from_guesses(canaries: int, guesses: int, right: int, delta: float, ri
 
 
 def by_means(scores: Doubles, included: Flags, delta: float, risk: float) -> float:
-    """A much tighter lower bound on ε, if being included only shifts a Gaussian score (Andrew et al. 2023)."""
+    """A much tighter lower bound on ε, if inclusion only shifts a Gaussian score (Andrew et al. 2023)."""
     inside, outside = scores[included], scores[~included]
     shift, spread = float(inside.mean() - outside.mean()), float(outside.std(ddof=1))
     mu = min(shift / max(spread, 1e-300), _LARGEST_MU)
