@@ -67,8 +67,8 @@ def require_extra(name: str) -> None:
 
 
 def check_ranges(**limits: tuple[float, float, float]) -> None:
-    for name, (value, least, most) in limits.items():
-        if not least <= value <= most:
+    for name, (value, minimum, maximum) in limits.items():
+        if not minimum <= value <= maximum:
             raise InputError(
-                f"--{name.replace('_', '-')} must lie between {least:,} and {most:,}, not {value}"
+                f"--{name.replace('_', '-')} must lie between {minimum:,} and {maximum:,}, not {value}"
             )

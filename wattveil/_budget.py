@@ -54,13 +54,13 @@ def budget(
         raise InputError(
             "with privacy.noise=none there is no guarantee, and so no budget: choose another mode"
         )
-    least, plugin = chosen.rounds.least_cohort, task_named(chosen.task_key)
+    minimum, plugin = chosen.rounds.least_cohort, task_named(chosen.task_key)
     if devices is not None and chosen.paper_a.on:
         raise InputError("paper-a's noise does not follow from its fleet: leave out --devices")
     if devices is None and households is not None:
         raise InputError("the noise depends on how many devices share it: give --devices too")
-    if devices is not None and not least <= devices <= MAX_DEVICES:
-        raise InputError(f"--devices must lie between {least} (rounds.least_cohort) and {MAX_DEVICES:,}")
+    if devices is not None and not minimum <= devices <= MAX_DEVICES:
+        raise InputError(f"--devices must lie between {minimum} (rounds.least_cohort) and {MAX_DEVICES:,}")
     if households is not None and not 1 <= households <= 10**10:
         raise InputError(f"--households must lie between 1 and {10**10:,}, not {households}")
     if devices and noise_multiplier is not None:

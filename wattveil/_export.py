@@ -7,12 +7,12 @@ import numpy as np
 from wattveil._arguments import Json, Overrides, PathLike, require_extra, resolve
 from wattveil_edge.learning.site_folder import OWN_REPRESENTATION, WITH_HEAD
 from wattveil_edge.tasks.registry import task_named
-from wattveil_edge.tasks.theft.features import from_readings
 from wattveil_export.c_source import takes_readings
 from wattveil_export.exporting import FORMATS, Export, calibrated_on_real_rows
+from wattveil_export.task_export import EXPORTS
 from wattveil_firmware_sim.microcontroller import run_on_m4
 from wattveil_firmware_sim.sample_inputs import made_up_inputs, real_inputs
-from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
+from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Model
 from wattveil_protocol.storage.files import make_folder, write_file
@@ -87,10 +87,9 @@ def firmware(model: PathLike, *, format: str = "c-int8", days: int = 1034) -> Js
     made = Export(loaded, format, made_up_inputs(loaded))
     c, inputs = made.c("model"), [each[:_FIRMWARE_ROWS] for each in made.inputs]
     runs = {"network": (run_on_m4(c, np.hstack(inputs)), inputs)}
-    if takes_readings(made.description):
-        kwh = synthetic_meters(_FIRMWARE_ROWS // 5, days, 1, 0.2).readings_kwh
-        ran = run_on_m4(c, kwh.astype(np.float32), FIRST_DAY.weekday())
-        runs["from_readings"] = ran, [from_readings(kwh, FIRST_DAY.toordinal())]
+    if takes_readings(made.description) and (daily_readings := SYNTHETIC_DATA[loaded.task].daily_readings):
+        kwh, first_weekday, features = daily_readings(_FIRMWARE_ROWS // 5, days)
+        runs["from_readings"] = run_on_m4(c, kwh, first_weekday), [features]
     return {"format": format, "days": days, "measured_on": "QEMU's mps2-an386, not a real board"} | {
         name: {
             "flash_bytes": ran.flash_bytes,
@@ -106,8 +105,8 @@ def _finished(path: Path) -> Model:
     if path.suffix.lower() in FORMATS.values():
         raise InputError(f"{path} is already an export: give the model.npz that it came from")
     model = load_model(path)
-    if model.task not in ("theft", "hvac"):
-        raise InputError(f"{path} is for the task {model.task}: only theft and hvac can be exported")
+    if model.task not in EXPORTS:
+        raise InputError(f"{path} is for the task {model.task}: only {' and '.join(EXPORTS)} can be exported")
     task_named(model.task_key).check_model(model, str(path))
     return model
 

@@ -8,7 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from wattveil._arguments import Json, Overrides, PathLike, check_ranges, resolve, warm_start
+from wattveil_edge.tasks.registry import preset_for
 from wattveil_export.description import EXPORT_SUFFIXES, read_export
+from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
 from wattveil_firmware_sim.worker import run_in_subprocess
 from wattveil_hw_profiles import hardware, profiling
 from wattveil_hw_profiles.measuring import Stopwatch
@@ -49,11 +51,13 @@ def profile(
     exported = path if path and path.suffix.lower() in EXPORT_SUFFIXES else None
     if path and not (task or preset or study):
         loaded = read_export(exported)[1].shell() if exported else load_model(path)
-        task, preset = loaded.task, "paper-a" if loaded.schema.standardized else None
+        task, preset = loaded.task, preset_for(loaded.task_key)
     resolved, start = warm_start(resolve(task, preset, study, settings), None if exported else path)
-    if resolved.task not in ("theft", "hvac"):
-        raise InputError("only the tasks theft and hvac can be profiled: for another, use `measure`")
-    if households is not None and (data or resolved.task != "theft"):
+    if resolved.task not in SYNTHETIC_DATA:
+        raise InputError(
+            f"only the tasks {' and '.join(SYNTHETIC_DATA)} can be profiled: for another, use `measure`"
+        )
+    if households is not None and (data or not SYNTHETIC_DATA[resolved.task].has_households):
         raise InputError("--households sizes synthetic meter data: leave it out with --data or another task")
     households = 680 if households is None else households
     check_ranges(households=(households, 20, 1_000_000), threads=(threads, 1, 256), repeat=(repeat, 1, 1000))

@@ -26,8 +26,7 @@ from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.datasets import read_datasets
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.site_results import summarise_sites
-from wattveil_firmware_sim.synthetic_buildings import synthetic_building
-from wattveil_firmware_sim.synthetic_meters import synthetic_meters
+from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
 from wattveil_protocol.clock import with_window_closed
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER, Entry
@@ -43,8 +42,6 @@ from wattveil_server.engine.budget import planned_rounds
 from wattveil_server.engine.state import RoundClosed, RoundOpened
 from wattveil_server.record.store import FILE_NAME, MODEL_FILE, Record
 from wattveil_server.report.summary import write_results
-
-_DEMO_HOUSEHOLDS, _DEMO_BUILDINGS, _DEMO_DAYS = 20_000, 20, 56
 
 
 def run(
@@ -89,29 +86,12 @@ def demo(
     folder = Path(out) if out else next(name for name in names if not name.exists())
     with tempfile.TemporaryDirectory() as scratch, _opened("mqtt", None) as address:
         progress("making synthetic readings")
-        if not (make := {"theft": _demo_meters, "hvac": _demo_buildings}.get(resolved.task)):
-            raise InputError("only the tasks theft and hvac have a demo")
-        data, unseen = make(Path(scratch), resolved.seed)
+        if resolved.task not in SYNTHETIC_DATA:
+            raise InputError(f"only the tasks {' and '.join(SYNTHETIC_DATA)} have a demo")
+        data, unseen = SYNTHETIC_DATA[resolved.task].demo(Path(scratch), resolved.seed)
         summary = _study(data, folder, resolved, None, None, address, progress, synthetic=True)
         shutil.copy(unseen, folder / "synthetic-readings.csv")
     return summary
-
-
-def _demo_meters(scratch: Path, seed: int) -> tuple[Path, Path]:
-    synthetic_meters(_DEMO_HOUSEHOLDS, _DEMO_DAYS, seed).write(data := scratch / "synthetic.csv")
-    synthetic_meters(1000, _DEMO_DAYS, seed + 1).write(unseen := scratch / "unseen.csv")
-    return data, unseen
-
-
-def _demo_buildings(scratch: Path, seed: int) -> tuple[Path, Path]:
-    """The unseen readings are the first building's next week."""
-    (data := scratch / "synthetic").mkdir()
-    for number in range(_DEMO_BUILDINGS):
-        building = synthetic_building(_DEMO_DAYS + 7, seed, number)
-        building.days(0, _DEMO_DAYS).write(data / f"building{number}.csv")
-        if number == 0:
-            building.days(_DEMO_DAYS, _DEMO_DAYS + 7).write(scratch / "unseen.csv")
-    return data, scratch / "unseen.csv"
 
 
 @contextlib.contextmanager

@@ -19,4 +19,4 @@ def add_task(task: Task) -> None:
     if not (task.features and task.outputs):
         raise InputError("a task needs at least one feature and one output")
     add_preset(task.name, {**DEFAULTS, **task.settings, "task": task.name})
-    registry.ADDED[task.name] = UserTask(task)
+    registry.USER_TASKS[task.name] = UserTask(task)

@@ -50,7 +50,7 @@ def build_arguments(c: CSource, folder: Path, rows: Floats, first_weekday: int |
     """All but the compiler and the platform. With a `first_weekday` the rows are daily readings."""
     defines = {"HEADER": f'"{c.stem}.h"', "RUN": f"{c.name}_run", "FEATURES": f"{c.name}_features"}
     defines |= {name: f"{c.name.upper()}_{name}" for name in ("INPUTS", "OUTPUTS", "REPRESENTATION")}
-    defines |= {"WATTS": str(int(c.graph.ending == "forecast_w"))}
+    defines |= {"WATTS": str(int(bool(c.graph.postprocessing.inputs)))}
     if first_weekday is not None:
         defines |= {"DAYS": str(rows.shape[1]), "FIRST_WEEKDAY": str(first_weekday)}
     options = (f"-D{name}={value}" for name, value in defines.items())

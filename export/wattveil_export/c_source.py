@@ -9,10 +9,10 @@ from string import Template
 
 import numpy as np
 
-from wattveil_edge.tasks.theft import features
 from wattveil_export.description import Description
 from wattveil_export.graph import Graph
 from wattveil_export.quantize import Int8Layer
+from wattveil_export.task_export import EXPORTS
 
 C_FOLDER = Path(__file__).with_name("c")
 _FEATURES = """
@@ -47,8 +47,8 @@ def c_source(graph: Graph, description: Description, int8: Sequence[Int8Layer], 
     """`stem` may hold only letters, digits, and the marks - _ and ."""
     name = stem.lower().replace("-", "_").replace(".", "_")
     name = name if name[0].isalpha() else f"model_{name}"
-    watts = "float last_w, float scale_w, " * (graph.ending == "forecast_w")
-    signature = f"void {name}_run(const float *inputs, {watts}float *outputs, float *representation)"
+    others = "".join(f"float {each}, " for each in graph.postprocessing.inputs)
+    signature = f"void {name}_run(const float *inputs, {others}float *outputs, float *representation)"
 
     def filled(text: str, **values: str) -> str:
         return Template(text).substitute(values, name=name, NAME=name.upper())
@@ -61,11 +61,11 @@ def c_source(graph: Graph, description: Description, int8: Sequence[Int8Layer], 
         "#include <float.h>\n#include <stdint.h>\n",
         part("arithmetic"),
         part("network_int8" if int8 else "network_float", tables=_tables(graph, int8)),
-        f"{signature}\n{part(f'ending_{graph.ending}')}",
+        f"{signature}\n{part(f'ending_{graph.postprocessing.output}')}",
     ]
     declarations = f"{_explained(description)}\n{signature};\n"
-    if takes_readings(description):
-        parts.append(part("readings", constants=_feature_constants(), ranges=_feature_ranges()))
+    if takes_readings(description) and (c_features := EXPORTS[description.task].c_features):
+        parts.append(part("readings", **c_features()))
         declarations += filled(_FEATURES)
     return CSource(
         stem, name, graph, _header(name.upper(), graph, description, declarations), "\n".join(parts)
@@ -76,7 +76,7 @@ def _header(upper: str, graph: Graph, description: Description, declarations: st
     outputs, representation = graph.layers[-1].matrix.shape
     numbers = {"INPUTS": graph.centre.size, "OUTPUTS": outputs, "REPRESENTATION": representation}
     defines = [f"#define {upper}_{key} {value}" for key, value in numbers.items()]
-    if graph.ending == "score":
+    if graph.postprocessing.binary:
         defines.append(f"#define {upper}_THRESHOLD {_float(description.constants['threshold'])}")
     table = {
         key: value
@@ -103,9 +103,9 @@ def _tables(graph: Graph, int8: Sequence[Int8Layer]) -> str:
     lines = [f"#define LAYERS {len(graph.layers)}\n#define WIDEST {widest}"]
     if int8:
         grid = int8[0].source
-        least, most = grid.steps
+        minimum, maximum = grid.steps
         lines += [f"#define BITS {grid.bits}\n#define INPUT_SCALE {_float(grid.scale)}"]
-        lines += [f"#define INPUT_LEAST ({least})\n#define INPUT_MOST {most}"]
+        lines += [f"#define INPUT_LEAST ({minimum})\n#define INPUT_MOST {maximum}"]
     else:
         lines.append(f"#define LIMIT {_float(graph.limit) if graph.limit else 'FLT_MAX'}")
     lines += [_array("float", name, map(_float, getattr(graph, name))) for name in ("centre", "gain")]
@@ -118,8 +118,8 @@ def _tables(graph: Graph, int8: Sequence[Int8Layer]) -> str:
             lines += [_array("int8_t", f"matrix_{at}", map(str, matrix.ravel().tolist()))]
             lines += [_array("int32_t", f"bias_{at}", map(str, whole.bias.tolist()))]
             inputs, grid = matrix.shape[1], whole.target
-            least, most = grid.steps[0] * (layer is graph.layers[-1]), grid.steps[1]
-            rest = f", {multiplier}, {-exponent}, {_float(grid.scale)}, {least}, {most}"
+            minimum, maximum = grid.steps[0] * (layer is graph.layers[-1]), grid.steps[1]
+            rest = f", {multiplier}, {-exponent}, {_float(grid.scale)}, {minimum}, {maximum}"
         else:
             lines += [_array("float", f"matrix_{at}", map(_float, layer.matrix.ravel()))]
             lines += [_array("float", f"bias_{at}", map(_float, layer.bias))]
@@ -127,25 +127,12 @@ def _tables(graph: Graph, int8: Sequence[Int8Layer]) -> str:
     return "\n\n".join([*lines, f"static const Layer layers[] = {{\n{''.join(rows)}}};"])
 
 
-def _feature_constants() -> str:
-    names = ("MAX_KWH", "IDLE_KWH", "SAME_KWH", "MONTH_DAYS", "YEAR_DAYS", "BIN_REACH")
-    return "\n".join(f"#define {name} {getattr(features, name)!r}" for name in names)
-
-
-def _feature_ranges() -> str:
-    names = _wrapped([*(each.name.upper() for each in features.STATISTICS), "STATISTICS"])
-    rows = "".join(
-        f"    [{each.name.upper()}] = {{{each.low}, {each.high}, {each.knee or 0}, {each.bins}}},\n"
-        for each in features.STATISTICS
-    )
-    return f"enum {{\n{names}\n}};\n\nstatic const Range ranges[] = {{\n{rows}}};"
-
-
 def _array(kind: str, name: str, values: Iterable[str]) -> str:
-    return f"static const {kind} {name}[] = {{\n{_wrapped(values)}\n}};"
+    return f"static const {kind} {name}[] = {{\n{c_list(values)}\n}};"
 
 
-def _wrapped(items: Iterable[str]) -> str:
+def c_list(items: Iterable[str]) -> str:
+    """The items of a C initializer, wrapped and indented."""
     return textwrap.indent(textwrap.fill(", ".join(items), 106, break_on_hyphens=False), "    ")
 
 

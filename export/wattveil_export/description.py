@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.readings.meters import reader
-from wattveil_edge.tasks.hvac import features as hvac_features
 from wattveil_export.graph import Graph, representation_digest
+from wattveil_export.task_export import EXPORTS
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError, check_format
 from wattveil_protocol.model import MAX_PARAMETERS, Guarantee, Model, Schema, count_parameters
@@ -23,11 +22,6 @@ _BLANK = b"0" * 64
 _UNITS = {
     "features": "as `wattveil features` writes them under the model's preset, in the order of feature_names",
     "representation": "the last hidden layer",
-    "score": "0 to 1: flag a household from constants.threshold up",
-    "chances": "0 to 1, in the order of schema.classes",
-    "last_w": "W: the window's last power",
-    "scale_w": "W: the building's power scale, as `wattveil features` writes it",
-    "forecast_w": "W: the mean power of each 15 minutes ahead",
 }
 
 
@@ -69,10 +63,7 @@ class Description:
 
 def describe(model: Model, graph: Graph, precision: str) -> Description:
     schema, inputs, outputs = model.schema, graph.inputs, graph.outputs
-    if model.task == "hvac":
-        names = tuple(hvac_features.feature_names(schema.layout, int(model.constants["window_steps"])))
-    else:
-        names = schema.columns if schema.standardized and schema.columns else reader.feature_names(schema)
+    units = {**_UNITS, **graph.postprocessing.units}
     return Description(
         VERSION,
         model.task,
@@ -80,13 +71,13 @@ def describe(model: Model, graph: Graph, precision: str) -> Description:
         precision,
         inputs,
         outputs,
-        {name: _UNITS[name] for name in inputs | outputs},
+        {name: units[name] for name in inputs | outputs},
         model.guarantee,
         {"threshold": 0.5} if schema.standardized else model.constants,
         schema,
         model.widths,
         representation_digest(model),
-        () if graph.head_only else names,
+        () if graph.head_only else tuple(EXPORTS[model.task].feature_names(model)),
         *(tuple(float(str(value)) for value in each) for each in (model.centre, model.scale)),
     )
 

@@ -64,8 +64,8 @@ class Export:
     def compared(self, answers: Floats, inputs: Sequence[Floats] = ()) -> dict[str, float]:
         inputs = inputs or self._whole_inputs
         differences = np.abs(answers - numpy_answer(self._model, inputs))
-        if self.graph.ending == "forecast_w":
-            differences /= inputs[2]
+        if scale := self.graph.postprocessing.error_scale:
+            differences /= inputs[list(self.graph.inputs).index(scale)]
         largest, mean = float(differences.max()), float(differences.mean())
         if not (mean <= _MAX_INT8_MEAN_DIFFERENCE if self._int8 else largest <= _MAX_FLOAT_DIFFERENCE):
             remedy = ": calibrate it on real rows, or use a float format" if self._int8 else ""

@@ -3,17 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from wattveil_edge.learning.network import Network, outputs_of
-from wattveil_edge.tasks.hvac.loss import in_watts
-from wattveil_edge.tasks.theft.scoring import to_score
+from wattveil_export.task_export import EXPORTS, Postprocessing
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import INPUT_LIMIT, Model
-
-Ending = Literal["score", "chances", "forecast_w"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +22,9 @@ class Layer:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Inputs less `centre`, times `gain`, cut off at `limit`; the layers, with ReLU between; the `ending`.
+    """What a file computes: the scaling, the layers with ReLU between, and the task's `postprocessing`.
 
+    The scaling takes `centre` from the inputs, multiplies by `gain`, and cuts off at `limit`.
     The last layer's inputs are the representation. A head takes that as it is, so it has no scaling.
     """
 
@@ -35,19 +32,21 @@ class Graph:
     gain: Floats
     limit: float | None
     layers: tuple[Layer, ...]
-    ending: Ending
+    postprocessing: Postprocessing
     head_only: bool = False
 
     @property
     def inputs(self) -> dict[str, int]:
         """The width of each, in order. All are float32, with a row for each household or window."""
         first = {"representation" if self.head_only else "features": self.centre.size}
-        return first | ({"last_w": 1, "scale_w": 1} if self.ending == "forecast_w" else {})
+        return first | dict.fromkeys(self.postprocessing.inputs, 1)
 
     @property
     def outputs(self) -> dict[str, int]:
         rows, columns = self.layers[-1].matrix.shape
-        return {self.ending: rows} | ({"representation": columns} if len(self.layers) > 1 else {})
+        return {self.postprocessing.output: rows} | (
+            {"representation": columns} if len(self.layers) > 1 else {}
+        )
 
     def activations(self, first_input: Floats) -> list[Floats]:
         """What goes into each layer, and what comes out of the last."""
@@ -61,7 +60,7 @@ class Graph:
 
     def head(self) -> "Graph":
         zeros = np.zeros(self.layers[-1].matrix.shape[1], dtype=np.float32)
-        return Graph(zeros, zeros + 1, None, self.layers[-1:], self.ending, head_only=True)
+        return Graph(zeros, zeros + 1, None, self.layers[-1:], self.postprocessing, head_only=True)
 
 
 def graph_of(model: Model) -> Graph:
@@ -69,22 +68,17 @@ def graph_of(model: Model) -> Graph:
         Layer(np.ascontiguousarray(matrix.T), bias)
         for matrix, bias in Network(model.widths).layers(model.weights)
     )
-    ending: Ending = "forecast_w" if model.task == "hvac" else "chances" if last.bias.size > 2 else "score"
-    if ending == "score":  # Of two outputs only the difference counts.
+    postprocessing = EXPORTS[model.task].postprocessing(model)
+    if postprocessing.binary:
         last = Layer(np.diff(last.matrix, axis=0), np.diff(last.bias))
     limit = None if model.schema.standardized else INPUT_LIMIT
-    return Graph(model.centre, np.reciprocal(model.scale), limit, (*hidden, last), ending)
+    return Graph(model.centre, np.reciprocal(model.scale), limit, (*hidden, last), postprocessing)
 
 
 def numpy_answer(model: Model, inputs: Sequence[Floats]) -> Floats:
     """By the code that trains and predicts, which shares nothing with the graph."""
-    features, *watts = inputs
-    outputs = outputs_of(model, features)
-    if watts:
-        return in_watts(outputs, *(each[:, 0].astype(np.float64) for each in watts)).astype(np.float32)
-    if outputs.shape[1] == 2:
-        return to_score(np.diff(outputs.astype(np.float64))).astype(np.float32)
-    return np.asarray(np.exp(outputs - np.logaddexp.reduce(outputs, axis=1, keepdims=True)))
+    features, *others = inputs
+    return EXPORTS[model.task].postprocessing(model).numpy(outputs_of(model, features), *others)
 
 
 def representation_digest(model: Model) -> str:

@@ -37,11 +37,7 @@ def onnx_bytes(graph: Graph, description: Description) -> bytes:
         values = add("Gemm", values, layer.matrix, layer.bias, transB=1)
         if left > 1:
             values = add("Relu", values, name="representation" if left == 2 else "")
-    if graph.ending == "forecast_w":
-        forecast = add("Add", "last_w", add("Mul", values, "scale_w"))
-        add("Max", forecast, add("Min", "last_w", 0.0), name=graph.ending)
-    else:
-        add("Sigmoid" if graph.ending == "score" else "Softmax", values, name=graph.ending)
+    graph.postprocessing.onnx(add, values, *graph.postprocessing.inputs)
     inputs, outputs = (
         [
             helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows", width])

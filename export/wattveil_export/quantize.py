@@ -58,7 +58,7 @@ class Int8Layer:
 
 def quantize(graph: Graph, first_input: Floats) -> tuple[Int8Layer, ...]:
     """Ranges come from these rows. Values beyond a range saturate."""
-    values, layers, bits = graph.activations(first_input), [], 16 if graph.ending == "forecast_w" else 8
+    values, layers, bits = graph.activations(first_input), [], graph.postprocessing.activation_bits
     if not all(np.isfinite(each).all() for each in values):
         raise InputError("this model's values overflow, so it has no int8 form: export it as float")
     source = _grid(-graph.limit, graph.limit, bits) if graph.limit else _grid_for(values[0], bits)
@@ -86,13 +86,13 @@ def _rounded(steps: Doubles, inputs: Doubles) -> NDArray[np.int8]:
     return np.rint(steps).astype(np.int8)
 
 
-def _grid_for(values: Floats, bits: int, least_scale: float = 0.0) -> Grid:
+def _grid_for(values: Floats, bits: int, min_scale: float = 0.0) -> Grid:
     low, high = _HEADROOM[bits] * np.percentile(values, [100 - _RANGE_PERCENTILE, _RANGE_PERCENTILE])
-    return _grid(min(float(low), 0), max(float(high), 0), bits, least_scale)
+    return _grid(min(float(low), 0), max(float(high), 0), bits, min_scale)
 
 
-def _grid(low: float, high: float, bits: int, least_scale: float = 0.0) -> Grid:
+def _grid(low: float, high: float, bits: int, min_scale: float = 0.0) -> Grid:
     """Zero is on it. With 16 bits it is in the middle."""
     width = high - low if bits == 8 else 2 * max(high, -low)
-    scale = float(np.float32(max(max(width, _MIN_RANGE) / (2**bits - 1), least_scale)))
+    scale = float(np.float32(max(max(width, _MIN_RANGE) / (2**bits - 1), min_scale)))
     return Grid(scale, min(round(-128 - low / scale), 127) if bits == 8 else 0, bits)

@@ -49,15 +49,7 @@ def tflite_bytes(graph: Graph, description: Description, int8: Sequence[Int8Laye
         values = file.add("FULLY_CONNECTED", [values, matrix, bias], layer.bias.size, grid, options)
     made = [values, representation][: len(graph.outputs)]
     values, *others = [file.add("DEQUANTIZE", [each]) for each in made] if int8 else made
-    if graph.ending == "forecast_w":
-        _, last_w, scale_w = inputs
-        floor_w = file.add("MINIMUM", [last_w, file.constant(np.zeros(1, np.float32))])
-        values = file.add("MAXIMUM", [file.add("ADD", [file.add("MUL", [values, scale_w]), last_w]), floor_w])
-    elif graph.ending == "score":
-        values = file.add("LOGISTIC", [values])
-    else:
-        (options := schema.SoftmaxOptionsT()).beta = 1.0
-        values = file.add("SOFTMAX", [values], options=options)
+    values = graph.postprocessing.tflite(file.operation, values, *inputs[1:])
     return with_digest(
         file.finished(inputs, dict(zip(graph.outputs, [values, *others], strict=True)), description)
     )
@@ -91,6 +83,17 @@ class _File:
         index = self._tensor(name, (1, width), f"int{grid.bits}" if grid else "float32", grid)
         self._tensors[index].shapeSignature = [-1, width]
         return index
+
+    def operation(self, operator: str, *operands: int | float) -> int:
+        """Adds a float operator. An operand is a tensor's index or, if it is a float, a constant."""
+        tensors = [
+            self.constant(np.array([each], np.float32)) if isinstance(each, float) else each
+            for each in operands
+        ]
+        options = None
+        if operator == "SOFTMAX":
+            (options := schema.SoftmaxOptionsT()).beta = 1.0
+        return self.add(operator, tensors, options=options)
 
     def constant(self, values: NDArray[Any], grid: Grid | None = None) -> int:
         index = self._tensor(f"constant_{len(self._buffers)}", values.shape, values.dtype.name, grid)

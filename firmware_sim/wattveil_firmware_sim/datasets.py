@@ -33,11 +33,11 @@ def read_datasets(data: Path, task: Task, settings: Settings, devices: int | Non
 
 
 def _check_count(devices: int, settings: Settings, cause: str) -> None:
-    least = settings.rounds.least_cohort
-    if not least <= devices <= MAX_DEVICES:
-        raise InputError(f"{cause}, and a study takes {least} (rounds.least_cohort) to {MAX_DEVICES:,}")
-    if devices == least and settings.gate.rule == "majority":
+    minimum = settings.rounds.least_cohort
+    if not minimum <= devices <= MAX_DEVICES:
+        raise InputError(f"{cause}, and a study takes {minimum} (rounds.least_cohort) to {MAX_DEVICES:,}")
+    if devices == minimum and settings.gate.rule == "majority":
         raise InputError(
             f"{cause}, so a round would be lost whenever the gate defers one: use more than "
-            f"{least} (rounds.least_cohort), or set gate.rule=off"
+            f"{minimum} (rounds.least_cohort), or set gate.rule=off"
         )

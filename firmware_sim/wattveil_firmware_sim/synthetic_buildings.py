@@ -76,7 +76,7 @@ def _thermostat(
     heating_c: Doubles,
     cooling_c: Doubles,
     leak_w_m2k: float,
-    most_w_m2: float,
+    max_w_m2: float,
 ) -> tuple[Doubles, Doubles]:
     """The air's temperature, and the heat that holds it between the setpoints as far as the plant can."""
     air_wh_m2k, mass_wh_m2k, coupling_w_m2k = 6.0, 70.0, 7.0
@@ -87,7 +87,7 @@ def _thermostat(
     ):
         to_mass = coupling_w_m2k * (air_c - mass_c)
         free_c = air_c + _STEP_H * (gains + leak_w_m2k * (outside - air_c) - to_mass) / air_wh_m2k
-        heat = max(min((min(max(free_c, low), high) - free_c) * air_wh_m2k / _STEP_H, most_w_m2), -most_w_m2)
+        heat = max(min((min(max(free_c, low), high) - free_c) * air_wh_m2k / _STEP_H, max_w_m2), -max_w_m2)
         air_c, mass_c = free_c + _STEP_H * heat / air_wh_m2k, mass_c + _STEP_H * to_mass / mass_wh_m2k
         rows.append((air_c, heat))
     indoor_c, heat_w_m2 = np.array(rows, dtype=np.float64).T

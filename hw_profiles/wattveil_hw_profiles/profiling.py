@@ -16,8 +16,7 @@ from wattveil_edge.engine.contributor import default_declared_rows
 from wattveil_edge.learning.task import Examples
 from wattveil_edge.tasks.registry import task_named
 from wattveil_export.description import read_export
-from wattveil_firmware_sim.synthetic_buildings import synthetic_building
-from wattveil_firmware_sim.synthetic_meters import synthetic_meters
+from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
 from wattveil_hw_profiles.hardware import Board, Figure, Link
 from wattveil_hw_profiles.measuring import Measurement, Spread, Stopwatch, spread_of
 from wattveil_hw_profiles.paper_model import PaperModel
@@ -36,7 +35,7 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.broker_settings import Broker
 
 VERSION = 1
-_METER_DAYS, _BUILDING_DAYS, _MATRIX = 28, 90, 384
+_MATRIX = 384
 
 
 @dataclass(frozen=True)
@@ -108,10 +107,7 @@ def profile(request: Request) -> dict[str, Any]:
 
 
 def _synthetic(request: Request, path: Path) -> Path:
-    if request.settings.task == "hvac":
-        synthetic_building(_BUILDING_DAYS, request.settings.seed).write(path)
-    else:
-        synthetic_meters(request.households, _METER_DAYS, request.settings.seed, 0.2).write(path)
+    SYNTHETIC_DATA[request.settings.task].device_file(path, request.settings.seed, request.households)
     return path
 
 

@@ -4,15 +4,13 @@ import statistics
 
 from wattveil_edge.engine.contributor import default_declared_rows
 from wattveil_edge.tasks.registry import TASKS
+from wattveil_firmware_sim.task_data import SYNTHETIC_DATA, SyntheticData
 from wattveil_hw_profiles import hardware
 from wattveil_hw_profiles.traffic_model import model_traffic
 from wattveil_hw_profiles.work_model import rows_trained, training_flops
 from wattveil_protocol.messages import Declaration
 from wattveil_server.report.progress import Modelled
 from wattveil_server.report.study import StudyFacts
-
-# Under the device unit no count of rows is released. A year of a building has about this many.
-_USUAL_ROWS = {"hvac": 25_000}
 
 
 def model_study(study: StudyFacts) -> Modelled | None:
@@ -23,7 +21,9 @@ def model_study(study: StudyFacts) -> Modelled | None:
         return None
     model, board = study.state.model, hardware.load(hardware.Board, "pi-4b")
     is_counted = settings.privacy.unit == "household"
-    rows = round(statistics.fmean(units)) if is_counted else _USUAL_ROWS.get(settings.task, 1000)
+    # Under the device unit no count of rows is released.
+    usual_rows = SYNTHETIC_DATA.get(settings.task, SyntheticData).usual_rows
+    rows = round(statistics.fmean(units)) if is_counted else usual_rows
     declared = Declaration(default_declared_rows(round(rows / (1 - settings.window.holdout))), model.schema)
     devices = max(study.devices, settings.rounds.cohort or 0, settings.rounds.least_cohort)
     traffic = model_traffic(settings, TASKS[settings.task_key], declared, devices).total("training")

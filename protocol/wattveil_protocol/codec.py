@@ -12,8 +12,9 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError, PeerError
+from wattveil_protocol.settings.compatibility import device_table
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import from_table, to_table
+from wattveil_protocol.settings.table import from_table
 
 T = TypeVar("T")
 _MAX_ITEMS = 100_000
@@ -62,7 +63,7 @@ for _kinds in (tuple[bytes, ...], tuple[str, ...]):
 converter.register_structure_hook_func(_is_literal, _one_of)
 converter.register_structure_hook(float, _exactly(float, int))
 converter.register_structure_hook(Settings, lambda table, _: from_table(Settings, table))
-converter.register_unstructure_hook(Settings, to_table)
+converter.register_unstructure_hook(Settings, device_table)
 converter.register_structure_hook_func(
     lambda kind: kind == Floats, lambda data, _: np.frombuffer(data, dtype="<f4")
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.settings.study import PAPER_THEFT
+from wattveil_protocol.settings.study import PAPER_A
 
 MAX_PARAMETERS = 1_000_000
 # Scaled inputs are cut off here, so that no extreme reading dominates a score.
@@ -68,7 +68,8 @@ class Model:
 
     @property
     def task_key(self) -> str:
-        return PAPER_THEFT if self.schema.standardized else self.task
+        """The name under which this model's task is found, as in `Settings`."""
+        return f"{self.task}/{PAPER_A}" if self.schema.standardized else self.task
 
     @property
     def head_size(self) -> int:

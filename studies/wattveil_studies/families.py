@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.settings.study import Settings
-from wattveil_studies import building_run, household_run
 from wattveil_studies.plan import Setup
-from wattveil_studies.portfolio import building_files
 from wattveil_studies.sweep import Result
 
 
@@ -25,17 +24,7 @@ class Family:
     goal: str
     sign: int
     plotted: tuple[str, ...] = ()
+    mape_floor_w: Callable[[Settings], float] | None = None
 
 
-FAMILIES = {
-    "theft": Family(
-        household_run.meter_file,
-        household_run.run_arm,
-        household_run.MEASURES,
-        "clip_bound",
-        "auc",
-        1,
-        household_run.PLOTTED,
-    ),
-    "hvac": Family(building_files, building_run.run_arm, building_run.MEASURES, "skill", "head_skill", -1),
-}
+FAMILIES = TaskParts[Family]("wattveil_studies.tasks.{}", "FAMILY")

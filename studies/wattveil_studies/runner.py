@@ -130,7 +130,7 @@ def _write(
     plots.plot_measures(shown, list(plotted), out / "results.png")
     if plan.frontier:
         plots.plot_frontier(table, plan.frontier, out / "frontier.png")
-    verdicts = []
+    verdicts, floor_w = [], family.mape_floor_w
     for criterion in plan.criteria:
         checks = [arm.name for arm in plan.arms if arm.varies in criterion.arms]
         sensitivity = {"sensitivity": judge(criterion, table, checks, reasons) if checks else None}
@@ -140,7 +140,7 @@ def _write(
         "question": plan.question,
         "quick": request.quick,
         "seeds": list(plan.seeds),
-        "mape_floor_w": sorted({arm.settings.hvac.mape_floor_w for arm in plan.arms if "mape" in columns}),
+        "mape_floor_w": sorted({floor_w(arm.settings) for arm in plan.arms if floor_w and "mape" in columns}),
         "noise": "seeded, so that runs repeat: epsilon is what the same study would have with true noise",
         "met": all(each["met"] for each in verdicts),
         "criteria": verdicts,

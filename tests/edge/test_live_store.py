@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 import wattveil
-from wattveil_edge.readings.live.decoding import Moment, Reading
 from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.live.listener import Listener
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.store.database import Feed, ReadingStore
+from wattveil_edge.readings.store.reading import Moment, Reading
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.transport.broker_address import BrokerAddress
 

@@ -13,9 +13,9 @@ from tests.brokers import free_port, wait_for
 from tests.buildings import building
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.settings.toml_file import load_settings
-from wattveil_studies.household_run import split_households
 from wattveil_studies.plan import Setup, built_in, load_plan
 from wattveil_studies.runner import _family
+from wattveil_studies.tasks.theft import split_households
 
 NAMES = [*(f"table-{number}" for number in range(2, 9)), "figure-2", "figure-3", "central-vs-local"]
 PLAN = """

@@ -1,13 +1,28 @@
 import json
+import math
+import subprocess
+import sys
+import tomllib
+from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
+from typing import Annotated, Literal
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from wattveil.cli.options import parse_assignments
+from wattveil_edge.tasks.registry import TaskParts
+from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.compatibility import device_table, too_new
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import from_table, to_table
-from wattveil_protocol.settings.toml_file import load_settings, study_toml
+from wattveil_protocol.settings.table import About, described, flattened, from_table, to_table
+from wattveil_protocol.settings.task_spec import TASK_SPECS, USER_PRESETS, TaskSpec
+from wattveil_protocol.settings.toml_file import add_preset, commented_toml, load_settings, study_toml
+
+RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 
 
 def load(*assignments, **arguments):
@@ -69,3 +84,121 @@ def test_a_written_study_file_loads_as_its_settings(tmp_path, preset):
     settings = load_settings(preset=preset, overrides=chosen)
     (tmp_path / "study.toml").write_text(study_toml(settings, preset))
     assert load_settings(path=tmp_path / "study.toml") == settings
+
+
+@dataclass(frozen=True)
+class Anything:
+    number: Annotated[float, About("")]
+    day: Annotated[date, About("")]
+    texts: Annotated[dict[str, tuple[str, ...]], About("")]
+
+
+@given(st.floats(allow_nan=False), st.dates(), st.dictionaries(st.text(), st.tuples(st.text(), st.text())))
+@example(math.inf, date(2024, 1, 31), {"\x7f\n": ("\x00\x1b\x7f", '"\\\t\r\n')})
+def test_any_value_is_written_as_valid_toml(number, day, texts):
+    written = Anything(number, day, texts)
+    assert from_table(Anything, tomllib.loads(commented_toml(written, active=vars(written)))) == written
+    assert tomllib.loads(commented_toml(written)) == {}
+
+
+def test_the_defaults_of_the_first_release_never_change():
+    """A device fills in its own default for whatever it is not sent."""
+    table = json.loads((RELEASED / "study/summary.json").read_text())["settings"]
+    # That study set these four, and left the rest at their defaults.
+    del table["window"]["last_day"]
+    table["model"]["hidden"], table["training"]["rounds"], table["rounds"]["deadline_s"] = (
+        [256, 128],
+        15,
+        30.0,
+    )
+    lines = (RELEASED / "interface.txt").read_text().splitlines()
+    released = {line.split()[-1] for line in lines if line.startswith("setting Settings ")}
+    defaults = json.loads(json.dumps(flattened(Settings())))
+    assert len(released) > 100
+    for name in released:
+        section, _, key = name.rpartition(".")
+        assert defaults[name] == (table[section] if section else table).get(key), name
+    for name, _, about in described(Settings):
+        spec = TASK_SPECS.get(name.partition(".")[0])
+        assert name in released or about.server_only or about.revision > 1 or (spec and spec.revision > 1), (
+            name
+        )
+
+
+def test_a_device_is_sent_only_what_differs_and_is_not_the_servers_own():
+    assert device_table(load()) == {}
+    settings = load("rounds.most_rows=900", "theft.loss=focal", "seed=3", "window.last_day=2024-02-01")
+    assert device_table(settings) == {
+        "seed": 3,
+        "window": {"last_day": "2024-02-01"},
+        "theft": {"loss": "focal"},
+    }
+    assert b"most_rows" not in codec.encode(settings)
+
+
+@pytest.mark.parametrize("preset", ["theft", "lean", "hvac", "paper-a", "paper-b"])
+def test_a_released_preset_reaches_any_device_whole(preset):
+    settings = load(preset=preset)
+    assert codec.decode(codec.encode(settings), Settings) == settings
+    assert too_new(settings, 1) == []
+
+
+@dataclass(frozen=True)
+class WaterSettings:
+    days: Annotated[int, About("", 1, 9)] = 1
+    leaks: Annotated[bool, About("", revision=4)] = False
+    pipes: Annotated[tuple[Literal["lead", "clay"], ...], About("", value_revisions={"clay": 5})] = ()
+    note: Annotated[str, About("", revision=9, server_only=True)] = ""
+
+
+@pytest.fixture
+def water(tmp_path, monkeypatch):
+    """A built-in task of a later release."""
+    (tmp_path / "water.toml").write_text('task = "water"\n')
+    spec = TaskSpec(
+        "", WaterSettings, tmp_path, lambda settings: {"no seed 7": settings.seed != 7}, revision=3
+    )
+    monkeypatch.setitem(TASK_SPECS, "water", spec)
+    yield
+    USER_PRESETS.pop("water", None)
+
+
+def test_a_task_brings_its_own_section_preset_and_rules(water, tmp_path):
+    settings = load("water.days=2", task="water")
+    assert settings.section(WaterSettings) == WaterSettings(days=2)
+    (path := tmp_path / "study").write_text(study_toml(settings, None))
+    assert load(path=path) == from_table(Settings, to_table(settings)) == settings
+    with pytest.raises(InputError, match="no seed 7"):
+        load("seed=7", task="water")
+    assert device_table(load("seed=7")) == {"seed": 7}
+    assert list(TaskParts("wattveil_export.tasks.{}", "EXPORT")) == ["theft", "hvac"]
+
+
+def test_what_is_too_new_for_a_device_is_named(water):
+    settings = load(
+        "water.leaks=true", 'water.pipes=["lead", "clay"]', "water.note=x", "seed=1", task="water"
+    )
+    assert [too_new(settings, revision) for revision in (2, 3, 4, 5)] == [
+        ["task", "water.leaks", "water.pipes"],
+        ["water.leaks", "water.pipes"],
+        ["water.pipes"],
+        [],
+    ]
+    assert too_new(load("water.pipes=lead", task="water"), 3) == []
+    assert too_new(load("water.days=2"), 2) == ["water.days"]
+
+
+def test_a_users_task_takes_the_place_of_a_later_built_in_one(water):
+    add_preset("water", {"task": "water"})
+    assert too_new(load("seed=7", task="water"), 1) == []
+    with pytest.raises(InputError, match="lean is built in"):
+        add_preset("lean", {})
+
+
+def test_to_register_the_tasks_loads_none_of_their_code():
+    code = "import sys, wattveil_edge; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {name.rpartition(".")[2] for name in loaded if name.count(".") > 2 and "edge" in name} == {
+        "settings"
+    }
+    assert "numpy" not in loaded

@@ -8,7 +8,7 @@ from wattveil_accounting.ledger import cost
 from wattveil_edge.gateway.folder import SITE, open_device_folder, open_ledger
 from wattveil_edge.gateway.status import device_status
 from wattveil_edge.learning.site_folder import read_account
-from wattveil_edge.tasks.hvac.report import skill_of, skill_panel, week_panels
+from wattveil_edge.tasks.report import report_for
 from wattveil_protocol.html.charts import stacked
 from wattveil_protocol.html.page import Panel, page, table
 
@@ -16,10 +16,14 @@ from wattveil_protocol.html.page import Panel, page, table
 def device_report(path: Path) -> str:
     folder, status = open_device_folder(path), device_status(path)
     with contextlib.closing(open_ledger(folder)) as store:
-        charges = store.charges()
-    name, account, panels = status["name"], read_account(path / SITE), list[Panel]()
-    if (skill := skill_of(account or {}, "site")) is not None:
-        quality = f"This site's own forecast has {skill:.2f} times the error of repeating the last reading."
+        charges, ended = store.charges(), store.latest_end()
+    name, account = status["name"], read_account(path / SITE)
+    # A site chooses its own model when a study ends.
+    own, panels = (
+        report_for(ended.settings.task).own_model(name, account) if ended and account else (None, [])
+    )
+    if own:
+        quality = own
     elif status["model"]:
         quality = (
             "This device has a model that is "
@@ -27,7 +31,6 @@ def device_report(path: Path) -> str:
         )
     else:
         quality = "This device has no model yet."
-    panels += [skill_panel({name: account}), *week_panels("A week of forecasts", account)] if account else []
     panels += _flags(path / folder.settings.scoring.file)
     spending = []
     for task in sorted({each.task for each in charges}):

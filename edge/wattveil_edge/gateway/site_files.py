@@ -7,8 +7,9 @@ from pathlib import Path
 from wattveil_edge.engine.contributor import UnreadableError, default_declared_rows
 from wattveil_edge.engine.seats import are_seated, fill_seats
 from wattveil_edge.gateway.ledger import DeviceLedger, Pin
-from wattveil_edge.learning.task import Examples, PredictionRequest, Task
+from wattveil_edge.learning.task import DataReader, Examples, PredictionRequest, Task
 from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.tasks.registry import preset_for
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.messages import Declaration
@@ -41,9 +42,9 @@ class SiteFiles:
         self._taken = self._seen = self._fingerprint()
         self._seen_at, self._note, self._warned = 0.0, note, set[str]()
 
-    def check(self, task: Task, settings: Settings) -> None:
+    def check(self, task: DataReader, settings: Settings) -> None:
         """Raises at the first fault in the files, as a command would."""
-        self._warn(task.read(self.readings, self._owners(settings), self.labels).warnings)
+        self._warn(task.read(self.readings, settings.with_data(self.data), self.labels).warnings)
 
     def query(self, source: str) -> PredictionRequest:
         """The request to score the readings with the model `source`."""
@@ -51,7 +52,7 @@ class SiteFiles:
 
     def load(self, study: bytes, task: Task, settings: Settings) -> tuple[Examples, Declaration]:
         """The rows for a study, and what is declared to it. The first call for a study pins that."""
-        settings, stored = self._owners(settings), self._store.pinned(study)
+        settings, stored = settings.with_data(self.data), self._store.pinned(study)
         pin = stored or self._survey(task, settings)
         try:
             if pin.seats is None:
@@ -80,7 +81,7 @@ class SiteFiles:
     def _survey(self, task: Task, settings: Settings) -> Pin:
         """A new pin. Of the study's settings only the task counts, as the server could vary the others."""
         data = task.pinned(self.readings, settings.data)
-        defaults = self._owners(load_settings(preset="paper-a" if settings.paper_a.on else settings.task))
+        defaults = load_settings(preset=preset_for(settings.task_key)).with_data(self.data)
         examples, _ = self._read(task, defaults, data)
         is_by_place = examples.ids and not examples.named and examples.times is None
         count = int(examples.ids[-1]) if is_by_place else len(examples.ids)
@@ -99,13 +100,10 @@ class SiteFiles:
             days = memory.enrolled_days if memory else self._survey(task, settings).declaration.history_days
         return Pin(replace(pin.declaration, history_days=days), pin.data, frozenset())
 
-    def _read(self, task: Task, settings: Settings, pinned: Data) -> tuple[Examples, tuple[str, ...]]:
+    def _read(self, task: DataReader, settings: Settings, pinned: Data) -> tuple[Examples, tuple[str, ...]]:
         tolerance = Tolerance(pinned)
         examples = task.read(self.readings, settings, self.labels, tolerance)
         return examples, (*tolerance.warnings, *examples.warnings)
-
-    def _owners(self, settings: Settings) -> Settings:
-        return replace(settings, data=self.data if settings.paper_a.on else replace(self.data, classes=()))
 
     def _warn(self, warnings: Sequence[str]) -> None:
         """Logs those that the last reading did not give too."""

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from wattveil_edge.learning.task import Examples, Task
+from wattveil_edge.learning.task import DataReader, Examples, SharedTask
 from wattveil_edge.readings.tables.sheet import sheets_in
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import check_name
 from wattveil_protocol.settings.study import Settings
 
 
-def find_files(folder: Path, task: Task) -> dict[str, Path]:
+def find_files(folder: Path, task: SharedTask) -> dict[str, Path]:
     """By device. Where each site has a history, a folder inside is one owner's several sites."""
     found = sheets_in(folder)
     if task.histories:
@@ -25,7 +25,7 @@ def find_files(folder: Path, task: Task) -> dict[str, Path]:
     return files
 
 
-def read_files(files: Mapping[str, Path], task: Task, settings: Settings) -> dict[str, Examples]:
+def read_files(files: Mapping[str, Path], task: DataReader, settings: Settings) -> dict[str, Examples]:
     datasets = {name: task.read(path, settings) for name, path in files.items()}
     homes: dict[str, str] = {}
     for name, examples in datasets.items():

@@ -14,7 +14,7 @@ from wattveil_protocol.randomness import seeded_randomness
 def first_weights(widths: tuple[int, ...], seed: int) -> Floats:
     """He et al. 2015, under a head of zeros: so only what is learnt adds to it."""
     stream, weights = (
-        seeded_randomness(seed, "hvac")("weights"),
+        seeded_randomness(seed, "hvac")("weights"),  # Another label would change every seed's weights.
         np.zeros(count_parameters(widths), np.float32),
     )
     for matrix, _ in itertools.islice(Network(widths).layers(weights), len(widths) - 2):

@@ -98,7 +98,7 @@ def split_by_id(examples: Examples, settings: Settings) -> Split:
 class SumQuery:
     """A sum that the server needs. `terms` maps features and targets to a row of `values` for each.
 
-    The engine clips each unit's term to `bound`. `share` is this tally's part of the round's budget.
+    The engine clips each unit's term to `bound`. `share` is this query's part of the round's budget.
     """
 
     name: str
@@ -156,9 +156,7 @@ class PredictionRequest:
 
     def refuse_reasons(self) -> None:
         if self.explain:
-            raise InputError(
-                f"only a model of the preset theft or lean gives reasons, and {self.source} is none"
-            )
+            raise InputError(f"{self.source} is not a model that gives reasons: leave out --explain")
 
 
 class Predictions(Protocol):
@@ -209,11 +207,22 @@ class Histories(Protocol):
         """`head` is what the site has learnt to add to the shared model's last layer."""
 
 
-class Task(Protocol):
-    """Whatever a method computes for one row must depend only on that row and on its other arguments."""
+class DataReader(Protocol):
+    """The part of a task that reads files into examples."""
 
-    @property
-    def histories(self) -> Histories | None: ...
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        """The examples at a path. A label in the file `labels` takes the place of one beside the readings.
+
+        A gateway gives a `tolerance`, with what it has pinned. A household with a fault then has no target.
+        """
+
+    def pinned(self, path: Path, data: Data) -> Data:
+        """Settings under which this file is read as it is now, whatever its rows come to hold."""
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        """What a device holds while its file cannot be read."""
 
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
         """How a file is read."""
@@ -222,53 +231,72 @@ class Task(Protocol):
         """A header, then the inputs that a file gives."""
 
     def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
-        """For whoever sees all the rows, as a simulation does. A real device never tells."""
+        """Raises if nothing can be learnt. Only a simulation may ask: a real device never tells."""
 
-    def pinned(self, path: Path, data: Data) -> Data:
-        """Settings under which this file is read as it is now, whatever its rows come to hold."""
 
-    def read(
-        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
-    ) -> Examples:
-        """A label in the file `labels` takes the place of one beside the readings.
+class Predictor(Protocol):
+    """The part of a task that applies a finished model."""
 
-        A gateway gives a `tolerance`, with what it has pinned. A household with a fault then has no target.
-        """
-
-    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
-        """What a device holds while its file cannot be read."""
-
-    def predict(self, model: Model, query: PredictionRequest) -> Predictions: ...
+    def predict(self, model: Model, query: PredictionRequest) -> Predictions:
+        """What the model says of each row of the request's file."""
 
     def check_model(self, model: Model, source: str) -> None:
-        """Raises unless it is finished, and fits this task."""
+        """Raises unless the model is finished, and fits this task."""
 
-    def split(self, examples: Examples, settings: Settings) -> Split: ...
 
-    def usual_schema(self, settings: Settings) -> Schema:
-        """For planning before there is any data."""
+class SharedTask(Protocol):
+    """What both ends of a round must agree on: the network's shape, and the sums that are asked for."""
+
+    @property
+    def histories(self) -> Histories | None:
+        """None unless the rows are in time order, and each site wants a model of its own."""
 
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
         """The network's layers. A device trains no other."""
 
-    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model: ...
-
     def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
-        """Their terms must not use the weights, which that round does not send."""
+        """The statistics round's sums. Their terms must not use the weights, which it does not send."""
 
-    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model: ...
+    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+        """The evaluation round's sums, over held-out rows."""
 
-    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss: ...
 
-    def mean_weight(self, model: Model) -> float:
-        """The mean weight that the loss gives a row, from released values."""
+class DeviceTask(SharedTask, Protocol):
+    """What the device's engine needs of a task."""
+
+    def split(self, examples: Examples, settings: Settings) -> Split:
+        """A device's rows, divided for training, validation and testing."""
+
+    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+        """The loss to train on."""
 
     def can_train_alone(self, targets: Floats) -> bool:
         """Whether local epochs on these targets make sense."""
 
-    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]: ...
+
+class ServerTask(SharedTask, Protocol):
+    """What the server's engine needs of a task. It sees only released values."""
+
+    def usual_schema(self, settings: Settings) -> Schema:
+        """The schema to plan with before there is any data."""
+
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+        """The model before any round."""
+
+    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model:
+        """The model with its scaling and constants, from the statistics round's totals."""
+
+    def mean_weight(self, model: Model) -> float:
+        """The mean weight that the loss gives a row."""
 
     def concluded(
         self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
     ) -> tuple[Model, Metrics | None]:
         """The finished model and its metrics, from the evaluation's totals."""
+
+
+class Task(DataReader, Predictor, DeviceTask, ServerTask, Protocol):
+    """A whole task: something to learn, from reading its files to predicting.
+
+    Whatever a method computes for one row must depend only on that row and on its other arguments.
+    """

@@ -1,44 +1,88 @@
-"""The tasks that this release knows."""
+"""The table of built-in tasks, and the lookup of a task or of one of its parts by name."""
 
 import importlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import importlib.util
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypeVar
 
-from wattveil_edge.learning.task import Task
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.study import PAPER_THEFT, Settings
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.task_spec import TASK_SPECS, spec_of
 from wattveil_protocol.settings.toml_file import load_settings
 
-_CLASSES = {"theft": "theft.task.Theft", "hvac": "hvac.task.Hvac"}
-# Other ways of doing a task. They can be looked up, and are not listed.
-_VARIANTS = {PAPER_THEFT: "theft.paper.PaperTheft"}
+if TYPE_CHECKING:
+    from wattveil_edge.learning.task import Task
+
+T = TypeVar("T")
+
+# Each is a folder beside this module, whose `settings.py` has its `SPEC`.
+_BUILT_IN = ("theft", "hvac")
 # Those that this process's user has added.
-ADDED: dict[str, Task] = {}
+USER_TASKS: dict[str, "Task"] = {}
 
 
-class _Tasks(Mapping[str, Task]):
-    """A task's code is loaded on first use: a device has no memory to spare for another's."""
+def register_built_in_tasks() -> None:
+    """Makes their settings and presets known. It loads none of their other code."""
+    for name in _BUILT_IN:
+        TASK_SPECS[name] = importlib.import_module(f"wattveil_edge.tasks.{name}.settings").SPEC
 
-    def __getitem__(self, name: str) -> Task:
-        if name in ADDED:
-            return ADDED[name]
-        module, _, class_name = (_CLASSES | _VARIANTS)[name].rpartition(".")
-        task: Task = getattr(importlib.import_module(f"wattveil_edge.tasks.{module}"), class_name)()
+
+class _Tasks(Mapping[str, "Task"]):
+    """A task's code is loaded on first use: a device has no memory to spare for another's.
+
+    A variant can be looked up, as `task/preset`, and is not listed.
+    """
+
+    def __getitem__(self, key: str) -> "Task":
+        if key in USER_TASKS:
+            return USER_TASKS[key]
+        name, is_variant, preset = key.partition("/")
+        spec = TASK_SPECS[name]
+        module, _, class_name = (spec.variants[preset] if is_variant else spec.implementation).rpartition(".")
+        task: Task = getattr(importlib.import_module(module), class_name)()
         return task
 
-    def __contains__(self, name: object) -> bool:
-        return name in (*self, *_VARIANTS)
+    def __contains__(self, key: object) -> bool:
+        return key in (*self, *_variant_keys())
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*_CLASSES, *ADDED])
+        return iter(TASK_SPECS | USER_TASKS)
 
     def __len__(self) -> int:
-        return len(_CLASSES) + len(ADDED)
+        return len(TASK_SPECS | USER_TASKS)
 
 
-TASKS: Mapping[str, Task] = _Tasks()
+TASKS: Mapping[str, "Task"] = _Tasks()
 
 
-def task_named(name: str) -> Task:
+class TaskParts(Mapping[str, T]):
+    """One optional part of the built-in tasks, such as their exports, by task and loaded on first use.
+
+    A task has the part if `module` exists with the task's name for its `{}`. It is that module's `attribute`.
+    """
+
+    def __init__(self, module: str, attribute: str) -> None:
+        self._module, self._attribute = module, attribute
+
+    def __getitem__(self, task: str) -> T:
+        if task not in list(self):
+            raise KeyError(task)
+        part: T = getattr(importlib.import_module(self._module.format(task)), self._attribute)
+        return part
+
+    def __iter__(self) -> Iterator[str]:
+        return (
+            task
+            for task in TASK_SPECS
+            if spec_of(task) and importlib.util.find_spec(self._module.format(task))
+        )
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def task_named(name: str) -> "Task":
+    """The task under a `task_key`, or an error that lists the choices."""
     if name not in TASKS:
         raise InputError(
             f"there is no task {name!r}: choose from {', '.join(TASKS)}, or add it with add_task"
@@ -46,17 +90,28 @@ def task_named(name: str) -> Task:
     return TASKS[name]
 
 
-def check_readable(read: Callable[[Task, Settings], object], presets: Sequence[str] = ()) -> None:
-    """A device learns its task only from a study, so at its start any task that reads its data will do."""
+def preset_for(task_key: str) -> str:
+    """The preset that holds the defaults of a task, or of a variant."""
+    return task_key.rpartition("/")[2]
+
+
+def check_readable(read: Callable[["Task", Settings], object], *, variants: bool = False) -> None:
+    """Raises unless some task, or if allowed some variant, can `read` a device's data.
+
+    A device learns its task only from a study, so at its start any will do.
+    """
     errors = {}
-    for name in (*TASKS, *presets):
+    for key in (*TASKS, *(_variant_keys() if variants else ())):
         try:
-            settings = load_settings(preset=name)
-            read(TASKS[settings.task_key], settings)
+            read(TASKS[key], load_settings(preset=preset_for(key)))
         except InputError as error:
-            errors[name] = str(error)
+            errors[preset_for(key)] = str(error)
         else:
             return
     if len(set(errors.values())) == 1:
         raise InputError(errors.popitem()[1])
     raise InputError("\n".join(f"for {name}: {error}" for name, error in errors.items()))
+
+
+def _variant_keys() -> list[str]:
+    return [f"{name}/{preset}" for name, spec in TASK_SPECS.items() for preset in spec.variants]

@@ -1,1 +1,1 @@
-"""A study's settings: their types, the presets, and the TOML file."""
+"""A study's settings: their types, what a task adds to them, the TOML file, and what a device is sent."""

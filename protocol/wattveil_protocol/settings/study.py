@@ -1,20 +1,25 @@
-"""Every setting of a study: its type, default, range and meaning."""
+"""The settings that all tasks share: each one's type, default, range and meaning.
+
+A device is sent only what differs from these defaults, so a released default never changes: change a preset.
+"""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias, TypeVar
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.hours import parse_hours
 from wattveil_protocol.settings.simulation import Attack, Faults, Simulation
 from wattveil_protocol.settings.table import About
+from wattveil_protocol.settings.task_spec import TASK_SPECS, TaskSections, spec_of
 
+T = TypeVar("T")
 Unit: TypeAlias = Literal["household", "device"]
 Noise: TypeAlias = Literal["distributed", "local", "central", "none"]
 DESCRIPTORS, DIAGNOSTICS = 5, 3
-PAPER_THEFT = "theft/paper-a"
+PAPER_A = "paper-a"
 
 
 @dataclass(frozen=True)
@@ -62,33 +67,6 @@ class Training:
     scaffold: Annotated[bool, About("Correct each device's drift by SCAFFOLD (device unit).")] = False
     pooled_epochs: Annotated[int, About("Passes over the data in `wattveil train`.", 1, 10_000)] = 20
     pooled_learning_rate: Annotated[float, About("Its first Adam rate.", 1e-9, 10)] = 0.0003
-
-
-@dataclass(frozen=True)
-class Theft:
-    loss: Annotated[Literal["cross-entropy", "focal"], About("Both are weighted by class.")] = "cross-entropy"
-    thief_weight: Annotated[
-        float | None, About("A thief's weight in the loss. Unset: from the class counts.", 0.01, 1000)
-    ] = None
-    focal_gamma: Annotated[float, About("The focal loss's γ without noise.", 0, 10)] = 2.0
-    focal_decay: Annotated[float, About("λ in γ / (1 + λ·σ), σ being the noise multiplier.", 0, 100)] = 0.5
-    alarm_share: Annotated[
-        float | None, About("The share of households to flag. Unset: for the best macro-F1.", 1e-4, 1)
-    ] = None
-
-
-@dataclass(frozen=True)
-class Hvac:
-    window_steps: Annotated[int, About("L: the 15-minute steps that a forecast looks back over.", 2, 96)] = 8
-    horizon_steps: Annotated[int, About("H: the steps that it looks ahead.", 1, 96)] = 1
-    inputs: Annotated[
-        Literal["enriched", "window"],
-        About("With the clock and the last three days, or the bare window."),
-    ] = "enriched"
-    loss: Annotated[Literal["absolute", "squared"], About("The error to minimise.")] = "absolute"
-    mape_floor_w: Annotated[float, About("η: MAPE divides by at least this.", 1e-3, 1e9)] = 500.0
-    occupied_heating_c: Annotated[float, About("A heating setpoint from here up is occupied.", 0, 40)] = 19.0
-    occupied_cooling_c: Annotated[float, About("So is a cooling setpoint from here down.", 0, 40)] = 26.5
 
 
 Candidate: TypeAlias = Literal["head", "fine-tuned", "alone", "persistence"]
@@ -263,7 +241,10 @@ class Rounds:
     most_rows: Annotated[
         int | None,
         About(
-            "A device that declares more is left out. Unset: 20 times the median, or 30,000.", 1, 10_000_000
+            "A device that declares more is left out. Unset: 20 times the median, or 30,000.",
+            1,
+            10_000_000,
+            server_only=True,
         ),
     ] = None
     strata: Annotated[
@@ -300,8 +281,7 @@ class Settings:
     window: Window = Window()
     model: Architecture = Architecture()
     training: Training = Training()
-    theft: Theft = Theft()
-    hvac: Hvac = Hvac()
+    task_sections: TaskSections = field(default_factory=TaskSections)
     site: Site = Site()
     cold_start: ColdStart = ColdStart()
     privacy: Privacy = field(default_factory=Privacy)
@@ -326,7 +306,6 @@ class Settings:
             "training.scaffold": self.training.scaffold,
             "sparsity.carry": self.sparsity.carry,
             "sparsity.order=after-noise": self.sparsity.order == "after-noise",
-            "the task hvac": self.task == "hvac",
             "site.residual_head": self.site.residual_head,
             "cold_start.least_days": self.cold_start.least_days,
             "window.grows": window.grows,
@@ -334,7 +313,9 @@ class Settings:
             f"attack.kind={attack.kind}": attack.kind in ("norm-inflation", "drift-mimicking"),
         }
         schedules = [*self.privacy.group_noise.values(), *self.sparsity.group_keep.values()]
+        spec = spec_of(self.task)
         rules = {
+            **(spec.rules(self) if spec else {}),
             **{
                 f"{what} needs privacy.unit=device": not used or self.privacy.unit == "device"
                 for what, used in across_rows.items()
@@ -364,6 +345,14 @@ class Settings:
             if not holds:
                 raise InputError(rule)
 
+    def section(self, kind: type[T]) -> T:
+        """A task's own section, by its class."""
+        return self.task_sections.get(kind)
+
+    def with_data(self, data: Data) -> "Settings":
+        """These settings with an owner's `[data]` section, less what this study would refuse in it."""
+        return replace(self, data=data if self.paper_a.on else replace(data, classes=()))
+
     @property
     def is_capped(self) -> bool:
         """Whether its noise follows from a budget."""
@@ -376,8 +365,8 @@ class Settings:
 
     @property
     def task_key(self) -> str:
-        """The name under which this study's task is found."""
-        return PAPER_THEFT if self.paper_a.on else self.task
+        """The name under which this study's task is found: `task`, or `task/preset` for a variant."""
+        return f"{self.task}/{PAPER_A}" if self.paper_a.on else self.task
 
     def _paper_rules(self) -> dict[str, bool]:
         paper, sparsity = self.paper_a, self.sparsity
@@ -393,8 +382,9 @@ class Settings:
             sparsity.group_keep or self.groups.size or self.privacy.group_noise
         )
         classes = [name.lower() for name in self.data.classes]
+        tasks = [task for task, spec in TASK_SPECS.items() if PAPER_A in spec.variants]
         return {
-            "paper-a is for the task theft": self.task == "theft",
+            f"paper-a is for the task {' or '.join(tasks)}": self.task in tasks,
             "paper-a needs privacy.noise central, local or none": self.privacy.noise != "distributed",
             "paper-a's noise follows from paper_a.noise_multiplier: leave out privacy.epsilon": (
                 self.privacy.epsilon == Privacy.epsilon

@@ -1,20 +1,26 @@
 """Between typed settings and the plain tables of TOML, with errors that name the setting."""
 
+import copy
 import dataclasses
 import difflib
+import functools
 import math
 import types
 import typing
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.task_spec import TASK_SPECS, TaskSections
 
 T = TypeVar("T")
 Table: TypeAlias = dict[str, Any]
 
+_fields: Callable[[Any], dict[str, Any]] = functools.cache(
+    functools.partial(typing.get_type_hints, include_extras=True)
+)
 _KINDS = {
     bool: "true or false",
     int: "a whole number",
@@ -26,18 +32,25 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class About:
-    """What a setting means, and the range of its numbers, both ends included."""
+    """A setting's description: what it means, and the range of its numbers, both ends included.
+
+    A device understands it from the message `revision` on, and some values only from `value_revisions` on.
+    One that is `server_only` is never sent to a device.
+    """
 
     meaning: str
-    least: float = -math.inf
-    most: float = math.inf
+    minimum: float = -math.inf
+    maximum: float = math.inf
+    revision: int = 1
+    value_revisions: Mapping[object, int] = field(default_factory=dict, hash=False)
+    server_only: bool = False
 
 
 def from_table(cls: type[T], table: object, prefix: str = "") -> T:
+    """Typed settings from a plain table, with every key and value checked."""
     if not isinstance(table, Mapping):
         raise InputError(f"{prefix.rstrip('.')} is a section, not a value: set {prefix}KEY instead")
-    hints = typing.get_type_hints(cls, include_extras=True)
-    values = {}
+    hints, values = _hints(cls), {}
     for key, value in table.items():
         if key not in hints:
             raise InputError(_unknown(cls, prefix, str(key)))
@@ -46,29 +59,59 @@ def from_table(cls: type[T], table: object, prefix: str = "") -> T:
             values[key] = _convert(kind, value, about, prefix + key)
         else:
             values[key] = from_table(hints[key], value, f"{prefix}{key}.")
+    for name, hint in _fields(cls).items():
+        if hint is TaskSections:
+            values[name] = TaskSections.of(*(values.pop(task) for task in TASK_SPECS if task in values))
     return cls(**values)
 
 
-def to_table(settings: Any) -> Table:
+def to_table(settings: object) -> Table:
     """The inverse of `from_table`, in types that JSON and msgpack can hold."""
-    return dataclasses.asdict(
-        settings,
-        dict_factory=lambda items: {
-            key: value.isoformat() if isinstance(value, date) else value
-            for key, value in items
-            if value is not None
-        },
-    )
+    return {key: _plain(value) for key, value in _values(settings).items() if value is not None}
 
 
 def described(cls: type, prefix: str = "") -> Iterator[tuple[str, Any, About]]:
     """The dotted name, type and meaning of every setting."""
-    for key, hint in typing.get_type_hints(cls, include_extras=True).items():
+    for key, hint in _hints(cls).items():
         if typing.get_origin(hint) is Annotated:
             kind, about = typing.get_args(hint)
             yield prefix + key, kind, about
         else:
             yield from described(hint, f"{prefix}{key}.")
+
+
+def flattened(settings: object, prefix: str = "") -> dict[str, Any]:
+    """The value of every setting, by its dotted name."""
+    flat: dict[str, Any] = {}
+    for key, value in _values(settings).items():
+        is_section = dataclasses.is_dataclass(value)
+        flat |= flattened(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
+    return flat
+
+
+def _hints(cls: Any) -> dict[str, Any]:
+    """The type under each key of the class's table."""
+    sections, hints = {task: spec.section for task, spec in TASK_SPECS.items()}, dict[str, Any]()
+    for name, hint in _fields(cls).items():
+        hints |= sections if hint is TaskSections else {name: hint}
+    return hints
+
+
+def _values(settings: Any) -> dict[str, Any]:
+    """The value under each key of its table."""
+    values: dict[str, Any] = {}
+    for each in dataclasses.fields(settings):
+        if isinstance(value := getattr(settings, each.name), TaskSections):
+            values |= {task: value.get(spec.section) for task, spec in TASK_SPECS.items()}
+        else:
+            values[each.name] = value
+    return values
+
+
+def _plain(value: object) -> object:
+    if dataclasses.is_dataclass(value):
+        return to_table(value)
+    return value.isoformat() if isinstance(value, date) else copy.copy(value)
 
 
 def _unknown(cls: type, prefix: str, key: str) -> str:
@@ -103,6 +146,8 @@ def _convert(kind: Any, value: object, about: About, name: str) -> object:
             pass
     if type(value) is not kind and (kind, type(value)) != (float, int):
         raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}")
-    if isinstance(value, int | float) and not about.least <= value <= about.most:
-        raise InputError(f"{name} must lie between {about.least:.10g} and {about.most:.10g}, not {value}")
+    if isinstance(value, int | float) and not about.minimum <= value <= about.maximum:
+        raise InputError(
+            f"{name} must lie between {about.minimum:.10g} and {about.maximum:.10g}, not {value}"
+        )
     return float(typing.cast(float, value)) if kind is float else value

@@ -1,25 +1,23 @@
 """A study's settings: a preset, overridden by a TOML file, overridden by single assignments."""
 
-import json
 import math
 import tomllib
 from collections.abc import Container, Mapping
-from datetime import date
 from functools import reduce
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import tomli_w
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import Table, described, from_table
+from wattveil_protocol.settings.table import Table, described, flattened, from_table
+from wattveil_protocol.settings.task_spec import TASK_SPECS, USER_PRESETS
 
 T = TypeVar("T")
 MAX_FILE_BYTES = 1_000_000
-_PRESETS = Path(__file__).with_name("presets")
 _CHANGEABLE = ("rounds.", "link.", "secure_sum.dropout_rate", "secure_sum.ring_bits")
-_added: dict[str, dict[str, object]] = {}
 
 
 def load_settings(
@@ -67,20 +65,24 @@ def nested(dotted: Mapping[str, object]) -> Table:
 
 
 def add_preset(name: str, values: Mapping[str, object]) -> None:
-    """For this process. `values` are by their dotted names."""
-    if (_PRESETS / f"{name}.toml").is_file():
+    """Adds a user's preset to this process. `values` are by their dotted names.
+
+    It takes the place of a built-in one that is newer than 0.1.0, as the user's program may be the older.
+    """
+    if any(spec.revision == 1 and (spec.presets / f"{name}.toml").is_file() for spec in TASK_SPECS.values()):
         raise InputError(f"{name} is built in: choose another name")
     from_table(Settings, nested(values))
-    _added[name] = dict(values)
+    USER_PRESETS[name] = dict(values)
 
 
 def _preset(name: object) -> Table:
-    names = sorted([*(entry.name.removesuffix(".toml") for entry in _PRESETS.iterdir()), *_added])
-    if name not in names:
+    files = {path.stem: path for spec in TASK_SPECS.values() for path in spec.presets.glob("*.toml")}
+    names = sorted({*files, *USER_PRESETS})
+    if not isinstance(name, str) or name not in names:
         raise InputError(f"there is no task or preset {name!r}: choose from {', '.join(names)}")
-    if isinstance(name, str) and name in _added:
-        return nested(_added[name])
-    table = tomllib.loads((_PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
+    if name in USER_PRESETS:
+        return nested(USER_PRESETS[name])
+    table = tomllib.loads(files[name].read_text(encoding="utf-8"))
     return _merged(_preset(table.pop("preset")), table) if "preset" in table else table
 
 
@@ -104,8 +106,8 @@ def load_file(cls: type[T], path: Path, overrides: Mapping[str, object] | None =
 
 def differences(settings: Any, other: Any) -> list[str]:
     """The dotted names of the settings in which the two differ."""
-    names = (name for name, _, _ in described(type(settings)))
-    return [name for name in names if attrgetter(name)(settings) != attrgetter(name)(other)]
+    others = flattened(other)
+    return [name for name, value in flattened(settings).items() if value != others[name]]
 
 
 def fixed_differences(settings: Settings, other: Settings) -> list[str]:
@@ -118,7 +120,7 @@ def commented_toml(settings: Any, *, active: Container[str] = (), without: Conta
 
     Only those in `active` are not commented out.
     """
-    lines, section = [], ""
+    lines, section, values = [], "", flattened(settings)
     for name, kind, about in described(type(settings)):
         prefix, _, key = name.rpartition(".")
         if prefix in without:
@@ -129,12 +131,11 @@ def commented_toml(settings: Any, *, active: Container[str] = (), without: Conta
         allowed = ""
         if get_origin(kind) is Literal:
             allowed = f" ({', '.join(get_args(kind))})"
-        elif math.isfinite(about.least):
-            allowed = f" ({about.least:.10g} to {about.most:.10g})"
-        value = attrgetter(name)(settings)
+        elif math.isfinite(about.minimum):
+            allowed = f" ({about.minimum:.10g} to {about.maximum:.10g})"
         lines += [
             f"# {about.meaning}{allowed}",
-            f"{'' if name in active else '# '}{key} = {_toml(value)}".rstrip(),
+            f"{'' if name in active else '# '}{key} = {_toml(values[name])}".rstrip(),
         ]
     return "\n".join(lines).lstrip() + "\n"
 
@@ -159,8 +160,11 @@ def data_section(data: Data) -> str:
 
 
 def _toml(value: object) -> str:
-    if value is None or isinstance(value, date):
-        return str(value or "")
+    """A value on one line, so that one mark comments it out. tomli-w would spread a list over several."""
+    if value is None:
+        return ""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").removesuffix("\n")

@@ -93,7 +93,7 @@ def _time_columns(sheet: Sheet, data: Data) -> tuple[int, ...]:
         count = "several columns" if named else "no column"
         raise InputError(
             f"{sheet.path} has {count} of timestamps: name the one in data.time_column. "
-            "Households' readings need the task theft, and its model"
+            "Households' readings need a task for households, and its model"
         )
     return tuple(named)
 

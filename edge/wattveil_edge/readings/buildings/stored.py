@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from wattveil_edge.readings.buildings.layout import find_layout
 from wattveil_edge.readings.buildings.series import (
     LONGEST_INTERVAL_MINUTES,
     STEP_MINUTES,
@@ -13,12 +14,12 @@ from wattveil_edge.readings.buildings.series import (
     is_possible,
     read_building,
 )
-from wattveil_edge.readings.live.decoding import Moment, Reading
 from wattveil_edge.readings.signals import COOLING, HEATING, SIGNALS
 from wattveil_edge.readings.store.database import Feed, ReadingStore
+from wattveil_edge.readings.store.reading import Moment, Reading
 from wattveil_edge.readings.tables.intervals import held_minutes, totals_between, usual_interval
 from wattveil_edge.readings.tables.numbers import FAILED
-from wattveil_edge.readings.tables.sheet import is_store
+from wattveil_edge.readings.tables.sheet import is_store, open_sheet
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
@@ -40,6 +41,11 @@ def read_series(path: Path, data: Data) -> tuple[Series, tuple[str, ...]]:
         f"{path}: there is no whole step of {', '.join(unheard)}. Publish it, or list it in data.absent"
     ]
     return series, (*gap_warnings(path, series), *silence[: len(unheard)])
+
+
+def pin_building(path: Path, data: Data) -> Data:
+    """Settings under which a file is read as it is now. A folder's files may each be laid out differently."""
+    return data if path.is_dir() or is_store(path) else find_layout(open_sheet(path), data).pinned(data)
 
 
 def import_history(store: ReadingStore, series: Series, name: str) -> None:

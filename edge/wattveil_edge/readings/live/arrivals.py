@@ -13,8 +13,9 @@ from dataclasses import astuple, dataclass, replace
 from datetime import tzinfo
 
 from wattveil_edge.readings.live.clock import Clock
-from wattveil_edge.readings.live.decoding import LATEST_S, Reading, moment_at
+from wattveil_edge.readings.live.decoding import LATEST_S, moment_at
 from wattveil_edge.readings.store.database import Feed, ReadingStore, put, with_series
+from wattveil_edge.readings.store.reading import Reading
 from wattveil_protocol.clock import EARLIEST_DAY
 
 _EARLIEST_CLOCK_S = calendar.timegm(EARLIEST_DAY.timetuple())

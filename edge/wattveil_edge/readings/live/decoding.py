@@ -3,11 +3,11 @@
 import json
 import math
 import time
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 from wattveil_edge.readings.live.settings import Live
+from wattveil_edge.readings.store.reading import Moment, Reading
 from wattveil_edge.readings.tables.zones import Zone
 from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.settings.data import Data
@@ -17,28 +17,6 @@ MAX_MESSAGE_BYTES, MAX_ID_CHARACTERS = 65_536, 128
 _EARLIEST_S, LATEST_S = 946_684_800, 3_786_912_000
 _MAX_STAMP_AGE_S = 600
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-@dataclass(frozen=True)
-class Moment:
-    """Unix seconds, and the minutes by which the site's clock is ahead."""
-
-    time: int
-    offset: int
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What one message says. With no `value`, it only tells the time.
-
-    With no `moment`, it is dated by `arrived_s`, the gateway's uptime, or else by the time last told.
-    """
-
-    id: str
-    channel: str
-    moment: Moment | None
-    value: float | None
-    arrived_s: float | None = None
 
 
 def moment_at(time_s: float, zone: tzinfo | None) -> Moment:

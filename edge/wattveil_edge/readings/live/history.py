@@ -4,50 +4,54 @@ To import a file twice changes nothing, and live readings prevail.
 """
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from wattveil_edge.readings.store.database import HistoryPin, ReadingStore
 from wattveil_edge.readings.tables.tolerance import Tolerance
-from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
 from wattveil_protocol.settings.data import Data
 
 
 def import_file(path: Path, data: Data, into: Path, building: str | None) -> tuple[str, ...]:
-    """`building` names the site, if the readings are a building's. Only that task's code is loaded.
+    """Imports a file into the store. `building` names the site, if the readings are a building's.
 
     The first import of a file pins how it is read, so that no household's cells change that later.
     A household with a fault in its rows is left out. It returns the warnings for the owner.
     """
     with contextlib.closing(ReadingStore(into, create=True)) as store:
         known = store.history_pin(path.name)
-        pin = _pin(path, data, known, "hvac" if building else "theft")
-        tolerance = Tolerance(pin.pinned)
+        # Only the reader that is needed is loaded.
         if building:
             from wattveil_edge.readings.buildings import stored as signals
 
+            pin = _pin(path, data, known, signals.pin_building)
             series, _ = signals.read_series(path, pin.pinned)
             store.pin_history(path.name, pin)
             signals.import_history(store, series, building)
-        else:
-            from wattveil_edge.readings.meters import households, stored
+            return ()
+        from wattveil_edge.readings.meters import households, stored
 
-            source = households.Meters(path, data, Schema("readings"), tolerance)
-            if not source.named:
-                raise InputError(f"{path} has no id column to match live readings by: set data.id_column")
-            # A file that is refused at its end must leave nothing behind.
-            for _ in source.batches() if known else source.filled_batches():
-                pass
-            store.pin_history(path.name, pin)
-            stored.import_history(store, source.batches())
+        pin = _pin(path, data, known, households.pin_meters)
+        tolerance = Tolerance(pin.pinned)
+        source = households.Meters(path, data, Schema("readings"), tolerance)
+        if not source.named:
+            raise InputError(f"{path} has no id column to match live readings by: set data.id_column")
+        # A file that is refused at its end must leave nothing behind.
+        for _ in source.batches() if known else source.filled_batches():
+            pass
+        store.pin_history(path.name, pin)
+        stored.import_history(store, source.batches())
     return tolerance.warnings
 
 
-def _pin(path: Path, data: Data, known: HistoryPin | None, task: str) -> HistoryPin:
+def _pin(
+    path: Path, data: Data, known: HistoryPin | None, pinned: Callable[[Path, Data], Data]
+) -> HistoryPin:
     """Only a setting that the owner has changed since is decided again."""
     if known is None:
-        return HistoryPin(data, TASKS[task].pinned(path, data))
+        return HistoryPin(data, pinned(path, data))
     changed = {name: value for name, value in vars(data).items() if value != getattr(known.given, name)}
-    return HistoryPin(data, TASKS[task].pinned(path, replace(known.pinned, **changed))) if changed else known
+    return HistoryPin(data, pinned(path, replace(known.pinned, **changed))) if changed else known

@@ -17,9 +17,10 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from wattveil_edge.readings.live.arrivals import Arrivals
 from wattveil_edge.readings.live.clock import read_clock, uptime_s
-from wattveil_edge.readings.live.decoding import Decoder, Reading
+from wattveil_edge.readings.live.decoding import Decoder
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.store.database import MAX_SERIES, Feed, ReadingStore
+from wattveil_edge.readings.store.reading import Reading
 from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.settings.data import Data

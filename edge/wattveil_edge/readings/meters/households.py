@@ -154,3 +154,20 @@ def _open_layouts(
         except InputError as fault:
             report(fault, tolerance if layouts or file != files[-1][1] else None)
     return layouts
+
+
+def pin_meters(path: Path, data: Data) -> Data:
+    """Settings under which the meter data at a path is read as it is now, whatever its rows come to hold."""
+    tolerance = Tolerance()
+    meters = Meters(path, data, tolerance=tolerance)
+    meters.keep_majority(data)
+    if meters.unsettled:  # One household's cells could then change how another's are read.
+        raise InputError(
+            f"the files in {path} differ in data.{', data.'.join(meters.unsettled)}, and a study reads "
+            "them all in one way: set that, or export them alike"
+        )
+    # To pin turns some checks off, so they come first.
+    filled = sum(not batch.empty.all() for batch in meters.batches(labelled=False))
+    if tolerance.faults and not filled:  # The fault is then more likely in the settings than in a row.
+        raise InputError(tolerance.faults[0])
+    return meters.pinned

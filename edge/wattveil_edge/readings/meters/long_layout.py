@@ -85,7 +85,7 @@ def find_value_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: D
         if len(found_columns := named or numeric) != 1:
             raise InputError(
                 f"{sheet.path}: which of {_listed(free, found_columns) or 'its columns'} holds the readings? "
-                "Set data.value_column or, for a building, use the task hvac"
+                "Set data.value_column or, for a building, use a task for buildings"
             )
         clocks = {found_columns[0]: 0}
     elif list(clocks.values())[-1] == 0:  # A day that runs from 0:30 to 0:00.

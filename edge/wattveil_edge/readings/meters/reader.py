@@ -15,10 +15,8 @@ from wattveil_edge.readings.tables.intervals import RegisterWatch
 from wattveil_edge.readings.tables.numbers import MISSING, parse_row
 from wattveil_edge.readings.tables.sheet import Row, Sheet
 from wattveil_edge.readings.tables.tolerance import report
-from wattveil_edge.tasks.theft import features, table_features
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Schema
 
 _BATCH_CELLS, _LARGE_BATCH_CELLS, _FEW_ROWS = 8_000, 64_000, 2000
 _MAX_BATCH_ROWS = 512
@@ -46,11 +44,6 @@ class Batch:
     @property
     def empty(self) -> Flags:
         return np.asarray(np.isnan(self.values).all(axis=1))
-
-    def features(self) -> Floats:
-        if self.first_day:
-            return features.from_readings(self.values, self.first_day)
-        return table_features.from_table(self.values)
 
 
 def batch_rows(columns: int, rows_done: int) -> int:
@@ -167,7 +160,3 @@ def parse_label(cell: str, where: str) -> float:
             "If the column is no label, list it in data.ignore_columns"
         )
     return label
-
-
-def feature_names(schema: Schema) -> tuple[str, ...]:
-    return features.NAMES if schema.layout == "readings" else table_features.names(schema.columns)

@@ -10,10 +10,10 @@ from typing import cast
 
 import numpy as np
 
-from wattveil_edge.readings.live.decoding import Moment, Reading
 from wattveil_edge.readings.meters.daily import NO_DAYS, Days, Kind, Readings, Rules, daily_kwh, summed
 from wattveil_edge.readings.meters.reader import Batch
 from wattveil_edge.readings.store.database import MAX_SERIES, Feed, ReadingStore
+from wattveil_edge.readings.store.reading import Moment, Reading
 from wattveil_edge.readings.tables.times import EPOCH_DAY
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_protocol.errors import InputError

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.readings.live.decoding import Moment, Reading
 from wattveil_edge.readings.store import retention
+from wattveil_edge.readings.store.reading import Moment, Reading
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError
@@ -161,7 +161,8 @@ class ReadingStore:
         """
         feeds, found = self._feeds(), dict[str, dict[int, dict[str, int]]]()
         if feeds and not any((feed.values == "signals") == building for feed in feeds.values()):
-            raise InputError(f"{self.path} holds readings for the task {'theft' if building else 'hvac'}")
+            held = "households" if building else "a building"
+            raise InputError(f"{self.path} holds the readings of {held}: choose a task for those")
         for number, name, feed, channel in self._database.rows("SELECT * FROM series ORDER BY number"):
             if (feeds[feed].values == "signals") == building:
                 found.setdefault(name, {}).setdefault(feed, {})[channel] = number

@@ -6,7 +6,7 @@ Both follow from that meter's own stamps: never from the gateway's clock, or fro
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wattveil_edge.readings.live.decoding import Moment
+from wattveil_edge.readings.store.reading import Moment
 from wattveil_protocol.storage.database import Database
 
 _DAY_S = 86_400

@@ -12,6 +12,7 @@ from wattveil_edge.learning.random_weights import first_weights
 from wattveil_edge.learning.site_folder import OWN_REPRESENTATION, as_private
 from wattveil_edge.learning.task import Examples, SiteModel, Split, joined
 from wattveil_edge.tasks.hvac.loss import LOSSES, last_week, measure
+from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import Stream
@@ -45,7 +46,7 @@ def choose_site_model(
     shared: Model, head: Floats, split: Split, settings: Settings, stream: Stream
 ) -> SiteModel:
     """The choice rests on the validation rows alone. The winner then trains on those too."""
-    trainer, floor_w = _Trainer(shared, head, settings, stream), settings.hvac.mape_floor_w
+    trainer, floor_w = _Trainer(shared, head, settings, stream), settings.section(HvacSettings).mape_floor_w
     enough = len(split.training.ids) >= settings.cold_start.least_windows and bool(split.validation.ids)
     best: dict[Candidate, _Trial] = {}
     for candidate in settings.site.candidates if enough else ("persistence",):
@@ -115,7 +116,13 @@ class _Trainer:
         )
         with np.errstate(all="ignore"):
             fitted = fit(
-                network, shared, examples, LOSSES[settings.hvac.loss], objective, recipe, self._stream
+                network,
+                shared,
+                examples,
+                LOSSES[settings.section(HvacSettings).loss],
+                objective,
+                recipe,
+                self._stream,
             )
         weights = with_head(fitted.weights, fitted.head)
         return replace(

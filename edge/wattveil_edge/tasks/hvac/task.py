@@ -19,17 +19,16 @@ from wattveil_edge.learning.task import (
     SumQuery,
     joined,
 )
-from wattveil_edge.readings.buildings.layout import find_layout
 from wattveil_edge.readings.buildings.series import Series, buildings_at
-from wattveil_edge.readings.buildings.stored import read_series
+from wattveil_edge.readings.buildings.stored import pin_building, read_series
 from wattveil_edge.readings.signals import SIGNALS
-from wattveil_edge.readings.tables.sheet import is_store, open_sheet
 from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.tasks.hvac import inspection, windows
 from wattveil_edge.tasks.hvac.features import feature_names
 from wattveil_edge.tasks.hvac.forecasts import Forecasts, check_model, forecast_path
 from wattveil_edge.tasks.hvac.histories import BuildingHistories
 from wattveil_edge.tasks.hvac.loss import LOSSES, absolute_loss
+from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Guarantee, Model, Schema
@@ -69,8 +68,7 @@ class Hvac:
             )
 
     def pinned(self, path: Path, data: Data) -> Data:
-        """An owner's several files may each be laid out in their own way."""
-        return data if path.is_dir() or is_store(path) else find_layout(open_sheet(path), data).pinned(data)
+        return pin_building(path, data)
 
     def read(
         self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
@@ -104,10 +102,10 @@ class Hvac:
         return Split(*map(windows.weighted, (training, earlier.where(validation), examples.where(held_out))))
 
     def usual_schema(self, settings: Settings) -> Schema:
-        return Schema(settings.hvac.inputs)
+        return Schema(settings.section(HvacSettings).inputs)
 
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
-        hvac = settings.hvac
+        hvac = settings.section(HvacSettings)
         return (
             len(feature_names(hvac.inputs, hvac.window_steps)),
             *settings.model.hidden,
@@ -117,7 +115,7 @@ class Hvac:
     def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
         inputs, *_ = widths = self.widths(schema, settings)
         centre, scale = np.zeros(inputs, dtype=np.float32), np.ones(inputs, dtype=np.float32)
-        constants = {"window_steps": float(settings.hvac.window_steps)}
+        constants = {"window_steps": float(settings.section(HvacSettings).window_steps)}
         return Model(
             "hvac", schema, widths, first_weights(widths, settings.seed), centre, scale, guarantee, constants
         )
@@ -130,7 +128,7 @@ class Hvac:
         return model
 
     def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
-        return LOSSES[settings.hvac.loss]
+        return LOSSES[settings.section(HvacSettings).loss]
 
     def mean_weight(self, model: Model) -> float:
         return 1.0

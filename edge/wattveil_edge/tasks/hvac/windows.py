@@ -12,6 +12,7 @@ from wattveil_edge.readings.buildings.series import Series
 from wattveil_edge.readings.tables.times import EPOCH
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.hvac.features import make_windows
+from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.model import Schema
 from wattveil_protocol.settings.study import Settings
@@ -23,7 +24,10 @@ _CONTEXT_SIGNALS = [signals.POWER, signals.OUTDOOR, signals.HEATING, signals.COO
 
 def make_examples(series: Series, building: str, settings: Settings) -> Examples:
     """A row for each whole window whose next H steps have power too."""
-    hvac, series = settings.hvac, _within(series, settings.window.first_day, settings.window.last_day)
+    hvac, series = (
+        settings.section(HvacSettings),
+        _within(series, settings.window.first_day, settings.window.last_day),
+    )
     windows = make_windows(series, hvac.inputs, hvac.window_steps)
     power_w = np.append(series.values[:, signals.POWER], np.full(hvac.horizon_steps, np.nan))
     coming_w = power_w[windows.ends[:, None] + 1 + np.arange(hvac.horizon_steps)]

@@ -10,8 +10,8 @@ import numpy as np
 
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.meters.layout import Layout
-from wattveil_edge.readings.meters.reader import feature_names
 from wattveil_edge.readings.tables.output import as_text
+from wattveil_edge.tasks.theft.inputs import feature_names, features_of
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.toml_file import data_section
 
@@ -84,6 +84,6 @@ def feature_rows(path: Path, data: Data) -> Iterator[Sequence[str]]:
     meters = Meters(path, data)
     yield ["id", *["label"] * meters.labelled, *map(as_text, feature_names(meters.schema))]
     for batch in meters.filled_batches():
-        for household, label, row in zip(batch.ids, batch.labels, batch.features().tolist(), strict=True):
+        for household, label, row in zip(batch.ids, batch.labels, features_of(batch).tolist(), strict=True):
             shown = "" if np.isnan(label) else str(int(label))
             yield [as_text(household), *[shown] * meters.labelled, *(f"{value:.7g}" for value in row)]

@@ -23,8 +23,10 @@ from wattveil_edge.readings.tables.output import as_text
 from wattveil_edge.readings.tables.sheet import Row, Sheet
 from wattveil_edge.readings.tables.tolerance import Tolerance, report
 from wattveil_edge.tasks.theft import metrics
+from wattveil_edge.tasks.theft.inputs import feature_names, features_of
 from wattveil_edge.tasks.theft.loss import effective_gamma, focal_loss
 from wattveil_edge.tasks.theft.scoring import Scores, to_score
+from wattveil_edge.tasks.theft.settings import TheftSettings
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.arrays import Doubles, Floats, Integers
 from wattveil_protocol.errors import InputError
@@ -43,7 +45,7 @@ class PaperTheft(Theft):
     def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
         """A table's are its own numbers, with a gap left empty."""
         layout = _layout(path, settings.data)
-        yield ["id", *map(as_text, layout.schema.columns or reader.feature_names(layout.schema))]
+        yield ["id", *map(as_text, layout.schema.columns or feature_names(layout.schema))]
         for batch in Meters(path, layout.pinned).filled_batches(labelled=False):
             for name, row in zip(batch.ids, _features(batch).tolist(), strict=True):
                 yield [as_text(name), *("" if math.isnan(value) else f"{value:.7g}" for value in row)]
@@ -146,7 +148,7 @@ class PaperTheft(Theft):
         return replace(model, centre=centre, scale=scale, constants=weights)
 
     def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
-        theft = settings.theft
+        theft = settings.section(TheftSettings)
         gamma = effective_gamma(theft.focal_gamma, theft.focal_decay, noise_multiplier) * (
             theft.loss == "focal"
         )
@@ -195,7 +197,7 @@ def judged(model: Model, features: Floats) -> tuple[Doubles, Integers]:
 
 
 def _inputs(schema: Schema) -> int:
-    return len(schema.columns) if schema.layout == "table" else len(reader.feature_names(schema))
+    return len(schema.columns) if schema.layout == "table" else len(feature_names(schema))
 
 
 def _layout(path: Path, data: Data, tolerance: Tolerance | None = None) -> Layout:
@@ -225,7 +227,7 @@ def _text_columns(sheet: Sheet, layout: Layout) -> list[str]:
 
 def _features(batch: reader.Batch) -> Floats:
     if batch.first_day:
-        return batch.features()
+        return features_of(batch)
     return batch.values.clip(-_LARGEST_VALUE, _LARGEST_VALUE).astype(np.float32)
 
 

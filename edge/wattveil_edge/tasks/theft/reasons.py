@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from wattveil_edge.readings.meters.reader import feature_names
+from wattveil_edge.tasks.theft.inputs import feature_names
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.model import Model
 

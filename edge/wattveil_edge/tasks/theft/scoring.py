@@ -12,10 +12,10 @@ import numpy as np
 from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.task import PredictionRequest
 from wattveil_edge.readings.meters.households import Meters
-from wattveil_edge.readings.meters.reader import feature_names
 from wattveil_edge.readings.tables.output import as_text, write_csv
 from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.tasks.theft.features import NAMES, STATISTICS
+from wattveil_edge.tasks.theft.inputs import feature_names, features_of
 from wattveil_edge.tasks.theft.reasons import reason_columns
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.errors import InputError
@@ -125,7 +125,7 @@ def score_file(model: Model, query: PredictionRequest) -> Scores:
     def parts() -> Iterator[_Part]:
         done = 0
         for batch in meters.filled_batches(labelled=False):
-            inputs, done = batch.features(), done + len(batch.ids)
+            inputs, done = features_of(batch), done + len(batch.ids)
             scores = score(inputs)
             totals[:] += np.append(inputs[~batch.empty].sum(axis=0), (~batch.empty).sum())
             # A household with nothing to go on is never sent an inspector.

@@ -20,14 +20,15 @@ from wattveil_edge.learning.task import (
     no_rows,
     split_by_id,
 )
-from wattveil_edge.readings.meters import reader
-from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.meters.households import Meters, pin_meters
 from wattveil_edge.readings.meters.labels import read_labels
 from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.tasks.theft import inspection, metrics, statistics
 from wattveil_edge.tasks.theft.first_weights import first_weights
+from wattveil_edge.tasks.theft.inputs import feature_names, features_of
 from wattveil_edge.tasks.theft.loss import effective_gamma, focal_loss
 from wattveil_edge.tasks.theft.scoring import Scores, check_model, logits, score_file, to_score
+from wattveil_edge.tasks.theft.settings import TheftSettings
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Guarantee, Model, Schema
@@ -66,19 +67,7 @@ class Theft:
             )
 
     def pinned(self, path: Path, data: Data) -> Data:
-        tolerance = Tolerance()
-        meters = Meters(path, data, tolerance=tolerance)
-        meters.keep_majority(data)
-        if meters.unsettled:  # One household's cells could then change how another's are read.
-            raise InputError(
-                f"the files in {path} differ in data.{', data.'.join(meters.unsettled)}, and a study reads "
-                "them all in one way: set that, or export them alike"
-            )
-        # To pin turns some checks off, so they come first.
-        filled = sum(not batch.empty.all() for batch in meters.batches(labelled=False))
-        if tolerance.faults and not filled:  # The fault is then more likely in the settings than in a row.
-            raise InputError(tolerance.faults[0])
-        return meters.pinned
+        return pin_meters(path, data)
 
     def read(
         self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
@@ -87,11 +76,11 @@ class Theft:
         inspected = read_labels(labels, data, tolerance) if labels else {}
         meters = Meters(path, settings.data, tolerance=tolerance)
         ids: list[str] = []
-        features = [np.empty((0, len(reader.feature_names(meters.schema))), dtype=np.float32)]
+        features = [np.empty((0, len(feature_names(meters.schema))), dtype=np.float32)]
         targets = [np.empty(0, dtype=np.float32)]
         for batch in meters.batches(settings.window):
             ids += batch.keys
-            features.append(batch.features())
+            features.append(features_of(batch))
             batch.labels[:] = list(map(inspected.get, batch.ids, batch.labels))
             targets.append(np.where(batch.empty, np.float32("nan"), batch.labels))
         named = meters.named
@@ -124,7 +113,7 @@ class Theft:
         return Schema("readings")
 
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
-        return (len(reader.feature_names(schema)), *settings.model.hidden, 2)
+        return (len(feature_names(schema)), *settings.model.hidden, 2)
 
     def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
         inputs, *_ = widths = self.widths(schema, settings)
@@ -138,13 +127,13 @@ class Theft:
         centre, scale = statistics.scaling(totals)
         share = statistics.thief_share(totals)
         odds = share / (1 - share)
-        weight = settings.theft.thief_weight or max(1 / (_HONEST_TO_THIEVES * odds), 1.0)
+        weight = settings.section(TheftSettings).thief_weight or max(1 / (_HONEST_TO_THIEVES * odds), 1.0)
         alarm_odds = _ALARM_ODDS * odds * weight
         constants = {"thief_share": share, "thief_weight": weight, "threshold": alarm_odds / (1 + alarm_odds)}
         return replace(model, centre=centre, scale=scale, constants=constants)
 
     def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
-        theft = settings.theft
+        theft = settings.section(TheftSettings)
         gamma = effective_gamma(theft.focal_gamma, theft.focal_decay, noise_multiplier)
         return functools.partial(
             focal_loss, class_weights=_class_weights(model), gamma=gamma if theft.loss == "focal" else 0.0
@@ -187,7 +176,7 @@ class Theft:
             return model, None
         total = totals["score histograms"]
         deviations = (total.deviation / _histogram_weights(model, settings)).tolist()
-        edge = metrics.choose_edge(counts, settings.theft.alarm_share)
+        edge = metrics.choose_edge(counts, settings.section(TheftSettings).alarm_share)
         model = replace(
             model, constants=model.constants | {"threshold": float(to_score(metrics.EDGES[edge]))}
         )

@@ -24,6 +24,7 @@ from wattveil_protocol.settings.table import to_table
 from wattveil_server.engine.initial_model import state_guarantee
 from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.record.store import Record, RoundRow
+from wattveil_studies.families import Family
 from wattveil_studies.plan import Setup
 from wattveil_studies.sweep import Result
 
@@ -156,3 +157,6 @@ def _dp_sgd(task: Task, training: Examples, setup: Setup, settings: Settings) ->
 
     model, epsilon = train_dp_sgd(task, training, settings)
     return model, {"measures": {"epsilon_updates_alone": epsilon}}
+
+
+FAMILY = Family(meter_file, run_arm, MEASURES, "clip_bound", "auc", 1, PLOTTED)

@@ -12,6 +12,7 @@ import numpy as np
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.local_training import with_head
 from wattveil_edge.tasks.hvac.loss import measure
+from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.site_results import median_of
@@ -26,8 +27,9 @@ from wattveil_server.engine.initial_model import first_model, state_guarantee
 from wattveil_server.engine.state import RoundClosed
 from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.record.store import Record
+from wattveil_studies.families import Family
 from wattveil_studies.plan import Setup
-from wattveil_studies.portfolio import Portfolio
+from wattveil_studies.portfolio import Portfolio, building_files
 from wattveil_studies.sweep import Result
 
 _TASK = Hvac()
@@ -178,7 +180,7 @@ class _Run:
         return errors
 
     def _errors(self, models: Mapping[str, Model]) -> list[dict[str, float]]:
-        portfolio, floor_w = self._portfolio, self._settings.hvac.mape_floor_w
+        portfolio, floor_w = self._portfolio, self._settings.section(HvacSettings).mape_floor_w
         return [
             measure(model, portfolio.tests[name], floor_w)
             for owner, model in models.items()
@@ -224,3 +226,14 @@ class _Run:
 def _median_skill(errors: Sequence[Mapping[str, float]]) -> float:
     median = median_of(each["skill"] for each in errors)
     return np.nan if median is None else median
+
+
+FAMILY = Family(
+    building_files,
+    run_arm,
+    MEASURES,
+    "skill",
+    "head_skill",
+    -1,
+    mape_floor_w=lambda settings: settings.section(HvacSettings).mape_floor_w,
+)

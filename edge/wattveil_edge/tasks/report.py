@@ -1,0 +1,55 @@
+"""What a task adds to the report of a study or of a device."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from wattveil_edge.learning.task import Metrics, NoisedSum
+from wattveil_edge.tasks.registry import TaskParts
+from wattveil_protocol.html.page import Panel
+from wattveil_protocol.model import Model
+from wattveil_protocol.settings.study import Settings
+
+# What each site's `site.json` says of its own model, by the site's name.
+Accounts: TypeAlias = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """A study's evaluated model, with the released sums and the metrics that came of them."""
+
+    model: Model
+    settings: Settings
+    totals: Mapping[str, NoisedSum]
+    metrics: Metrics
+
+
+class TaskReport:
+    """A task's sentences and panels. It overrides those that it has, and a plain sentence serves for None."""
+
+    def shared_model(self, evaluation: Evaluation, accounts: Accounts) -> tuple[str | None, list[Panel]]:
+        """How good a study's model is."""
+        return None, []
+
+    def sites(self, accounts: Accounts) -> list[Panel]:
+        """How good the sites' own models are. Only a simulation sees them."""
+        return []
+
+    def own_model(self, name: str, account: Mapping[str, Any]) -> tuple[str | None, list[Panel]]:
+        """How good one site's own model is, for its owner."""
+        return None, []
+
+
+_REPORTS = TaskParts[TaskReport]("wattveil_edge.tasks.{}.report", "REPORT")
+
+
+def report_for(task: str) -> TaskReport:
+    """The report parts of a task, which are empty if it has none."""
+    return _REPORTS.get(task, TaskReport())
+
+
+def metric_text(metrics: Metrics, name: str) -> str:
+    """A metric's value, with the deviation that the noise gives it."""
+    return f"{metrics.values[name]:.3f}" + (
+        f" ± {metrics.errors[name]:.3f}" if name in metrics.errors else ""
+    )

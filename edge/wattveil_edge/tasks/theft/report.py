@@ -1,0 +1,68 @@
+"""The theft task's part of a study's report: what inspections would find."""
+
+import numpy as np
+
+from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport, metric_text
+from wattveil_edge.tasks.theft.metrics import Counts
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_protocol.html.charts import Curve, lines
+from wattveil_protocol.html.page import Kind, Panel, table
+
+_TOP_OF_THOUSAND = (10, 20, 50, 100, 200, 500)
+
+
+class _Report(TaskReport):
+    def shared_model(self, evaluation: Evaluation, accounts: Accounts) -> tuple[str | None, list[Panel]]:
+        model, metrics, task = evaluation.model, evaluation.metrics, TASKS[evaluation.model.task_key]
+        if isinstance(task, Theft) and (
+            counts := task.score_counts(model, evaluation.totals, evaluation.settings)
+        ):
+            return _ranking(counts, metrics.kind, metric_text(metrics, next(iter(metrics.values))))
+        return None, []
+
+
+REPORT = _Report()
+
+
+def _ranking(counts: Counts, kind: Kind, auc: str) -> tuple[str, list[Panel]]:
+    """Within a bin of scores the order is unknown, so its households count as evenly mixed."""
+    honest, thieves = (np.append(0, np.cumsum(each[::-1])) for each in (counts.honest, counts.thieves))
+    ranked, share = honest + thieves, thieves[-1] / (honest[-1] + thieves[-1])
+    tops = np.linspace(0.01, 1, 100) * ranked[-1]
+    caught = np.interp(tops, ranked, thieves)
+    found = {
+        top: 1000 * float(np.interp(top / 1000 * ranked[-1], ranked, thieves)) / ranked[-1]
+        for top in _TOP_OF_THOUSAND
+    }
+    rows = [
+        [f"{top}", f"{each:.0f}", f"{top * share:.0f}", f"{1 - each / top:.0%}"]
+        for top, each in found.items()
+    ]
+    roc = [
+        Curve("model", honest / honest[-1], thieves / thieves[-1]),
+        Curve("chance", [0, 1], [0, 1], dashed=True),
+    ]
+    recall = [
+        Curve("model", caught / thieves[-1], caught / tops),
+        Curve("chance", [0, 1], [share] * 2, dashed=True),
+    ]
+    sentence = (
+        f"Inspect the 50 highest-scored of every 1,000 households and expect about {found[50]:.0f} thefts, "
+        f"against {50 * share:.0f} for 50 picked at random (AUC {auc}, where chance is 0.50; {kind})."
+    )
+    return sentence, [
+        Panel(
+            "What inspections would find",
+            (kind,),
+            table(["inspect the top", "thefts", "at random", "false alarms"], rows),
+            "For every 1,000 households like the held-out ones. A flag is grounds for an "
+            "inspection, not proof.",
+        ),
+        Panel("ROC", (kind,), lines(roc, "share of honest households flagged", "share of thieves caught")),
+        Panel(
+            "Precision and recall",
+            (kind,),
+            lines(recall, "share of thieves caught", "share of flags that are thefts"),
+        ),
+    ]

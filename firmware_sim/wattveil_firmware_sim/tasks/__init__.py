@@ -1,0 +1,1 @@
+"""A module for each task that has synthetic data, named after it, with its `SYNTHETIC`."""

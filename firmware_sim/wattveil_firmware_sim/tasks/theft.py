@@ -1,0 +1,47 @@
+"""Synthetic households for the theft task."""
+
+from pathlib import Path
+
+import numpy as np
+
+from wattveil_edge.tasks.theft.features import from_readings
+from wattveil_firmware_sim.sample_inputs import ROWS
+from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
+from wattveil_firmware_sim.task_data import SyntheticData
+from wattveil_protocol.arrays import Floats
+from wattveil_protocol.model import Model
+
+_DEMO_HOUSEHOLDS, _DEMO_DAYS, _DAYS = 20_000, 56, 28
+
+
+def _demo(scratch: Path, seed: int) -> tuple[Path, Path]:
+    synthetic_meters(_DEMO_HOUSEHOLDS, _DEMO_DAYS, seed).write(data := scratch / "synthetic.csv")
+    synthetic_meters(1000, _DEMO_DAYS, seed + 1).write(unseen := scratch / "unseen.csv")
+    return data, unseen
+
+
+def _device_file(path: Path, seed: int, households: int) -> None:
+    synthetic_meters(households, _DAYS, seed, 0.2).write(path)
+
+
+def _model_inputs(model: Model) -> list[Floats]:
+    """Each feature has the released mean and spread. How they vary together is only guessed."""
+    rng = np.random.default_rng(0)
+    standard = rng.standard_normal((ROWS, model.centre.size))
+    if model.schema.layout == "readings":
+        features = from_readings(synthetic_meters(ROWS, _DAYS, 0, 0.2).readings_kwh, FIRST_DAY.toordinal())
+        standard = (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 0.05)
+    else:
+        shared = rng.standard_normal((ROWS, 3)) @ rng.standard_normal((3, model.centre.size)) / np.sqrt(3)
+        standard = (standard + shared) / np.sqrt(2)
+    return [np.asarray(model.centre + model.scale * standard, np.float32)]
+
+
+def _daily_readings(households: int, days: int) -> tuple[Floats, int, Floats]:
+    kwh = synthetic_meters(households, days, 1, 0.2).readings_kwh
+    return kwh.astype(np.float32), FIRST_DAY.weekday(), from_readings(kwh, FIRST_DAY.toordinal())
+
+
+SYNTHETIC = SyntheticData(
+    _demo, _device_file, _model_inputs, has_households=True, daily_readings=_daily_readings
+)

@@ -1,0 +1,53 @@
+"""What a task adds to the settings: its section, its rules and its presets."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    """What is known of a built-in task without loading its code.
+
+    `implementation` is its class, by dotted name. `variants` names another class for a preset that does the
+    task in its own way. `section` is the dataclass of the settings under the task's name, and `presets` a
+    folder of TOML files, one of which has that name. `rules` maps a study's settings to error messages, each
+    with whether its rule holds. A device needs the message `revision` to know the task and its section.
+    """
+
+    implementation: str
+    section: type
+    presets: Path
+    rules: Callable[[Any], Mapping[str, bool]] = lambda settings: {}
+    variants: Mapping[str, str] = field(default_factory=dict)
+    low_traffic_preset: str | None = None
+    revision: int = 1
+
+
+# By the task's name. Importing `wattveil_edge` fills it.
+TASK_SPECS: dict[str, TaskSpec] = {}
+# The settings of each task that this process's user has added, by their dotted names.
+USER_PRESETS: dict[str, dict[str, object]] = {}
+
+
+def spec_of(task: str) -> TaskSpec | None:
+    """The spec of a built-in task. None for any other, and if a user's task has taken its name."""
+    return None if task in USER_PRESETS else TASK_SPECS.get(task)
+
+
+@dataclass(frozen=True)
+class TaskSections:
+    """The tasks' sections of a study's settings. In a table, each stands by its name in this one's place."""
+
+    changed: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, *sections: object) -> "TaskSections":
+        """These sections, and the defaults for the rest. Equal settings compare equal in any order."""
+        return cls(tuple(sorted((each for each in sections if each != type(each)()), key=repr)))
+
+    def get(self, section: type[T]) -> T:
+        return next((each for each in self.changed if isinstance(each, section)), None) or section()
