@@ -25,7 +25,7 @@ from wattveil_edge.tasks.theft.features import from_readings
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_export.c_program import run_here
 from wattveil_export.exporting import FORMATS, Export
-from wattveil_export.graph import numpy_answer
+from wattveil_export.graph import reference_outputs
 from wattveil_export.runtimes import runtime_for
 from wattveil_firmware_sim.sample_inputs import made_up_inputs
 from wattveil_protocol.settings.data import Data
@@ -53,8 +53,8 @@ def theft(data, folder):
     train, test = write_split(data / "sgcc/readings-26d.csv.gz", folder, 0, False)
     wattveil.run(train, folder / "study", transport="memory")
     model, unseen = load_model(path := folder / "study/model.npz"), Theft().read(test, load_settings())
-    exact, met = numpy_answer(model, inputs := [unseen.features]), True
-    print(f"theft numpy: {microseconds(lambda row: numpy_answer(model, row), inputs):.0f} µs a row")
+    exact, met = reference_outputs(model, inputs := [unseen.features]), True
+    print(f"theft numpy: {microseconds(lambda row: reference_outputs(model, row), inputs):.0f} µs a row")
     for kind in FORMATS:
         size, run = runner(model, kind, made_up_inputs(model))
         scores = run(inputs)
@@ -73,7 +73,7 @@ def theft(data, folder):
     kwh, first_day = np.vstack([batch.values for batch in batches]), batches[0].first_day
     c = Export(model, "c", inputs).c("m")
     scores = run_here(c, kwh.astype(np.float32), (first_day - 1) % 7).outputs
-    most = np.abs(scores - numpy_answer(model, [from_readings(kwh, first_day)])).max()
+    most = np.abs(scores - reference_outputs(model, [from_readings(kwh, first_day)])).max()
     print(f"theft c, from the readings: within {most:.2g}")
     return met and most <= 1e-4
 
@@ -94,7 +94,7 @@ def hvac(data, study):
             (shared, shared_runners),
             (own, {kind: runner(own, kind, calibration) for kind in kinds}),
         ):
-            exact_w = numpy_answer(model, inputs)
+            exact_w = reference_outputs(model, inputs)
             for kind, (sizes[kind], run) in runners.items():
                 forecast_w = run(inputs)
                 added = np.abs(forecast_w - actual_w).mean() / np.abs(exact_w - actual_w).mean() - 1

@@ -18,8 +18,7 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["wattveil_protocol", "wattveil_edge", "zipfile", "cattrs"]):
-    import wattveil_edge.theft.gathering  # noqa: F401
-
+    import wattveil_edge.readings.meters.gathering  # noqa: F401
     from wattveil_edge.readings.live.decoding import Decoder
     from wattveil_edge.readings.live.settings import Live
     from wattveil_edge.tasks.hvac.task import Hvac

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 READ = (
-    "import sys, pathlib; from wattveil_edge.theft.task import *; "
+    "import sys, pathlib; from wattveil_edge.tasks.theft.task import *; "
     "Theft().read(pathlib.Path(sys.argv[1]), Settings())"
 )
 

@@ -38,6 +38,7 @@ def never() -> bool:
 def resolve(
     task: str | None, preset: str | None, study: PathLike | None, settings: Overrides | None
 ) -> Settings:
+    """The settings that a public function's arguments give. Their task must be known."""
     from wattveil_edge.tasks.registry import task_named
 
     resolved = load_settings(task, preset, None if study is None else Path(study), settings)
@@ -46,10 +47,12 @@ def resolve(
 
 
 def chosen_preset(preset: str | None, study: PathLike | None) -> str | None:
+    """The preset that the argument, or else the study's file, names."""
     return preset or (read_toml(Path(study)).get("preset") if study else None)
 
 
 def warm_start(settings: Settings, start: PathLike | None) -> tuple[Settings, Model | None]:
+    """The model at `start`, if one is given, and the settings adapted to it."""
     if start is None:
         return settings, None
     from wattveil_edge.tasks.registry import task_named
@@ -60,6 +63,7 @@ def warm_start(settings: Settings, start: PathLike | None) -> tuple[Settings, Mo
 
 
 def require_extra(name: str) -> None:
+    """Raises unless this extra is installed."""
     if not all(map(importlib.util.find_spec, _EXTRAS[name])):
         raise InputError(
             f'this needs the {name} extra: in the checkout, run pip install -c constraints.txt ".[{name}]"'
@@ -67,6 +71,7 @@ def require_extra(name: str) -> None:
 
 
 def check_ranges(**limits: tuple[float, float, float]) -> None:
+    """Raises unless each argument, given as (value, minimum, maximum), is in its range."""
     for name, (value, minimum, maximum) in limits.items():
         if not minimum <= value <= maximum:
             raise InputError(

@@ -21,8 +21,11 @@ _MAX_SECONDS = 600
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
-    """`instructions` are those of the features and of the network, where the platform counts them."""
+class ProgramOutputs:
+    """What the compiled program gives for each row.
+
+    `instructions` are those of the features and of the network, where the platform counts them.
+    """
 
     outputs: Floats
     representation: Floats
@@ -31,12 +34,14 @@ class Answers:
 
 
 def program_named(name: str, package: str) -> str:
+    """The path of an installed program, or an error that names the package to install."""
     if not (path := shutil.which(name)):
         raise InputError(f"{name} is not installed: run sudo apt install --no-install-recommends {package}")
     return path
 
 
 def call(command: Sequence[str | Path], folder: Path, given: bytes = b"") -> bytes:
+    """Runs a command in a folder with `given` as its input, and returns its output."""
     try:
         done = subprocess.run(command, cwd=folder, input=given, capture_output=True, timeout=_MAX_SECONDS)
     except subprocess.TimeoutExpired:
@@ -47,7 +52,10 @@ def call(command: Sequence[str | Path], folder: Path, given: bytes = b"") -> byt
 
 
 def build_arguments(c: CSource, folder: Path, rows: Floats, first_weekday: int | None) -> list[str | Path]:
-    """All but the compiler and the platform. With a `first_weekday` the rows are daily readings."""
+    """The compiler's arguments for a model's test program.
+
+    All but the compiler and the platform. With a `first_weekday` the rows are daily readings.
+    """
     defines = {"HEADER": f'"{c.stem}.h"', "RUN": f"{c.name}_run", "FEATURES": f"{c.name}_features"}
     defines |= {name: f"{c.name.upper()}_{name}" for name in ("INPUTS", "OUTPUTS", "REPRESENTATION")}
     defines |= {"WATTS": str(int(bool(c.graph.postprocessing.inputs)))}
@@ -57,14 +65,16 @@ def build_arguments(c: CSource, folder: Path, rows: Floats, first_weekday: int |
     return [*_FLAGS, *options, "-iquote", folder, c.write(folder), C_FOLDER / "rows.c", "-o", "program"]
 
 
-def answers_from(c: CSource, values: Floats) -> Answers:
+def parse_outputs(c: CSource, values: Floats) -> ProgramOutputs:
+    """Splits the program's flat output into its parts."""
     widths = np.cumsum([*c.graph.layers[-1].matrix.shape, c.graph.centre.size, 2])
-    return Answers(*np.split(values.reshape(-1, widths[-1]), widths[:-1], axis=1))
+    return ProgramOutputs(*np.split(values.reshape(-1, widths[-1]), widths[:-1], axis=1))
 
 
 def run_here(
     c: CSource, rows: Floats, first_weekday: int | None = None, flags: Sequence[str] = ()
-) -> Answers:
+) -> ProgramOutputs:
+    """Compiles a model's C for this machine, and runs it on these rows."""
     name, *options = shlex.split(os.environ.get("CC", "")) or ["cc"]
     compiler = program_named(name, "gcc libc6-dev")
     with tempfile.TemporaryDirectory() as scratch:
@@ -79,4 +89,4 @@ def run_here(
             ],
             folder,
         )
-        return answers_from(c, np.frombuffer(call([folder / "program"], folder, rows.tobytes()), np.float32))
+        return parse_outputs(c, np.frombuffer(call([folder / "program"], folder, rows.tobytes()), np.float32))

@@ -25,7 +25,7 @@ int ${name}_features(const float *kwh, int days, int first_weekday, float *scrat
 
 @dataclass(frozen=True)
 class CSource:
-    """`name` begins every public identifier. `stem` names both files."""
+    """A model's C source and header. `name` begins every public identifier. `stem` names both files."""
 
     stem: str
     name: str
@@ -40,11 +40,12 @@ class CSource:
 
 
 def takes_readings(description: Description) -> bool:
+    """Whether the model's C also makes its features from daily readings."""
     return description.schema.layout == "readings" and not description.head_only
 
 
 def c_source(graph: Graph, description: Description, int8: Sequence[Int8Layer], stem: str) -> CSource:
-    """`stem` may hold only letters, digits, and the marks - _ and ."""
+    """Writes a graph as C. `stem` may hold only letters, digits, and the marks - _ and ."""
     name = stem.lower().replace("-", "_").replace(".", "_")
     name = name if name[0].isalpha() else f"model_{name}"
     others = "".join(f"float {each}, " for each in graph.postprocessing.inputs)
@@ -105,7 +106,7 @@ def _tables(graph: Graph, int8: Sequence[Int8Layer]) -> str:
         grid = int8[0].source
         minimum, maximum = grid.steps
         lines += [f"#define BITS {grid.bits}\n#define INPUT_SCALE {_float(grid.scale)}"]
-        lines += [f"#define INPUT_LEAST ({minimum})\n#define INPUT_MOST {maximum}"]
+        lines += [f"#define INPUT_MIN ({minimum})\n#define INPUT_MAX {maximum}"]
     else:
         lines.append(f"#define LIMIT {_float(graph.limit) if graph.limit else 'FLT_MAX'}")
     lines += [_array("float", name, map(_float, getattr(graph, name))) for name in ("centre", "gain")]

@@ -27,7 +27,10 @@ _UNITS = {
 
 @dataclass(frozen=True)
 class Description:
-    """`centre` and `scale` say what the model saw. Under paper-a, a missing feature is given its centre."""
+    """The metadata in an exported file.
+
+    `centre` and `scale` say what the model saw. Under paper-a, a missing feature is given its centre.
+    """
 
     version: int
     task: str
@@ -62,6 +65,7 @@ class Description:
 
 
 def describe(model: Model, graph: Graph, precision: str) -> Description:
+    """The metadata for a model's export."""
     schema, inputs, outputs = model.schema, graph.inputs, graph.outputs
     units = {**_UNITS, **graph.postprocessing.units}
     return Description(
@@ -83,12 +87,12 @@ def describe(model: Model, graph: Graph, precision: str) -> Description:
 
 
 def with_digest(content: bytes) -> bytes:
-    """The digest is of the whole file, with zeros in its own place."""
+    """A file's content with its SHA-256 filled in. That is of the whole file, with zeros in its own place."""
     return content.replace(_MARK + _BLANK, _MARK + hashlib.sha256(content).hexdigest().encode(), 1)
 
 
 def read_export(path: Path) -> tuple[bytes, Description]:
-    """A runtime is handed no byte before the digest has matched."""
+    """An exported file's content and metadata. A runtime is handed no byte before the digest has matched."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES)

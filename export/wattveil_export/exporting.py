@@ -10,7 +10,7 @@ import numpy as np
 from wattveil_export.c_program import run_here
 from wattveil_export.c_source import CSource, c_source
 from wattveil_export.description import describe
-from wattveil_export.graph import graph_of, numpy_answer
+from wattveil_export.graph import graph_of, reference_outputs
 from wattveil_export.quantize import quantize
 from wattveil_export.runtimes import runtime_for
 from wattveil_protocol.arrays import Floats
@@ -25,7 +25,10 @@ _CALIBRATED = " Its int8 ranges were calibrated on real rows, so this file is ou
 
 
 class Export:
-    """`inputs` are the whole model's. An int8 format is calibrated on them, and every format is checked."""
+    """One model's export to one format.
+
+    `inputs` are the whole model's. An int8 format is calibrated on them, and every format is checked.
+    """
 
     def __init__(self, model: Model, kind: str, inputs: Sequence[Floats], *, head_only: bool = False) -> None:
         self._model, self._kind, self._whole_inputs = model, kind, inputs
@@ -63,7 +66,7 @@ class Export:
 
     def compared(self, answers: Floats, inputs: Sequence[Floats] = ()) -> dict[str, float]:
         inputs = inputs or self._whole_inputs
-        differences = np.abs(answers - numpy_answer(self._model, inputs))
+        differences = np.abs(answers - reference_outputs(self._model, inputs))
         if scale := self.graph.postprocessing.error_scale:
             differences /= inputs[list(self.graph.inputs).index(scale)]
         largest, mean = float(differences.max()), float(differences.mean())
@@ -77,6 +80,7 @@ class Export:
 
 
 def calibrated_on_real_rows(model: Model) -> Model:
+    """The model, marked as outside the guarantee because real rows set its int8 ranges."""
     guarantee = model.guarantee
     return replace(
         model, guarantee=replace(guarantee, epsilon=None, statement=guarantee.statement + _CALIBRATED)

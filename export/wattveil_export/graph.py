@@ -14,7 +14,7 @@ from wattveil_protocol.model import INPUT_LIMIT, Model
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """The matrix is outputs by inputs."""
+    """A dense layer. The matrix is outputs by inputs."""
 
     matrix: Floats
     bias: Floats
@@ -64,6 +64,7 @@ class Graph:
 
 
 def graph_of(model: Model) -> Graph:
+    """The graph that computes a model's outputs."""
     *hidden, last = (
         Layer(np.ascontiguousarray(matrix.T), bias)
         for matrix, bias in Network(model.widths).layers(model.weights)
@@ -75,14 +76,14 @@ def graph_of(model: Model) -> Graph:
     return Graph(model.centre, np.reciprocal(model.scale), limit, (*hidden, last), postprocessing)
 
 
-def numpy_answer(model: Model, inputs: Sequence[Floats]) -> Floats:
-    """By the code that trains and predicts, which shares nothing with the graph."""
+def reference_outputs(model: Model, inputs: Sequence[Floats]) -> Floats:
+    """A model's finished outputs by the code that trains and predicts, not by the graph's layers."""
     features, *others = inputs
     return EXPORTS[model.task].postprocessing(model).numpy(outputs_of(model, features), *others)
 
 
 def representation_digest(model: Model) -> str:
-    """A head runs on the representation of any file with the same one."""
+    """A hash of a model's scaling and hidden layers. A head runs on any file with the same one."""
     weights = model.weights[Network(model.widths).groups["representation"]]
     return hashlib.sha256(
         np.concatenate([model.centre, model.scale, weights]).astype("<f4").tobytes()

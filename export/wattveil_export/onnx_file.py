@@ -16,6 +16,7 @@ _OPSET, _IR_VERSION = 13, 7
 
 
 def onnx_bytes(graph: Graph, description: Description) -> bytes:
+    """The content of a graph's ONNX file."""
     nodes: list[onnx.NodeProto] = []
     constants: list[onnx.TensorProto] = []
 

@@ -24,7 +24,7 @@ _MIN_RANGE = 1e-6
 
 @dataclass(frozen=True)
 class Grid:
-    """The integer q stands for scale·(q − zero)."""
+    """A tensor's quantization: the integer q stands for scale·(q − zero)."""
 
     scale: float
     zero: int
@@ -39,6 +39,8 @@ class Grid:
 
 @dataclass(frozen=True, eq=False)
 class Int8Layer:
+    """A quantized dense layer, with the grids of its inputs and outputs."""
+
     matrix: NDArray[np.int8]
     bias: NDArray[np.int32] | NDArray[np.int64]
     weight_scale: float
@@ -57,7 +59,7 @@ class Int8Layer:
 
 
 def quantize(graph: Graph, first_input: Floats) -> tuple[Int8Layer, ...]:
-    """Ranges come from these rows. Values beyond a range saturate."""
+    """A graph's layers in int8. Ranges come from these rows, and values beyond a range saturate."""
     values, layers, bits = graph.activations(first_input), [], graph.postprocessing.activation_bits
     if not all(np.isfinite(each).all() for each in values):
         raise InputError("this model's values overflow, so it has no int8 form: export it as float")

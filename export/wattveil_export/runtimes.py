@@ -15,6 +15,7 @@ _INTERPRETERS = ("ai_edge_litert", "tflite_runtime")
 
 
 def runtime_for(content: bytes) -> Interpreter:
+    """Loads an ONNX or TFLite file into its runtime."""
     return _tflite(content) if content[4:8] == b"TFL3" else _onnx(content)
 
 

@@ -23,6 +23,7 @@ _VERSIONS = {
 
 
 def tflite_bytes(graph: Graph, description: Description, int8: Sequence[Int8Layer]) -> bytes:
+    """The content of a graph's TFLite file."""
     file = _File()
     inputs = [file.variable(name, width) for name, width in graph.inputs.items()]
     values = inputs[0]

@@ -13,7 +13,10 @@ DEFAULT_DEVICES = 50
 
 
 def read_datasets(data: Path, task: Task, settings: Settings, devices: int | None) -> dict[str, Examples]:
-    """A file is dealt out to the devices; a folder gives one device each file, or each owner's folder."""
+    """Each simulated device's examples.
+
+    A file is dealt out to the devices; a folder gives one device each file, or each owner's folder.
+    """
     if data.is_dir():
         files = find_files(data, task)
         if devices not in (None, len(files)):

@@ -14,6 +14,8 @@ DropoutScript: TypeAlias = Callable[[str, int], type[Message] | None]
 
 
 def random_dropouts(rate: float, seed: int) -> DropoutScript:
+    """A script under which this share of the devices vanishes in each round."""
+
     def script(name: str, number: int) -> type[Message] | None:
         rng = random.Random(f"{seed}/{name}/{number}")
         return rng.choice(STEPS) if rng.random() < rate else None

@@ -8,7 +8,10 @@ from wattveil_protocol.settings.simulation import Faults
 
 
 class FaultyNetwork:
-    """A route for the memory link. Each device has a link of its own, and the server's has no limit."""
+    """A simulated network with the faults of the `[faults]` section.
+
+    A route for the memory link. Each device has a link of its own, and the server's has no limit.
+    """
 
     def __init__(self, faults: Faults, seed: int) -> None:
         self._faults, self._seed = faults, seed

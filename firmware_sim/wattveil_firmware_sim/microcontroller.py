@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_export.c_program import Answers, answers_from, build_arguments, call, program_named
+from wattveil_export.c_program import ProgramOutputs, build_arguments, call, parse_outputs, program_named
 from wattveil_export.c_source import CSource
 from wattveil_protocol.arrays import Floats
 
@@ -24,14 +24,18 @@ _QEMU = (
 
 @dataclass(frozen=True, eq=False)
 class Firmware:
-    """The sizes are of the whole image: its start-up, the buffers for a row, and the deepest stack too."""
+    """A model's Cortex-M4 image: its sizes, and what it answered.
 
-    answers: Answers
+    The sizes are of the whole image: its start-up, the buffers for a row, and the deepest stack too.
+    """
+
+    answers: ProgramOutputs
     flash_bytes: int
     ram_bytes: int
 
 
 def run_on_m4(c: CSource, rows: Floats, first_weekday: int | None = None) -> Firmware:
+    """Builds a model's C for a Cortex-M4, and runs it on these rows under QEMU."""
     packages = "gcc-arm-none-eabi qemu-system-arm"
     compiler, emulator = (program_named(name, packages) for name in ("arm-none-eabi-gcc", "qemu-system-arm"))
     with tempfile.TemporaryDirectory() as scratch:
@@ -42,4 +46,4 @@ def run_on_m4(c: CSource, rows: Floats, first_weekday: int | None = None) -> Fir
         rows.astype("<f4").tofile(folder / "rows")
         call([emulator, *_QEMU.split()], folder)
         values = np.fromfile(folder / "answers", "<f4")
-    return Firmware(answers_from(c, values[:-2]), *map(int, values[-2:]))
+    return Firmware(parse_outputs(c, values[:-2]), *map(int, values[-2:]))

@@ -11,7 +11,10 @@ _SHARE_WITHOUT_A_WRITE = 0.1
 
 
 class PowerCutMachine:
-    """A cut falls anywhere among an event's effects: those before it happen, and those after it never do."""
+    """A state machine that suffers power cuts.
+
+    A cut falls anywhere among an event's effects: those before it happen, and those after it never do.
+    """
 
     def __init__(self, boot: Callable[[], Machine], faults: Faults, rng: random.Random) -> None:
         self.cuts = 0

@@ -30,7 +30,10 @@ _IN_FLIGHT, _PATIENCE_S = 100, 30.0
 
 
 def stream_of(path: Path, data: Data, live: Live) -> Iterator[Publish]:
-    """In time order. Times are in UTC, so a gateway that should see the file's days must set no time zone."""
+    """A file's readings as MQTT messages.
+
+    In time order. Times are in UTC, so a gateway that should see the file's days must set no time zone.
+    """
     if live.values == "signals":
         series, _ = read_series(path, data)
         for local, row in zip(
@@ -95,7 +98,7 @@ def _message(live: Live, name: str, channel: str, moment: datetime, value: float
 
 
 def publish_all(messages: Iterable[Publish], address: BrokerAddress, per_s: float) -> int:
-    """At QoS 1. It returns their number."""
+    """Publishes the messages at QoS 1, and returns their number."""
     client = paho.Client(CallbackAPIVersion.VERSION2, transport="websockets" if address.websockets else "tcp")
     configure(client, address)
     count, rest, start = 0, iter(messages), 0.0

@@ -6,7 +6,7 @@ import numpy as np
 
 from wattveil_edge.learning.task import PredictionRequest
 from wattveil_edge.tasks.registry import task_named
-from wattveil_export.graph import numpy_answer
+from wattveil_export.graph import reference_outputs
 from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import Model
@@ -17,18 +17,19 @@ _MAX_REAL_ROWS = 20_000
 
 
 def real_inputs(model: Model, path: Path, data: Data) -> list[Floats]:
-    """What `predict` would hand to a runtime. Of a long file, rows spread evenly over it."""
+    """The inputs that `predict` would hand to a runtime. Of a long file, rows spread evenly over it."""
     batches = []
 
     def note(*inputs: Floats) -> Floats:
         batches.append(inputs)
-        return numpy_answer(model, inputs)
+        return reference_outputs(model, inputs)
 
     task_named(model.task_key).predict(model, PredictionRequest("the model", path, data, runtime=note))
     return _thinned([np.concatenate(parts) for parts in zip(*batches, strict=True)], _MAX_REAL_ROWS)
 
 
 def made_up_inputs(model: Model) -> list[Floats]:
+    """Synthetic inputs for a model, which need no data."""
     return _thinned(SYNTHETIC_DATA[model.task].model_inputs(model), ROWS)
 
 

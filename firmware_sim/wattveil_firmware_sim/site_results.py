@@ -10,12 +10,16 @@ MODELS = ("site", "head", "shared", "without_joining")
 
 
 def median_of(values: Iterable[float]) -> float | None:
+    """The median of the values that are known, if any is."""
     known = [value for value in values if math.isfinite(value)]
     return statistics.median(known) if known else None
 
 
 def summarise_sites(accounts: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """Exact, on each site's held-out windows, and outside the guarantee. A newcomer holds none out."""
+    """A summary of how good the sites' own models are.
+
+    Exact, on each site's held-out windows, and outside the guarantee. A newcomer holds none out.
+    """
     tested = [account for account in accounts.values() if account["test"]]
     skills = {
         name: [each["test"][name]["skill"] for each in tested if name in each["test"]] for name in MODELS

@@ -19,7 +19,10 @@ _STEP_H = STEP_MINUTES / 60
 
 @dataclass(frozen=True, eq=False)
 class SyntheticBuilding:
-    """A row for each step from `first_step`, and a column for each signal of the common schema."""
+    """A synthetic building's signals.
+
+    A row for each step from `first_step`, and a column for each signal of the common schema.
+    """
 
     values: Doubles
     first_step: int = 0
@@ -38,7 +41,7 @@ class SyntheticBuilding:
 
 
 def synthetic_building(days: int, seed: int, number: int = 0) -> SyntheticBuilding:
-    """Each `number` has its own climate, size, fabric and opening hours."""
+    """Simulates one building. Each `number` has its own climate, size, fabric and opening hours."""
     rng = np.random.default_rng([seed, 5, number])
     hours = np.arange(0, 24 * days, _STEP_H, dtype=np.float64)
     weather = _weather(hours, rng)

@@ -43,6 +43,8 @@ PATTERNS: dict[str, Callable[[Doubles, np.random.Generator], Doubles]] = {
 
 @dataclass(frozen=True, eq=False)
 class Meters:
+    """Synthetic households' daily readings, and which of them steal."""
+
     readings_kwh: Doubles
     thieves: Flags
 
@@ -63,6 +65,7 @@ class Meters:
 def synthetic_meters(
     households: int, days: int, seed: int, thief_share: float = 0.085, gap_share: float = 0.02
 ) -> Meters:
+    """Makes households' daily readings from a seed."""
     rng = np.random.default_rng([seed, 3])
     day = np.arange(days)
 

@@ -14,13 +14,17 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Figure:
+    """A number, and where it comes from."""
+
     value: float
     source: str
 
 
 @dataclass(frozen=True)
 class Board:
-    """A board that was profiled has each step's `seconds`, and the `work` that it did in them.
+    """A board's speed, memory and power.
+
+    A board that was profiled has each step's `seconds`, and the `work` that it did in them.
 
     Any other is known by its FLOPS.
     """
@@ -58,7 +62,10 @@ class Board:
 
 @dataclass(frozen=True)
 class Link:
-    """`duty_cycle` is the share of the time for which either end may send."""
+    """A network link's speed and costs.
+
+    `duty_cycle` is the share of the time for which either end may send.
+    """
 
     name: str
     up_bits_per_s: Figure
@@ -77,7 +84,7 @@ T = TypeVar("T", Board, Link)
 
 
 def load(kind: type[T], name: str) -> T:
-    """A built-in one by its name, or a file."""
+    """Loads a board or a link: a built-in one by its name, or a file."""
     what = kind.__name__.lower()
     built_in = {path.stem: path for path in sorted(Path(__file__).with_name(f"{what}s").glob("*.toml"))}
     path = built_in.get(name.lower(), Path(name))

@@ -18,18 +18,24 @@ _ENERGY_REPEATS = 3
 
 @dataclass(frozen=True)
 class Spread:
+    """The median and range of repeated measurements."""
+
     median: float
     least: float
     most: float
 
 
 def spread_of(values: Sequence[float]) -> Spread:
+    """The median and range of these values."""
     return Spread(statistics.median(values), min(values), max(values))
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """`peak_bytes` is what Python and numpy allocate at once. `energy_j`, above idle, needs a sensor."""
+    """The time, memory and energy of one call.
+
+    `peak_bytes` is what Python and numpy allocate at once. `energy_j`, above idle, needs a sensor.
+    """
 
     wall_s: Spread
     cpu_s: Spread
@@ -38,7 +44,7 @@ class Measurement:
 
 
 class Stopwatch:
-    """With a sensor, it first finds the idle power."""
+    """Measures calls by repeating them. With a sensor, it first finds the idle power."""
 
     def __init__(self, repeat: int, sensor: Sensor | None) -> None:
         self._repeat, self._sensor = repeat, sensor

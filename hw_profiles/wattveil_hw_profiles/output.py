@@ -10,6 +10,7 @@ from wattveil_protocol.storage.files import replacing, write_file
 
 
 def write_profile(result: dict[str, Any], folder: Path) -> None:
+    """Writes a profile's files into a folder."""
     write_file(folder / "profile.json", json.dumps(result, indent=2) + "\n")
     write_file(folder / "board.toml", result["board_file"])
     rows = [*result["rows"]]

@@ -12,6 +12,8 @@ _KAPPA = 3.5
 
 @dataclass(frozen=True)
 class PaperModel:
+    """The theft paper's FLOPs and bytes for a network of these widths."""
+
     widths: tuple[int, ...]
 
     @property

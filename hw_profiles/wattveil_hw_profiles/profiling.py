@@ -40,7 +40,10 @@ _MATRIX = 384
 
 @dataclass(frozen=True)
 class Request:
-    """`start` is a model to train on from, and `exported` a file whose inference is timed too."""
+    """What to profile, and on which board and link.
+
+    `start` is a model to train on from, and `exported` a file whose inference is timed too.
+    """
 
     settings: Settings
     data: Path | None
@@ -59,7 +62,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Row:
-    """`paper` is by the theft paper's model, and `modelled` by ours. `measured` is a median."""
+    """One quantity of one step, as modelled and as measured.
+
+    `paper` is by the theft paper's model, and `modelled` by ours. `measured` is a median.
+    """
 
     step: str
     quantity: str
@@ -82,6 +88,7 @@ def _row(step: str, quantity: str, unit: str, seen: Spread | None, **models: flo
 
 
 def profile(request: Request) -> dict[str, Any]:
+    """Runs a profile, and returns its result for JSON."""
     address = Broker(request.broker).address(Path(), SERVER) if request.broker else None
     stopwatch = Stopwatch(request.repeat, open_sensor(request.sensor) if request.sensor else None)
     with tempfile.TemporaryDirectory() as scratch:

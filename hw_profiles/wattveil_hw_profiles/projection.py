@@ -19,7 +19,9 @@ _ALIKE = 2.0
 def seconds_on(
     board: Board, work: Mapping[str, Work], here_s: Mapping[str, float], here_flops_per_s: float
 ) -> dict[str, float]:
-    """This machine's times, scaled by the ratio of one core's FLOPS.
+    """Each step's time on a board.
+
+    This machine's times, scaled by the ratio of one core's FLOPS.
 
     Where the board was profiled on about the same work, its own time is scaled instead. Much less or more
     work would be misjudged so, since a small step is mostly overhead.
@@ -43,7 +45,10 @@ def project(
     link: Link,
     radio_w: float | None,
 ) -> dict[str, Any]:
-    """For one device, over TLS. A round of statistics or evaluation counts as one of training."""
+    """The modelled cost of a whole study on a board and a link.
+
+    For one device, over TLS. A round of statistics or evaluation counts as one of training.
+    """
     total, duty = traffic.total(), link.duty_cycle.value
     rounds = sum(count for kind, count in traffic.turns.items() if kind in traffic.plans)
     round_s = sum(seconds[name] for name in ROUND_STEPS)

@@ -30,7 +30,7 @@ _POWER = re.compile(f"(power|p)?(?:({'|'.join(_PREFIXES)})w(atts?)?|(?<=power))"
 
 
 class Sensor(Protocol):
-    """It has something new every `period_s`."""
+    """A power sensor. It has a new sample every `period_s`."""
 
     period_s: float
 
@@ -181,7 +181,10 @@ _SENSORS: dict[str, Callable[[str], Sensor]] = {"pmic": Pmic, "ina": Ina, "rapl"
 
 
 def open_sensor(text: str) -> Sensor:
-    """Its kind, and after a colon where it is, if not in the usual place."""
+    """Opens a power sensor by its description.
+
+    Its kind, and after a colon where it is, if not in the usual place.
+    """
     kind, _, place = text.partition(":")
     if kind.lower() not in _SENSORS or (kind.lower() == "csv" and not place):
         raise InputError(f"there is no sensor {text!r}: choose pmic, ina, rapl or csv:FILE")

@@ -14,7 +14,10 @@ from wattveil_server.report.study import StudyFacts
 
 
 def model_study(study: StudyFacts) -> Modelled | None:
-    """None before any training, or for a task that this process has not added."""
+    """The modelled cost of a study's training round, for its report.
+
+    None before any training, or for a task that this process has not added.
+    """
     settings = study.settings
     units = [row.health.units / len(row.cohort) for row in study.rounds if row.health]
     if not (units and study.state and settings.task_key in TASKS):

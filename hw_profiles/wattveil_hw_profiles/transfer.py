@@ -27,7 +27,10 @@ class _Listener:
 
 
 def time_transfer(address: BrokerAddress, sizes: Sequence[int], repeat: int, deadline_s: float) -> Spread:
-    """The payloads are random, and have the sizes of the real ones."""
+    """Times an upload's way to a broker and back.
+
+    The payloads are random, and have the sizes of the real ones.
+    """
     name = f"profile-{os.urandom(4).hex()}"
     listener, seconds = _Listener(topic := f"wattveil/{name}"), []
     node = Node(name, listener, lambda _: None)

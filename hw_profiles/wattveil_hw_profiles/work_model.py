@@ -14,22 +14,27 @@ STEPS = ("features", "inference", "epoch", *ROUND_STEPS)
 
 @dataclass(frozen=True)
 class Work:
+    """An amount of work, and its unit."""
+
     amount: float
     unit: str
 
 
 def inference_flops(widths: tuple[int, ...]) -> int:
-    """Of the matrix products alone, at two for a multiply-add, as the paper and torch count."""
+    """The FLOPs of inference.
+
+    Of the matrix products alone, at two for a multiply-add, as the paper and torch count.
+    """
     return sum(2 * inputs * outputs for inputs, outputs in itertools.pairwise(widths))
 
 
 def training_flops(widths: tuple[int, ...], rows: int) -> int:
-    """Forward, back to every layer but the first, and each layer's gradient."""
+    """The FLOPs of training. Forward, back to every layer but the first, and each layer's gradient."""
     return rows * (2 * inference_flops(widths) + inference_flops(widths[1:]))
 
 
 def rows_trained(rows: int, settings: Settings) -> int:
-    """In one round."""
+    """How many rows a device trains on in one round."""
     if settings.privacy.unit == "household":
         return rows
     recipe = local_epochs(rows, settings.training)
@@ -39,7 +44,7 @@ def rows_trained(rows: int, settings: Settings) -> int:
 def work_of(
     settings: Settings, plan: Plan, sizing: SumParameters, rows: int, traffic_bytes: int
 ) -> dict[str, Work]:
-    """`rows` are those that the device trains on."""
+    """The work in each step of a training round. `rows` are those that the device trains on."""
     widths = plan.model.widths
     flops = training_flops(widths, rows_trained(rows, settings))
     if plan.sparsity_mask and settings.privacy.unit == "household":

@@ -73,10 +73,12 @@ converter.register_unstructure_hook_func(
 
 
 def encode(value: object) -> bytes:
+    """A dataclass as msgpack bytes."""
     return bytes(msgpack.packb(converter.unstructure(value)))
 
 
 def decode(data: bytes, cls: type[T]) -> T:
+    """The dataclass in a peer's bytes. Anything malformed raises a PeerError."""
     try:
         plain = msgpack.unpackb(data, max_array_len=_MAX_ITEMS, max_map_len=_MAX_ITEMS)
         return converter.structure(plain, cls)

@@ -28,7 +28,7 @@ class Schema:
 
 @dataclass(frozen=True)
 class Guarantee:
-    """`epsilon` is None where there is no guarantee, and `statement` says why."""
+    """A model's privacy guarantee. `epsilon` is None where there is none, and `statement` says why."""
 
     epsilon: float | None
     delta: float
@@ -38,12 +38,16 @@ class Guarantee:
 
 
 def count_parameters(widths: tuple[int, ...]) -> int:
+    """The number of weights and biases in dense layers of these widths."""
     return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(widths))
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Every value here is public or has been released. `constants` are the task's, such as a threshold."""
+    """A network's weights, with its input scaling and its guarantee.
+
+    Every value here is public or has been released. `constants` are the task's, such as a threshold.
+    """
 
     task: str
     schema: Schema

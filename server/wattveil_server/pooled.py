@@ -21,7 +21,7 @@ _MIN_STEPS = 200
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """`heads` holds each site's residual head, if the task has them."""
+    """The result of pooled training. `heads` holds each site's residual head, if the task has them."""
 
     model: Model
     heads: dict[str, Floats]
@@ -31,6 +31,7 @@ class Pooled:
 def train_pooled(
     task: Task, splits: Mapping[str, Split], settings: Settings, progress: Callable[[str], None]
 ) -> Pooled:
+    """Trains one model on all sites' rows together, with no privacy."""
     parts = [split.training for split in splits.values()]
     model = scaled_start(task, parts, settings)
     sites = np.repeat(np.arange(len(parts)), [len(part.ids) for part in parts])

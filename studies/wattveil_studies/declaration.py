@@ -15,8 +15,11 @@ VERSION = 1
 _DECLARED = "declared.json"
 
 
-def declare(out: Path, files: Mapping[str, Path], terms: Mapping[str, object]) -> None:
-    """A criterion that could be changed after a look at the results would mean nothing."""
+def preregister(out: Path, files: Mapping[str, Path], terms: Mapping[str, object]) -> None:
+    """Records a study's terms and data in its folder, and refuses others from then on.
+
+    A criterion that could be changed after a look at the results would mean nothing.
+    """
     digests, path = {name: digest(each) for name, each in files.items()}, out / _DECLARED
     content = json.dumps({"format": VERSION, "data": digests, **terms}, indent=2, default=str)
     if not path.exists():
@@ -31,6 +34,7 @@ def declare(out: Path, files: Mapping[str, Path], terms: Mapping[str, object]) -
 
 
 def digest(path: Path) -> str:
+    """A hash of a data file's content."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -39,4 +43,5 @@ def digest(path: Path) -> str:
 
 
 def job_key(setup: Setup, settings: Settings) -> str:
+    """The name under which one run's result is kept."""
     return hashlib.sha256(repr((RELEASE, setup, settings)).encode()).hexdigest()[:20]

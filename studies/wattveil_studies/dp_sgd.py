@@ -20,7 +20,9 @@ from wattveil_server.torch_optimizer import torch_step
 
 
 def train_dp_sgd(task: Task, examples: Examples, settings: Settings) -> tuple[Model, float]:
-    """The model, and the ε of its steps. Whoever pools the data hides each sample, so sampling counts.
+    """Trains by DP-SGD.
+
+    The model, and the ε of its steps. Whoever pools the data hides each sample, so sampling counts.
 
     The scaling comes from the data with no noise, as in the paper, so the model has no guarantee.
     """

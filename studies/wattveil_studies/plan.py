@@ -61,7 +61,10 @@ class Setup:
 
 @dataclass(frozen=True)
 class Criterion:
-    """The `measure` of each of `arms`, over that of the arm `against` if there is one, keeps these limits."""
+    """A study's test of success.
+
+    The `measure` of each of `arms`, over that of the arm `against` if there is one, keeps these limits.
+    """
 
     text: Annotated[str, About("In words.")] = ""
     arms: Annotated[tuple[str, ...], About("By name.")] = ()
@@ -82,7 +85,7 @@ class Criterion:
 
 @dataclass(frozen=True)
 class Arm:
-    """One that `varies` a setting of another is a sensitivity check."""
+    """One configuration in a study. One that `varies` a setting of another is a sensitivity check."""
 
     name: str
     setup: Setup
@@ -92,7 +95,9 @@ class Arm:
 
 @dataclass(frozen=True)
 class StudyPlan:
-    """`quoted` holds a paper's figures by row, which need not be an arm.
+    """An experiment's question, arms and criteria.
+
+    `quoted` holds a paper's figures by row, which need not be an arm.
 
     With a `frontier`, that measure is drawn against ε, with a line for the first part of each arm's name.
     """
@@ -107,6 +112,7 @@ class StudyPlan:
 
 
 def built_in(name: str) -> Path:
+    """The path of a built-in plan."""
     names = sorted(path.stem for path in _PLANS.glob("*.toml"))
     if name not in names:
         raise InputError(f"there is no study {name!r}: choose from {', '.join(names)}")
@@ -114,7 +120,10 @@ def built_in(name: str) -> Path:
 
 
 def load_plan(path: Path, overrides: Mapping[str, object], *, quick: bool) -> StudyPlan:
-    """An arm takes one option from each axis. `overrides`, then `quick`, outrank the plan's values."""
+    """Reads a plan's file.
+
+    An arm takes one option from each axis. `overrides`, then `quick`, outrank the plan's values.
+    """
     table = read_toml(path)
     try:
         for key in table.keys() - set(_SECTIONS):

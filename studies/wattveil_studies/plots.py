@@ -15,6 +15,7 @@ _EPSILONS = {"epsilon": "true ε", "epsilon_paper_estimate": "the paper's estima
 
 
 def plot_measures(table: Mapping[str, Measures], measures: Sequence[str], path: Path) -> None:
+    """Plots these measures for each arm."""
     figure = Figure(figsize=(4 + 2.6 * len(measures), 1.2 + 0.26 * len(table)), layout="constrained")
     panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
     marks = {}
@@ -45,7 +46,7 @@ def plot_measures(table: Mapping[str, Measures], measures: Sequence[str], path: 
 
 
 def plot_curves(curves: Mapping[str, Sequence[float]], measure: str, path: Path) -> None:
-    """More than a few could not be told apart, so the rest are grey."""
+    """Plots a value by round for each arm. More than a few could not be told apart, so the rest are grey."""
     figure = Figure(figsize=(10, 4.5), layout="constrained")
     panel = figure.subplots()
     for at, (name, curve) in enumerate(curves.items()):
@@ -63,6 +64,7 @@ def plot_curves(curves: Mapping[str, Sequence[float]], measure: str, path: Path)
 
 
 def plot_frontier(table: Mapping[str, Measures], measure: str, path: Path) -> None:
+    """Plots the trade-off between privacy and one measure."""
     figure = Figure(figsize=(11, 4.5), layout="constrained")
     for panel, (epsilon, label) in zip(figure.subplots(1, 2, sharey=True), _EPSILONS.items(), strict=True):
         lines: dict[str, list[tuple[float, float]]] = {}

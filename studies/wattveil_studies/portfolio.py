@@ -25,7 +25,7 @@ _series: dict[tuple[Path, str], Series] = {}
 
 @dataclass(frozen=True, eq=False)
 class Building:
-    """Devices see nothing from the step `cut` on."""
+    """One building of a portfolio. Devices see nothing from the step `cut` on."""
 
     name: str
     series: Series
@@ -41,6 +41,8 @@ class Building:
 
 
 class Portfolio:
+    """The buildings of one arm: each device's data, and what is kept for testing."""
+
     def __init__(self, folder: Path, setup: Setup, settings: Settings) -> None:
         self._setup, self._settings = setup, settings
         files = building_files(folder)
@@ -77,6 +79,7 @@ class Portfolio:
 
 
 def building_files(folder: Path) -> dict[str, Path]:
+    """Each building's file in a folder, by name."""
     files = (
         {name: path for name, path in find_files(folder, Hvac()).items() if path.is_file()}
         if folder.is_dir()

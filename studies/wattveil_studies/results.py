@@ -12,8 +12,11 @@ from wattveil_studies.sweep import Result
 Measures: TypeAlias = dict[str, float | None]
 
 
-def harm(attacked: Result, unharmed: Result, attack: Attack, tolerance: float) -> Measures:
-    """§7 of the PortfolioFL-B paper. The horizon is the attack's rounds. A stopped study keeps its model."""
+def attack_impact(attacked: Result, unharmed: Result, attack: Attack, tolerance: float) -> Measures:
+    """The measures of what an attack did to a study.
+
+    §7 of the PortfolioFL-B paper. The horizon is the attack's rounds. A stopped study keeps its model.
+    """
     clean, hit = unharmed["curves"]["mae_w"], attacked["curves"]["mae_w"]
     hit = [*hit, *[attacked["measures"]["mae_w"]] * (len(clean) - len(hit))]
     end = min(attack.last_round or len(clean), len(clean))
@@ -32,7 +35,10 @@ def harm(attacked: Result, unharmed: Result, attack: Attack, tolerance: float) -
 
 
 def mean_over_seeds(runs: Sequence[Measures]) -> Measures:
-    """A measure that one seed lacks, such as a recovery that never came, has no mean."""
+    """The mean of each measure over an arm's runs.
+
+    A measure that one seed lacks, such as a recovery that never came, has no mean.
+    """
     means: Measures = {}
     for name in dict.fromkeys(name for run in runs for name in run):
         known = [value for run in runs if (value := run.get(name)) is not None and math.isfinite(value)]
@@ -43,7 +49,10 @@ def mean_over_seeds(runs: Sequence[Measures]) -> Measures:
 def judge(
     criterion: Criterion, table: Mapping[str, Measures], arms: Sequence[str], stopped: Container[str]
 ) -> dict[str, Any]:
-    """A value that could not be measured does not meet it, and nor does an arm that was `stopped`."""
+    """Whether these arms meet a criterion.
+
+    A value that could not be measured does not meet it, and nor does an arm that was `stopped`.
+    """
     reference = table[criterion.against].get(criterion.measure) if criterion.against else 1.0
     values = {
         arm: value / reference

@@ -16,15 +16,17 @@ from wattveil_protocol.storage.files import replacing, write_file
 from wattveil_protocol.storage.service import locked
 from wattveil_server.record.paper_figures import ESTIMATES
 from wattveil_studies import plots
-from wattveil_studies.declaration import VERSION, declare, digest, job_key
-from wattveil_studies.families import FAMILIES, Family
+from wattveil_studies.declaration import VERSION, digest, job_key, preregister
 from wattveil_studies.plan import Arm, StudyPlan, load_plan
-from wattveil_studies.results import Measures, harm, judge, mean_over_seeds
+from wattveil_studies.results import Measures, attack_impact, judge, mean_over_seeds
 from wattveil_studies.sweep import Result, Workers, sweep
+from wattveil_studies.task_study import TASK_STUDIES, TaskStudy
 
 
 @dataclass(frozen=True)
 class Request:
+    """Which plan to run, on what data, and where to write."""
+
     plan: Path
     data: Path
     out: Path
@@ -33,17 +35,18 @@ class Request:
 
 
 def run_experiment(request: Request, workers: Workers, progress: Callable[[str], None]) -> dict[str, Any]:
+    """Runs what is missing of a plan, and writes and returns its results."""
     plan, out = load_plan(request.plan, request.overrides, quick=request.quick), request.out
-    family = _family(plan, request.plan)
+    task_study = _family(plan, request.plan)
     terms = {"plan": digest(request.plan), "quick": request.quick, "settings": dict(request.overrides)}
-    declare(out, family.files(request.data), terms)
+    preregister(out, task_study.files(request.data), terms)
     write_file(out / "plan.toml", request.plan.read_bytes())
     jobs: dict[str, Callable[[], Result]] = {}
 
     def key_of(arm: Arm, settings: Settings) -> str:
         setup = replace(arm.setup, accountant="")  # It changes no training.
         key = job_key(setup, settings)
-        jobs[key] = functools.partial(family.run_arm, request.data.resolve(), setup, settings)
+        jobs[key] = functools.partial(task_study.run_arm, request.data.resolve(), setup, settings)
         return key
 
     keys = {
@@ -59,28 +62,28 @@ def run_experiment(request: Request, workers: Workers, progress: Callable[[str],
             for seed in plan.seeds
         }
         firsts = {arm.name: results[keys[arm.name, plan.seeds[0]][0]]["curves"] for arm in plan.arms}
-        curves = {name: curve for name, each in firsts.items() if (curve := each.get(family.curve))}
-        plots.plot_curves(curves, family.curve, out / "curves.png")
+        curves = {name: curve for name, each in firsts.items() if (curve := each.get(task_study.curve))}
+        plots.plot_curves(curves, task_study.curve, out / "curves.png")
         stopped = {run: why for run, each in keys.items() if (why := results[each[0]]["stopped"])}
-        return _write(request, plan, family, runs, stopped)
+        return _write(request, plan, task_study, runs, stopped)
 
 
-def _family(plan: StudyPlan, path: Path) -> Family:
-    if len(tasks := {arm.settings.task for arm in plan.arms}) > 1 or not tasks <= FAMILIES.keys():
-        raise InputError(f"{path}: the arms must all be of one task: {' or '.join(FAMILIES)}")
-    family = FAMILIES[tasks.pop()]
-    named = {*(each.measure for each in plan.criteria), *plan.show, plan.frontier or family.goal}
-    for name in named.union(*plan.quoted.values()) - set(family.measures):
-        raise InputError(f"{path}: {name!r} is not measured: choose from {', '.join(family.measures)}")
+def _family(plan: StudyPlan, path: Path) -> TaskStudy:
+    if len(tasks := {arm.settings.task for arm in plan.arms}) > 1 or not tasks <= TASK_STUDIES.keys():
+        raise InputError(f"{path}: the arms must all be of one task: {' or '.join(TASK_STUDIES)}")
+    task_study = TASK_STUDIES[tasks.pop()]
+    named = {*(each.measure for each in plan.criteria), *plan.show, plan.frontier or task_study.goal}
+    for name in named.union(*plan.quoted.values()) - set(task_study.measures):
+        raise InputError(f"{path}: {name!r} is not measured: choose from {', '.join(task_study.measures)}")
     for name in {arm.setup.accountant for arm in plan.arms} - {"", *ESTIMATES}:
         raise InputError(f"{path}: there is no accountant {name!r}: choose from {', '.join(ESTIMATES)}")
-    return family
+    return task_study
 
 
 def _measures(arm: Arm, own: Result, match: Result | None = None) -> Measures:
     measures: Measures = dict(own["measures"])
     if match and "mae_w" in own["curves"]:
-        measures |= harm(own, match, arm.settings.attack, arm.setup.tolerance)
+        measures |= attack_impact(own, match, arm.settings.attack, arm.setup.tolerance)
     if arm.setup.accountant:
         measures["epsilon_paper_estimate"] = own.get("estimates", {}).get(arm.setup.accountant)
     return measures
@@ -102,7 +105,7 @@ def _with_infinite_epsilon(measures: Measures) -> Measures:
 def _write(
     request: Request,
     plan: StudyPlan,
-    family: Family,
+    task_study: TaskStudy,
     runs: Mapping[tuple[str, int], Measures],
     stopped: Mapping[tuple[str, int], str],
 ) -> dict[str, Any]:
@@ -115,8 +118,9 @@ def _write(
     }
     columns = [
         name
-        for name in family.measures
-        if name in (*plan.show, *family.plotted) or any(each.get(name) is not None for each in rows.values())
+        for name in task_study.measures
+        if name in (*plan.show, *task_study.plotted)
+        or any(each.get(name) is not None for each in rows.values())
     ]
     with replacing(out / "results.csv", text=True) as file:
         write_csv(file, [["arm", "seed", *columns, "stopped"]])
@@ -125,12 +129,12 @@ def _write(
             known = _with_infinite_epsilon(each)
             cells = ("" if known.get(column) is None else f"{known[column]:.6g}" for column in columns)
             write_csv(file, [[as_text(name), seed, *cells, as_text(why)]])
-    plotted = dict.fromkeys([*family.plotted, *(plan.show or (plan.criteria[0].measure,))])
+    plotted = dict.fromkeys([*task_study.plotted, *(plan.show or (plan.criteria[0].measure,))])
     shown = {name: _with_infinite_epsilon(each) for name, each in table.items()}
     plots.plot_measures(shown, list(plotted), out / "results.png")
     if plan.frontier:
         plots.plot_frontier(table, plan.frontier, out / "frontier.png")
-    verdicts, floor_w = [], family.mape_floor_w
+    verdicts, floor_w = [], task_study.mape_floor_w
     for criterion in plan.criteria:
         checks = [arm.name for arm in plan.arms if arm.varies in criterion.arms]
         sensitivity = {"sensitivity": judge(criterion, table, checks, reasons) if checks else None}

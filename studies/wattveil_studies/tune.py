@@ -21,10 +21,10 @@ from wattveil_protocol.settings.table import from_table, to_table
 from wattveil_protocol.settings.toml_file import study_toml
 from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.storage.service import locked
-from wattveil_studies.declaration import VERSION, declare, job_key
-from wattveil_studies.families import FAMILIES
+from wattveil_studies.declaration import VERSION, job_key, preregister
 from wattveil_studies.plan import Setup
 from wattveil_studies.sweep import Workers, sweep
+from wattveil_studies.task_study import TASK_STUDIES
 
 OUTSIDE_THE_GUARANTEE = (
     "This search trained on the data many times, and read its results exactly. If that data is private, "
@@ -40,7 +40,10 @@ _REFINED, _FINALISTS, _AT_ONCE = 3, 2, 2
 
 @dataclass(frozen=True)
 class Search:
-    """Each of the first two stages makes `trials` runs. The settings in `keep` are not searched."""
+    """A request to search for better settings.
+
+    Each of the first two stages makes `trials` runs. The settings in `keep` are not searched.
+    """
 
     data: Path
     out: Path
@@ -53,7 +56,10 @@ class Search:
 
 
 def search_space(settings: Settings) -> dict[str, BaseDistribution]:
-    """ε is never in it: a search for accuracy would only raise it. The paper does search its σ."""
+    """The settings that a search varies, with their ranges.
+
+    ε is never in it: a search for accuracy would only raise it. The paper does search its σ.
+    """
     if settings.privacy.unit == "household":
         return {
             "training.learning_rate": FloatDistribution(1e-4, 0.3, log=True),
@@ -75,14 +81,15 @@ def search_space(settings: Settings) -> dict[str, BaseDistribution]:
 
 
 def tune(search: Search, workers: Workers, progress: Callable[[str], None]) -> dict[str, Any]:
-    if search.start.task not in FAMILIES:
-        raise InputError(f"only the tasks {' and '.join(FAMILIES)} can be tuned")
-    start, family, space = search.start, FAMILIES[search.start.task], search_space(search.start)
+    """Runs or resumes a search, and returns its result."""
+    if search.start.task not in TASK_STUDIES:
+        raise InputError(f"only the tasks {' and '.join(TASK_STUDIES)} can be tuned")
+    start, task_study, space = search.start, TASK_STUDIES[search.start.task], search_space(search.start)
     if not set(search.keep) < space.keys():
         raise InputError(f"--keep takes some, but not all, of {', '.join(space)}")
     space = {name: each for name, each in space.items() if name not in search.keep}
     terms = {name: getattr(search, name) for name in ("devices", "trials", "seeds", "keep")}
-    declare(search.out, family.files(search.data), terms | {"settings": to_table(start)})
+    preregister(search.out, task_study.files(search.data), terms | {"settings": to_table(start)})
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     with locked(search.out, f"another search is running in {search.out}: stop it first"):
         judge, seeds = _Judge(search, workers, progress), [start.seed + at for at in range(search.seeds)]
@@ -95,12 +102,12 @@ def tune(search: Search, workers: Workers, progress: Callable[[str], None]) -> d
         tested = judge.over("the test", [{}, chosen], seeds, tuning=False)
 
         def figure(score: float) -> float | None:
-            return family.sign * score if math.isfinite(score) else None
+            return task_study.sign * score if math.isfinite(score) else None
 
         result = {
             "format": VERSION,
-            "measure": family.goal,
-            "better": "higher" if family.sign > 0 else "lower",
+            "measure": task_study.goal,
+            "better": "higher" if task_study.sign > 0 else "lower",
             "chosen": dict(chosen),
             "validation": {"start": figure(scores[0]), "chosen": figure(max(scores))},
             "test": {"start": figure(tested[0]), "chosen": figure(tested[1])},
@@ -151,12 +158,12 @@ class _Judge:
     def over(
         self, stage: str, choices: Sequence[Choice], seeds: Sequence[int], *, tuning: bool
     ) -> list[float]:
-        search, family = self._search, FAMILIES[self._search.start.task]
+        search, task_study = self._search, TASK_STUDIES[self._search.start.task]
         # One split for all seeds, or one's validation rows would be another's test rows.
         setup = Setup(tuning=tuning, devices=search.devices, split=search.start.seed)
         runs = [[replace(_with(search.start, choice), seed=seed) for seed in seeds] for choice in choices]
         jobs = {
-            job_key(setup, each): functools.partial(family.run_arm, search.data.resolve(), setup, each)
+            job_key(setup, each): functools.partial(task_study.run_arm, search.data.resolve(), setup, each)
             for row in runs
             for each in row
         }
@@ -166,8 +173,8 @@ class _Judge:
 
         def score(settings: Settings) -> float:
             result = results[job_key(setup, settings)]
-            value = result["measures"].get(family.goal, math.nan)
-            return -math.inf if result["stopped"] or math.isnan(value) else float(family.sign * value)
+            value = result["measures"].get(task_study.goal, math.nan)
+            return -math.inf if result["stopped"] or math.isnan(value) else float(task_study.sign * value)
 
         return [statistics.fmean(map(score, row)) for row in runs]
 

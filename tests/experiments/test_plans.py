@@ -8,10 +8,10 @@ import wattveil
 from tests.buildings import building
 from wattveil_protocol.settings.simulation import Attack
 from wattveil_protocol.settings.toml_file import load_settings
-from wattveil_studies.families import FAMILIES
 from wattveil_studies.plan import Criterion, Setup, built_in, load_plan
 from wattveil_studies.portfolio import Portfolio
-from wattveil_studies.results import harm, judge
+from wattveil_studies.results import attack_impact, judge
+from wattveil_studies.task_study import TASK_STUDIES
 
 PLAN = """
 question = "?"
@@ -48,7 +48,7 @@ def data(tmp_path_factory):
 def test_each_plan_declares_a_criterion_and_sensitivity_checks(name):
     plan = load_plan(built_in(name), {}, quick=False)
     assert {*(each.measure for each in plan.criteria), *plan.show} <= set(
-        FAMILIES[plan.arms[0].settings.task].measures
+        TASK_STUDIES[plan.arms[0].settings.task].measures
     )
     assert {arm.varies for arm in plan.arms} >= set(plan.criteria[0].arms)
 
@@ -102,9 +102,9 @@ def test_inflation_recovery_and_the_criterion_by_hand():
         return {"curves": {"mae_w": curve}, "measures": {"mae_w": curve[-1]}}
 
     attack, calm = Attack(first_round=2, last_round=3), run([200, 100, 100, 100, 100, 100])
-    found = harm(run([200, 110, 130, 120, 101, 100]), calm, attack, 0.02)
+    found = attack_impact(run([200, 110, 130, 120, 101, 100]), calm, attack, 0.02)
     assert found == {"mae_inflation_w": 20, "mae_inflation": 0.2, "recovery_rounds": 2}
-    assert harm(run([200]), calm, attack, 0.02) == {
+    assert attack_impact(run([200]), calm, attack, 0.02) == {
         "mae_inflation_w": 100,
         "mae_inflation": 1,
         "recovery_rounds": None,

@@ -11,12 +11,14 @@ _MAX_NAMED = 20
 
 
 def print_status(status: Mapping[str, Any]) -> None:
+    """Prints the status of a study or of a device."""
     rows = list(_device_rows(status) if status["kind"] == "device" else _study_rows(status))
     error = status["last_error"]
     print_table([*rows, ("last error", f"{error['time']} {error['text']}" if error else "none")])
 
 
 def print_rehearsal(report: Mapping[str, Any]) -> None:
+    """Prints the result of a rehearsal."""
     rows = [
         (
             name,

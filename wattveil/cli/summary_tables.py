@@ -16,6 +16,7 @@ _SITE_MODELS = {
 
 
 def metric_rows(metrics: Mapping[str, Any] | None) -> list[tuple[str, str]]:
+    """The table's rows for a model's metrics."""
     if not metrics:
         return [("held-out metrics", "none: the evaluation was lost, or its noise hid what was held out")]
 
@@ -54,6 +55,7 @@ def _site_rows(sites: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def print_summary(summary: Mapping[str, Any]) -> None:
+    """Prints a finished study's summary."""
     for warning in summary.get("warnings", ()):
         click.echo(f"Warning: {warning}", err=True)
     privacy, sites = summary["privacy"], summary.get("sites")

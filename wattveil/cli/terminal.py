@@ -30,7 +30,7 @@ def progress_line() -> Iterator[Callable[[str], None]]:
 
 @contextlib.contextmanager
 def stop_signals() -> Iterator[threading.Event]:
-    """Set by SIGTERM or Ctrl-C."""
+    """A context in which SIGTERM or Ctrl-C asks a service to stop."""
     stop = threading.Event()
     numbers = (signal.SIGTERM, signal.SIGINT)
     before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
@@ -42,10 +42,12 @@ def stop_signals() -> Iterator[threading.Event]:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
+    """Prints one JSON object on standard output."""
     click.echo(json.dumps(result, allow_nan=False))
 
 
 def print_table(rows: Sequence[Iterable[object]]) -> None:
+    """Prints rows in aligned columns."""
     cells = [["".join(filter(str.isprintable, str(cell))) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -24,7 +24,10 @@ _MAX_FLAGS_BYTES = 60_000
 
 
 class Models:
-    """`flags` are the messages that the latest scoring left to publish."""
+    """A gateway's model files, and its scoring with them.
+
+    `flags` are the messages that the latest scoring left to publish.
+    """
 
     def __init__(
         self, folder: DeviceFolder, files: SiteFiles, store: DeviceLedger, note: Callable[[LogMessage], None]

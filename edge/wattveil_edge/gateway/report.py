@@ -14,6 +14,7 @@ from wattveil_protocol.html.page import Panel, page, table
 
 
 def device_report(path: Path) -> str:
+    """The HTML report on the device in this folder."""
     folder, status = open_device_folder(path), device_status(path)
     with contextlib.closing(open_ledger(folder)) as store:
         charges, ended = store.charges(), store.latest_end()

@@ -21,6 +21,8 @@ _DEFAULT_STUDIES = 4
 
 @dataclass(frozen=True)
 class Scoring:
+    """The `[scoring]` section: where and how often a gateway scores its readings."""
+
     file: Annotated[str, About("Where the scores go, from this folder.")] = "scores.csv"
     every_s: Annotated[float, About("How often, and also when data changes or a study ends.", 1, 1e8)] = (
         86_400.0
@@ -34,6 +36,8 @@ class Scoring:
 
 @dataclass(frozen=True)
 class DeviceSettings:
+    """The settings in `device.toml`."""
+
     broker: Broker = field(default_factory=Broker)
     data: Data = field(default_factory=Data)
     scoring: Scoring = Scoring()
@@ -42,6 +46,8 @@ class DeviceSettings:
 
 @dataclass(frozen=True)
 class OwnersPolicy:
+    """The limits in `policy.toml`, which bind every study that the device joins."""
+
     epsilon: Annotated[
         dict[str, float], About("For each task, the cap over all studies. Unset: four default ones.", 0, 1e4)
     ] = field(default_factory=dict)

@@ -22,7 +22,9 @@ _SETTLE_S = 1.0
 
 
 class SiteFiles:
-    """Only the owner's `data` settings decide how they are read: a study's are for simulations.
+    """A gateway's files of readings and labels, read as each study has pinned them.
+
+    Only the owner's `data` settings decide how they are read: a study's are for simulations.
 
     `source` is the file or folder of readings. With live readings it is history, if there is any.
     """

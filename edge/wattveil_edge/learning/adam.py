@@ -10,6 +10,8 @@ _NEGLIGIBLE, _SWEEP_STEPS = 1e-20, 64
 
 
 class Adam:
+    """The Adam optimizer's state for one flat vector of weights."""
+
     def __init__(self, size: int) -> None:
         self._mean = np.zeros(size, dtype=np.float32)
         self._square = np.zeros(size, dtype=np.float32)

@@ -13,7 +13,7 @@ from wattveil_protocol.settings.study import ColdStart
 
 
 def fix_validation(times: Integers, rules: ColdStart) -> tuple[int, int] | None:
-    """The span of the latest windows, if they are enough."""
+    """The time span of a newcomer's validation windows: its latest, if they are enough."""
     count = math.floor(rules.validation * times.size)
     if count < rules.least_windows:
         return None
@@ -21,14 +21,17 @@ def fix_validation(times: Integers, rules: ColdStart) -> tuple[int, int] | None:
 
 
 def is_frozen(newcomer: Newcomer, rules: ColdStart) -> bool:
-    """Whether the representation is, in the round to come."""
+    """Whether a newcomer's representation is frozen in the round to come."""
     return rules.frozen_rounds is None or newcomer.rounds < rules.frozen_rounds
 
 
 def cold_objective(
     usual: Objective, head: slice, newcomer: Newcomer, guide: Floats | None, rules: ColdStart
 ) -> Objective:
-    """The temporary head stands in for the global one, and is pulled toward the `guide`, if any."""
+    """A newcomer's training objective.
+
+    The temporary head stands in for the global one, and is pulled toward the `guide`, if any.
+    """
     start, centre = usual.start.copy(), usual.start.copy()
     pull = np.full(start.size, usual.pull, dtype=np.float32)
     if newcomer.head.size:
@@ -42,7 +45,10 @@ def cold_objective(
 def after_round(
     newcomer: Newcomer, head: Floats, error_w: float, days: int, validation_windows: int, rules: ColdStart
 ) -> Newcomer:
-    """It leaves once it has the history, a steady error and a whole split. The temporary head then goes."""
+    """A newcomer's state after one more round.
+
+    It leaves once it has the history, a steady error and a whole split. The temporary head then goes.
+    """
     block = rules.block_rounds
     errors_w = (*newcomer.errors_w, error_w)[-2 * block :]
     steady = False

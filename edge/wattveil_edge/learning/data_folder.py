@@ -11,7 +11,7 @@ from wattveil_protocol.settings.study import Settings
 
 
 def find_files(folder: Path, task: SharedTask) -> dict[str, Path]:
-    """By device. Where each site has a history, a folder inside is one owner's several sites."""
+    """Each device's file, by its name. Where each site has a history, a folder inside is one owner's sites."""
     found = sheets_in(folder)
     if task.histories:
         inside = (
@@ -26,6 +26,7 @@ def find_files(folder: Path, task: SharedTask) -> dict[str, Path]:
 
 
 def read_files(files: Mapping[str, Path], task: DataReader, settings: Settings) -> dict[str, Examples]:
+    """Each device's examples. All must have one schema, and no household may be on two devices."""
     datasets = {name: task.read(path, settings) for name, path in files.items()}
     homes: dict[str, str] = {}
     for name, examples in datasets.items():

@@ -13,7 +13,7 @@ _TINY = 1e-12
 
 
 def of_update(update: Doubles, groups: Mapping[str, slice], gate: GatePlan, limits: Gate) -> BoundedValues:
-    """z1, z2 and z3 of the PortfolioFL-B paper, §5, each cut to its interval."""
+    """A device update's diagnostics: z1, z2 and z3 of the PortfolioFL-B paper, §5, each cut to its interval."""
     log_norm = np.log(np.linalg.norm(update) + _TINY)
     signs, direction = np.sign(update[list(gate.anchors)]), np.sign(gate.direction)
     # For the strict gate a zero counts as half, so that a device with nothing to say gives no evidence.
@@ -30,7 +30,7 @@ def of_update(update: Doubles, groups: Mapping[str, slice], gate: GatePlan, limi
 def of_mean_gradient(
     update: Doubles, groups: Mapping[str, slice], gate: GatePlan, bound: float, declared_rows: int
 ) -> BoundedValues:
-    """Their counterparts for the household unit, where one row can move a sign or a ratio at will.
+    """The diagnostics for the household unit, where one row can move a sign or a ratio at will.
 
     The mean clipped gradient is taken in units of the bound. Norms and products with a unit vector
     move no further than it does. The product is mapped onto [0, 1], where z2 lies.

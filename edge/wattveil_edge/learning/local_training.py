@@ -17,7 +17,9 @@ from wattveil_protocol.settings.study import Training
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """The mean loss + Σ pull·(w − centre)² + head_penalty·‖r‖², as in §5 of the PortfolioFL-B paper.
+    """What local training minimises.
+
+    The mean loss + Σ pull·(w − centre)² + head_penalty·‖r‖², as in §5 of the PortfolioFL-B paper.
 
     The weights w begin at `start`, which is also the centre unless one is given. The residual `head` r,
     if it has any values, is added to the last layer. `nudge` is added to w over the course of training.
@@ -34,7 +36,10 @@ class Objective:
 
 @dataclass(frozen=True)
 class LocalSchedule:
-    """Rows are shuffled anew after `epoch_steps` batches. A rate that `decays` ends at zero."""
+    """The batches and learning rate of local training.
+
+    Rows are shuffled anew after `epoch_steps` batches. A rate that `decays` ends at zero.
+    """
 
     steps: int
     epoch_steps: int
@@ -46,12 +51,15 @@ class LocalSchedule:
 
 @dataclass(frozen=True, eq=False)
 class FitResult:
+    """The weights, residual head and loss that local training ends with."""
+
     weights: Floats
     head: Floats
     loss: float
 
 
 def local_epochs(rows: int, training: Training) -> LocalSchedule:
+    """The schedule for a round's local epochs over this many rows."""
     batches = -(-rows // training.batch_size)
     batches = min(batches, training.most_batches or batches)
     return LocalSchedule(
@@ -64,7 +72,10 @@ def local_epochs(rows: int, training: Training) -> LocalSchedule:
 
 
 def with_head(weights: Floats, head: Floats) -> Floats:
-    """Both heads are linear in the representation, so their sum is one last layer."""
+    """Weights with a residual head added to their last layer.
+
+    Both heads are linear in the representation, so their sum is one last layer.
+    """
     total = weights.copy()
     total[weights.size - head.size :] += head
     return total
@@ -79,6 +90,7 @@ def fit(
     recipe: LocalSchedule,
     stream: Stream,
 ) -> FitResult:
+    """Trains a network on these examples by minibatch descent."""
     size, pulled = objective.start.size, bool(np.any(objective.pull))
     both = np.concatenate([objective.start, objective.head])
     weights, head = both[:size], both[size:]

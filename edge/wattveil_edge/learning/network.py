@@ -18,7 +18,9 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass(frozen=True, eq=False)
 class BackwardPass:
-    """For each layer, its inputs and the gradient at its outputs, a row for each example.
+    """The result of backpropagation through a batch.
+
+    For each layer, its inputs and the gradient at its outputs, a row for each example.
 
     One row's gradient is their outer product, so its norm needs no tensor of per-row gradients.
     """
@@ -30,6 +32,8 @@ class BackwardPass:
 
 @dataclass(frozen=True)
 class Network:
+    """A ReLU network's shape, with its forward and backward passes."""
+
     widths: tuple[int, ...]
     dropout: float = 0.0
     # Every matrix product goes through this, so that a profile can count them.
@@ -118,6 +122,7 @@ def _row_squares(rows: Floats) -> Doubles:
 
 
 def outputs_of(model: Model, features: Floats) -> Floats:
+    """A model's raw outputs for unscaled features."""
     network, starts = Network(model.widths, row_by_row=True), range(0, max(len(features), 1), _ROWS_AT_ONCE)
     return np.concatenate(
         [network.outputs(model.weights, model.scaled(features[at : at + _ROWS_AT_ONCE])) for at in starts]

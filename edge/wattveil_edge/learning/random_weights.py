@@ -12,7 +12,10 @@ from wattveil_protocol.randomness import seeded_randomness
 
 
 def first_weights(widths: tuple[int, ...], seed: int) -> Floats:
-    """He et al. 2015, under a head of zeros: so only what is learnt adds to it."""
+    """A network's initial weights.
+
+    He et al. 2015, under a head of zeros: so only what is learnt adds to it.
+    """
     stream, weights = (
         seeded_randomness(seed, "hvac")("weights"),  # Another label would change every seed's weights.
         np.zeros(count_parameters(widths), np.float32),

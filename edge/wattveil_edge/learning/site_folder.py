@@ -20,10 +20,12 @@ OWN_REPRESENTATION = "own_representation"
 
 
 def as_private(model: Model) -> Model:
+    """The model, marked as private to its site and without a guarantee."""
     return replace(model, guarantee=replace(model.guarantee, epsilon=None, noise="none", statement=PRIVATE))
 
 
 def write_site(site: SiteModel, folder: Path) -> None:
+    """Writes a site's own model, and the account of its choice, to a private folder."""
     make_folder(folder, private=True)
     account = {"format": VERSION, **site.account, "guarantee": PRIVATE}
     write_file(folder / "site.json", json.dumps(_without_nan(account), indent=2) + "\n")
@@ -33,6 +35,7 @@ def write_site(site: SiteModel, folder: Path) -> None:
 
 
 def read_account(folder: Path) -> dict[str, Any] | None:
+    """What `site.json` says of how the site's model was chosen. None if there is no such file."""
     if not (path := folder / "site.json").is_file():
         return None
     try:

@@ -21,7 +21,9 @@ from wattveil_protocol.settings.study import Settings
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """A row for each household or window. A target is NaN where there is nothing to learn it from.
+    """A data set of features and targets.
+
+    A row for each household or window. A target is NaN where there is nothing to learn it from.
 
     Unless the rows are `named`, their ids are only their places in the file, blank rows counted. Rows in
     time order have `times`, and a `context` of whatever else their task needs. `warnings` are for the
@@ -60,10 +62,12 @@ class Examples:
 
 
 def no_rows(schema: Schema, inputs: int) -> Examples:
+    """An empty data set with this many features."""
     return Examples(schema, (), np.empty((0, inputs), np.float32), np.empty(0, np.float32))
 
 
 def joined(parts: Sequence[Examples]) -> Examples:
+    """Several data sets as one, in order."""
     times = [part.times for part in parts if part.times is not None]
     contexts = [part.context for part in parts if part.context is not None]
     return replace(
@@ -79,7 +83,10 @@ def joined(parts: Sequence[Examples]) -> Examples:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Rounds train on the first part, a site chooses on the second, and metrics come from the third."""
+    """A device's examples, divided for training, validation and testing.
+
+    Rounds train on the first part, a site chooses on the second, and metrics come from the third.
+    """
 
     training: Examples
     validation: Examples
@@ -87,7 +94,7 @@ class Split:
 
 
 def split_by_id(examples: Examples, settings: Settings) -> Split:
-    """A row's id alone decides whether it is held out."""
+    """Splits examples so that a row's id alone decides whether it is held out."""
     key = f"split {settings.seed}".encode()
     digests = (hashlib.blake2b(each.encode(), key=key, digest_size=8).digest() for each in examples.ids)
     held_out = np.frombuffer(b"".join(digests), dtype="<u8") / 2.0**64 < settings.window.holdout
@@ -118,7 +125,10 @@ class NoisedSum:
 
 @dataclass(frozen=True)
 class Metrics:
-    """`errors` holds the standard deviation that the noise gives each value."""
+    """A model's metrics on held-out rows.
+
+    `errors` holds the standard deviation that the noise gives each value.
+    """
 
     kind: Literal["noised", "exact"]
     values: dict[str, float]

@@ -30,7 +30,9 @@ _SPELLINGS = {
 
 @dataclass(frozen=True)
 class Signal:
-    """A column whose words match `names` is taken unasked. One that matches `hints` is only proposed.
+    """One of a building's measured quantities.
+
+    A column whose words match `names` is taken unasked. One that matches `hints` is only proposed.
 
     A median outside `plausible` means that the unit is wrong.
     """
@@ -76,10 +78,12 @@ INDOOR, OUTDOOR, HUMIDITY, WIND, DIRECT, DIFFUSE, HEATING, COOLING, POWER = rang
 
 
 def words_of(text: str) -> list[str]:
+    """The lower-case words of a header."""
     return re.findall(r"[a-z0-9]+|%", text.lower().replace("²", "2"))
 
 
 def unit_named(text: str, quantity: str) -> str | None:
+    """The unit of this quantity that the text names, if any."""
     spelled = "".join(word for word in words_of(text) if word not in ("deg", "degrees"))
     known = {"".join(words_of(unit)): unit for unit in UNITS[quantity]}
     unit = known.get(spelled) or _SPELLINGS.get(spelled)
@@ -87,7 +91,10 @@ def unit_named(text: str, quantity: str) -> str | None:
 
 
 def split_header(header: str, quantity: str) -> tuple[str, str | None]:
-    """Its words run together, and the unit that its last ones name, if they do."""
+    """Splits a column's header into a name and a unit.
+
+    Its words run together, and the unit that its last ones name, if they do.
+    """
     words = words_of(header)
     for length in (2, 1):
         if len(words) > length and (unit := unit_named(" ".join(words[-length:]), quantity)):

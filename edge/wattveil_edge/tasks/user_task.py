@@ -66,6 +66,8 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
+    """The predictions of a user's task: the network's outputs for each row."""
+
     ids: list[str]
     names: Sequence[str]
     outputs: Floats
@@ -86,6 +88,8 @@ class Outputs:
 
 
 class UserTask:
+    """The adapter that makes a whole task of what a user has written."""
+
     histories = None
 
     def __init__(self, task: Task) -> None:

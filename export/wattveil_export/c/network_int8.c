@@ -87,7 +87,7 @@ static void run_network(const float *inputs, float *outputs, float *representati
         buffers[0][i] = buffers[1][i] = 0;
     for (int i = 0; i < ${NAME}_INPUTS; i++)
         buffers[0][PLACE(i)] =
-            saturated(nearest((inputs[i] - centre[i]) * gain[i] / INPUT_SCALE), INPUT_LEAST, INPUT_MOST);
+            saturated(nearest((inputs[i] - centre[i]) * gain[i] / INPUT_SCALE), INPUT_MIN, INPUT_MAX);
     for (int depth = 0; depth < LAYERS; depth++) {
         const Layer *layer = &layers[depth];
         float *real = depth == LAYERS - 1 ? outputs : depth == LAYERS - 2 ? representation : 0;

@@ -45,7 +45,7 @@ static double kwh_on(const Span *span, int day) /* 0 in a gap. */
 {
     if (!is_read(span, day) || span->kwh[day] < (float)SAME_KWH)
         return 0.0;
-    return span->kwh[day] > (float)MOST_KWH ? MOST_KWH : (double)span->kwh[day];
+    return span->kwh[day] > (float)MAX_KWH ? MAX_KWH : (double)span->kwh[day];
 }
 
 static Mean mean_over(const Span *span, int first, int stop)

@@ -19,7 +19,7 @@ _MAX_POINTS, _MAX_BARS = 700, 100
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """A `dashed` one is a baseline or a model."""
+    """One line of a chart. A `dashed` one is a baseline or a model."""
 
     name: str
     x: ArrayLike
@@ -28,6 +28,7 @@ class Curve:
 
 
 def lines(series: Sequence[Curve], x_label: str, y_label: str, *, from_zero: bool = True) -> Html:
+    """A line chart."""
     points = [np.column_stack([np.asarray(each.x, float), np.asarray(each.y, float)]) for each in series]
     points = [each[np.isfinite(each).all(axis=1)] for each in points]
     every = np.vstack([*points, np.zeros((0, 2))])
@@ -48,7 +49,10 @@ def lines(series: Sequence[Curve], x_label: str, y_label: str, *, from_zero: boo
 
 
 def stacked(parts: Mapping[str, Sequence[float]], x_label: str, y_label: str) -> Html:
-    """A bar for each of 1, 2, 3 and so on. With many, a bar is the mean of several."""
+    """A chart of stacked bars.
+
+    A bar for each of 1, 2, 3 and so on. With many, a bar is the mean of several.
+    """
     values = np.nan_to_num(np.array(list(parts.values()), float), posinf=0)
     starts = np.arange(0, values.shape[1], -(-values.shape[1] // _MAX_BARS))
     sizes = np.diff(starts, append=values.shape[1])

@@ -21,6 +21,8 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Panel:
+    """One titled chart or table of a report. `kinds` says how its figures came about."""
+
     title: str
     kinds: tuple[Kind, ...]
     body: Html
@@ -28,6 +30,8 @@ class Panel:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Html:
+    """An HTML table."""
+
     def line(tag: str, cells: Iterable[str]) -> str:
         opening = {False: f"<{tag}>", True: f'<{tag} class="text">'}
         return (
@@ -42,6 +46,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Html:
 
 
 def page(title: str, notices: Sequence[str], sentences: Sequence[str], panels: Iterable[Panel]) -> str:
+    """A whole report, as one HTML document."""
+
     def badges(kinds: Iterable[str]) -> str:
         return "".join(f'<span class="kind {kind}">{kind}</span>' for kind in kinds)
 

@@ -8,6 +8,8 @@ from wattveil_protocol.settings.table import About
 
 @dataclass(frozen=True)
 class Data:
+    """The `[data]` section: how a file of readings is read."""
+
     layout: Annotated[
         Literal["auto", "readings", "long", "table"],
         About("A column for each time, a row for each reading, or a ready feature table."),

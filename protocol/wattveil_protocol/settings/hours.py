@@ -24,7 +24,10 @@ def parse_hours(spans: Sequence[str]) -> set[int]:
 
 
 def next_allowed(minutes: set[int], time: float) -> float:
-    """It steps through real time, so that a change to or from daylight saving is followed."""
+    """The first time from `time` on that falls in one of these minutes of the day.
+
+    It steps through real time, so that a change to or from daylight saving is followed.
+    """
     while True:
         local = datetime.fromtimestamp(time)
         if 60 * local.hour + local.minute in minutes:

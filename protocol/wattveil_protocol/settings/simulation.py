@@ -9,6 +9,8 @@ from wattveil_protocol.settings.table import About
 
 @dataclass(frozen=True)
 class Simulation:
+    """The `[simulation]` section: how rows are dealt, who drops out, and whether noise is seeded."""
+
     partition: Annotated[Literal["iid", "dirichlet"], About("How `run` deals rows to devices.")] = "iid"
     alpha: Annotated[float, About("The Dirichlet concentration; less is more uneven.", 0.001, 1e6)] = 0.5
     dropout_rate: Annotated[float, About("The share of devices made to vanish each round.", 0, 0.9)] = 0.0

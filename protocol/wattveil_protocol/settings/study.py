@@ -24,6 +24,8 @@ PAPER_A = "paper-a"
 
 @dataclass(frozen=True)
 class Window:
+    """The `[window]` section: which readings are trained on, and which are held out."""
+
     first_day: Annotated[date | None, About("The first day of readings to train on.")] = None
     last_day: Annotated[date | None, About("The last one. Unset: the day before the study starts.")] = None
     grows: Annotated[bool, About("With no last day, also train on what arrives later (device unit).")] = False
@@ -34,12 +36,16 @@ class Window:
 
 @dataclass(frozen=True)
 class Architecture:
+    """The `[model]` section: the network's hidden layers."""
+
     hidden: Annotated[tuple[int, ...], About("The widths of the hidden layers.", 1, 4096)] = (256, 128)
     dropout: Annotated[float, About("The share of hidden values dropped in training.", 0, 0.9)] = 0.0
 
 
 @dataclass(frozen=True)
 class Training:
+    """The `[training]` section: the rounds, and the server's and the devices' optimizers."""
+
     rounds: Annotated[int, About("Training rounds; statistics and evaluation are extra.", 1, 100_000)] = 15
     optimizer: Annotated[Literal["sgd", "adam"], About("The server's: Nesterov SGD, or Adam.")] = "sgd"
     learning_rate: Annotated[float, About("The server's learning rate.", 1e-9, 1e3)] = 0.013
@@ -74,6 +80,8 @@ Candidate: TypeAlias = Literal["head", "fine-tuned", "alone", "persistence"]
 
 @dataclass(frozen=True)
 class Site:
+    """The `[site]` section: each site's private head and own model."""
+
     residual_head: Annotated[bool, About("Each device trains a private head too (device unit).")] = False
     head_penalty: Annotated[float, About("λ_u: the pull of that head toward zero.", 0, 1e6)] = 0.001
     validation: Annotated[
@@ -94,6 +102,8 @@ class Site:
 
 @dataclass(frozen=True)
 class ColdStart:
+    """The `[cold_start]` section: the staged entry of a device with little history."""
+
     least_days: Annotated[int, About("H: with less history, a device is a newcomer. 0: off.", 0, 3650)] = 0
     validation: Annotated[
         float, About("The latest share of its windows, fixed for validation.", 0.01, 0.9)
@@ -130,6 +140,8 @@ class ColdStart:
 
 @dataclass(frozen=True)
 class Privacy:
+    """The `[privacy]` section: the guarantee, and how its budget is shared out."""
+
     unit: Annotated[Unit, About("Whom ε protects: one row, or all of a device's data.")] = "household"
     noise: Annotated[Noise, About("Who adds the noise. With none there is no guarantee.")] = "distributed"
     epsilon: Annotated[float, About("The cap on ε for the whole study.", 0.01, 1000)] = 2.31
@@ -150,6 +162,8 @@ class Privacy:
 
 @dataclass(frozen=True)
 class Clip:
+    """The `[clip]` section: the bound on an update's norm, and how it adapts."""
+
     bound: Annotated[float, About("The first bound on the norm of one unit's update.", 1e-6, 1e6)] = 30.0
     least: Annotated[float, About("The bound never falls below this share of the first.", 0.01, 1)] = 0.67
     most: Annotated[float, About("It never rises above this multiple of the first.", 1, 100)] = 2.0
@@ -159,7 +173,10 @@ class Clip:
 
 @dataclass(frozen=True)
 class PaperA:
-    """C_0 is `clip.bound`. With `rounds.cohort` of K devices, the sampling rate is their ratio."""
+    """The `[paper_a]` section: the theft paper's Algorithm 4.
+
+    C_0 is `clip.bound`. With `rounds.cohort` of K devices, the sampling rate is their ratio.
+    """
 
     on: Annotated[
         bool, About("Run the theft paper's Algorithm 4, as its preset does. It has no guarantee.")
@@ -178,6 +195,8 @@ class PaperA:
 
 @dataclass(frozen=True)
 class Sparsity:
+    """The `[sparsity]` section: which coordinates a round trains and uploads."""
+
     keep: Annotated[float, About("The share of coordinates that a round trains and uploads.", 1e-4, 1)] = 1.0
     group_keep: Annotated[
         dict[str, tuple[float, ...]],
@@ -192,6 +211,8 @@ class Sparsity:
 
 @dataclass(frozen=True)
 class Gate:
+    """The `[gate]` section: the tests by which a suspect update is deferred."""
+
     rule: Annotated[
         Literal["auto", "off", "strict", "majority"],
         About(
@@ -214,6 +235,8 @@ class Gate:
 
 @dataclass(frozen=True)
 class Groups:
+    """The `[groups]` section: robust aggregation over several small secure sums."""
+
     size: Annotated[
         int | None, About("Sum in random groups of this many, against liars. Unset: one sum.", 3, 20)
     ] = None
@@ -225,6 +248,8 @@ class Groups:
 
 @dataclass(frozen=True)
 class SecureSum:
+    """The `[secure_sum]` section: what the secure sum tolerates, and its ring."""
+
     dropout_rate: Annotated[float, About("The share of devices expected to vanish in a round.", 0, 0.5)] = (
         0.05
     )
@@ -234,6 +259,8 @@ class SecureSum:
 
 @dataclass(frozen=True)
 class Rounds:
+    """The `[rounds]` section: who takes part in a round, and when."""
+
     cohort: Annotated[int | None, About("Devices in a round. Unset: all that are online.", 2, 10_000)] = None
     least_cohort: Annotated[
         int, About("No round runs with fewer devices. Only paper-a allows 2.", 2, 10_000)
@@ -262,6 +289,8 @@ class Rounds:
 
 @dataclass(frozen=True)
 class Link:
+    """The `[link]` section: the sizes of messages, and how many are in flight."""
+
     chunk_bytes: Annotated[int, About("The largest MQTT payload.", 512, 1_000_000)] = 60_000
     weight_bits: Annotated[
         int, About("For each weight in a training round's download: 8, 16 or 32.", 8, 32)
@@ -275,6 +304,8 @@ class Link:
 
 @dataclass(frozen=True)
 class Settings:
+    """All the settings of a study. A combination that breaks a rule raises an InputError."""
+
     task: Annotated[str, About("What to learn.")] = "theft"
     seed: Annotated[int, About("Fixes splits, first weights and synthetic data.", 0, 2**32 - 1)] = 0
     data: Data = field(default_factory=Data)

@@ -26,6 +26,7 @@ def load_settings(
     path: Path | None = None,
     overrides: Mapping[str, object] | None = None,
 ) -> Settings:
+    """A study's settings: the preset or the task's, then the file at `path`, then the `overrides`."""
     written = read_toml(path) if path else {}
     named = written.pop("preset", None)
     chosen = _merged(written, nested(overrides or {}))
@@ -44,6 +45,7 @@ def load_settings(
 
 
 def read_toml(path: Path) -> Table:
+    """A TOML file's table, or an error that names the file."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over {MAX_FILE_BYTES:,} bytes, so it is not a settings file")
@@ -55,6 +57,7 @@ def read_toml(path: Path) -> Table:
 
 
 def nested(dotted: Mapping[str, object]) -> Table:
+    """A nested table from values by their dotted names."""
     table: Table = {}
     for name, value in dotted.items():
         first, *rest = name.split(".")
@@ -116,7 +119,7 @@ def fixed_differences(settings: Settings, other: Settings) -> list[str]:
 
 
 def commented_toml(settings: Any, *, active: Container[str] = (), without: Container[str] = ()) -> str:
-    """Every setting with its meaning and range, but for the sections in `without`.
+    """A TOML file of every setting with its meaning and range, but for the sections in `without`.
 
     Only those in `active` are not commented out.
     """
@@ -149,7 +152,7 @@ def study_toml(settings: Settings, preset: str | None, *, without: Container[str
 
 
 def data_section(data: Data) -> str:
-    """As TOML, with only what differs from the defaults."""
+    """The `[data]` section as TOML, with only what differs from the defaults."""
     usual = vars(Data())
     return "\n".join(
         [

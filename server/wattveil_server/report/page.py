@@ -9,6 +9,7 @@ from wattveil_server.report.study import StudyFacts
 
 
 def study_report(study: StudyFacts, modelled: progress.Modelled | None) -> str:
+    """The HTML report on a study."""
     (good, model), (safe, budget), (dear, costs) = (
         quality(study),
         progress.privacy(study),

@@ -26,6 +26,7 @@ class Modelled:
 
 
 def privacy(study: StudyFacts) -> tuple[str, list[Panel]]:
+    """The report's sentence and panels on the guarantee and the budget."""
     settings, rounds = study.settings, study.rounds
     guarantee = study.state.model.guarantee if study.state else state_guarantee(settings)
     panels = []
@@ -71,6 +72,7 @@ def privacy(study: StudyFacts) -> tuple[str, list[Panel]]:
 
 
 def attendance(study: StudyFacts) -> list[Panel]:
+    """The report's panels on who took part."""
     if not study.rounds:
         return []
     parts = {name: list[float]() for name in ("took part", *_ABSENCES.values())}
@@ -101,6 +103,7 @@ def attendance(study: StudyFacts) -> list[Panel]:
 
 
 def costs(study: StudyFacts, modelled: Modelled | None) -> tuple[str, list[Panel]]:
+    """The report's sentence and panels on traffic and time."""
     if not (closed := [(at, row) for at, row in enumerate(study.rounds, 1) if row.closed is not None]):
         return "No round has ended, so it has cost nothing yet.", []
     numbers, rows = [at for at, _ in closed], [row for _, row in closed]

@@ -10,6 +10,7 @@ from wattveil_server.report.study import StudyFacts
 
 
 def quality(study: StudyFacts) -> tuple[str, list[Panel]]:
+    """The report's sentence and panels on how good the model is."""
     report = report_for(study.settings.task)
     state, losses = study.state, [row.health.loss for row in study.rounds if row.health]
     kind: Kind = "exact" if study.settings.privacy.noise == "none" else "noised"

@@ -16,7 +16,10 @@ from wattveil_server.record.store import FILE_NAME, STUDY_FILE, SUMMARY_FILE, Ro
 
 @dataclass(frozen=True, eq=False)
 class StudyFacts:
-    """`traffic` is every round, and `rounds` the charged ones. Only a simulation has `sites`."""
+    """What a report needs of a study.
+
+    `traffic` is every round, and `rounds` the charged ones. Only a simulation has `sites`.
+    """
 
     name: str
     settings: Settings
@@ -36,6 +39,7 @@ class StudyFacts:
 
 
 def read_study(folder: Path) -> StudyFacts:
+    """Reads a study's folder, finished or not."""
     if not any((folder / name).is_file() for name in (FILE_NAME, STUDY_FILE, SUMMARY_FILE)):
         raise InputError(
             f"{folder} is neither a study's folder nor a device's: give one from `run`, `init` or `enrol`"

@@ -27,10 +27,10 @@ from wattveil_server.engine.initial_model import first_model, state_guarantee
 from wattveil_server.engine.state import RoundClosed
 from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.record.store import Record
-from wattveil_studies.families import Family
 from wattveil_studies.plan import Setup
 from wattveil_studies.portfolio import Portfolio, building_files
 from wattveil_studies.sweep import Result
+from wattveil_studies.task_study import TaskStudy
 
 _TASK = Hvac()
 _ERRORS = ("mae_w", "rmse_w", "mape")
@@ -44,7 +44,10 @@ MEASURES = (
 
 
 def run_arm(folder: Path, setup: Setup, settings: Settings) -> Result:
-    """Its `measures`, `curves` with a value for each training round, and why it `stopped`, if early."""
+    """Runs one arm on buildings.
+
+    Its `measures`, `curves` with a value for each training round, and why it `stopped`, if early.
+    """
     # The study keeps the test span itself. Noise is seeded, so that arms differ by their settings alone.
     settings = replace(
         settings,
@@ -228,7 +231,7 @@ def _median_skill(errors: Sequence[Mapping[str, float]]) -> float:
     return np.nan if median is None else median
 
 
-FAMILY = Family(
+STUDY = TaskStudy(
     building_files,
     run_arm,
     MEASURES,

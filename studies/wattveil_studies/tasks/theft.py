@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score, precision_recall_fscore_sup
 from wattveil_edge.learning.task import Examples, Task
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_edge.tasks.theft.metrics import by_class
-from wattveil_edge.tasks.theft.paper import judged
+from wattveil_edge.tasks.theft.paper import classify
 from wattveil_edge.tasks.theft.scoring import logits, to_score
 from wattveil_firmware_sim.partition import deal
 from wattveil_firmware_sim.simulation import Scenario, Simulation
@@ -24,9 +24,9 @@ from wattveil_protocol.settings.table import to_table
 from wattveil_server.engine.initial_model import state_guarantee
 from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.record.store import Record, RoundRow
-from wattveil_studies.families import Family
 from wattveil_studies.plan import Setup
 from wattveil_studies.sweep import Result
+from wattveil_studies.task_study import TaskStudy
 
 TEST_SHARE = 0.2
 _MAIN = ("accuracy", "macro_precision", "macro_recall", "macro_f1", "auc", "average_precision")
@@ -43,13 +43,17 @@ _read: dict[str, Examples] = {}
 
 
 def meter_file(path: Path) -> dict[str, Path]:
+    """The one file of labelled readings that a study takes, by name."""
     if not path.is_file():
         raise InputError(f"{path} is not a file: give one of labelled readings, with a row a household")
     return {"readings": path}
 
 
 def run_arm(path: Path, setup: Setup, settings: Settings) -> Result:
-    """As for buildings. `estimates` holds the ε of each of the paper's accountants."""
+    """Runs one arm on households.
+
+    As for buildings. `estimates` holds the ε of each of the paper's accountants.
+    """
     settings = replace(settings, simulation=replace(settings.simulation, seed_noise=True))
     if settings.paper_a.on:  # It chooses no threshold, so its devices need hold next to nothing out.
         settings = replace(settings, window=replace(settings.window, holdout=0.01))
@@ -65,6 +69,7 @@ def run_arm(path: Path, setup: Setup, settings: Settings) -> Result:
 
 
 def split_households(path: Path, setup: Setup, settings: Settings) -> tuple[Examples, Examples]:
+    """Reads the households, and splits off those to measure on."""
     task = TASKS[settings.task_key]
     key = repr((path, path.stat().st_mtime_ns, settings.task_key, to_table(settings.data), settings.window))
     if key not in _read:
@@ -82,9 +87,9 @@ def split_households(path: Path, setup: Setup, settings: Settings) -> tuple[Exam
 
 
 def quality(model: Model, test: Examples) -> dict[str, float]:
-    """Beside the figures of calling every household the commonest class."""
+    """A model's metrics, beside those of calling every household the commonest class."""
     if model.schema.standardized:
-        scores, chosen = judged(model, test.features)
+        scores, chosen = classify(model, test.features)
     else:
         scores = logits(model, test.features)
         chosen = (to_score(scores) >= model.constants["threshold"]).astype(np.int64)
@@ -159,4 +164,4 @@ def _dp_sgd(task: Task, training: Examples, setup: Setup, settings: Settings) ->
     return model, {"measures": {"epsilon_updates_alone": epsilon}}
 
 
-FAMILY = Family(meter_file, run_arm, MEASURES, "clip_bound", "auc", 1, PLOTTED)
+STUDY = TaskStudy(meter_file, run_arm, MEASURES, "clip_bound", "auc", 1, PLOTTED)

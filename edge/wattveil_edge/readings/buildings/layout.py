@@ -18,13 +18,18 @@ _TIME_NAME = re.compile("(local)?(timestamp|datetime|time|date)(local|utc)?")
 
 @dataclass(frozen=True)
 class Source:
+    """A column that holds a signal, and its unit."""
+
     column: int
     unit: str
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`sources` has an entry for each of SIGNALS, which is empty if the building lacks it."""
+    """The columns of a building's file.
+
+    `sources` has an entry for each of SIGNALS, which is empty if the building lacks it.
+    """
 
     sheet: Sheet
     time_columns: tuple[int, ...]
@@ -46,6 +51,7 @@ class Layout:
 
 
 def find_layout(sheet: Sheet, data: Data) -> Layout:
+    """Finds the columns of time and of each signal, from the header and the owner's settings."""
     _check_names(data)
     time_columns = _time_columns(sheet, data)
     found = {signal: _columns(sheet, data, signal) for signal in SIGNALS if signal.name not in data.absent}

@@ -28,7 +28,9 @@ _LARGEST_VALUE = 1e9
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """A row for each step from `start`, and a column for each of SIGNALS. NaN is a gap.
+    """A building's signals on the grid of 15-minute steps.
+
+    A row for each step from `start`, and a column for each of SIGNALS. NaN is a gap.
 
     Times are minutes since 1970, at the start of a step. The local clock is `offsets` ahead of them.
     """
@@ -77,6 +79,7 @@ class BuildingFile:
 
 
 def gap_warnings(path: Path, series: Series) -> list[str]:
+    """Warnings for the owner about the gaps in a series."""
     gaps, steps = int((~series.whole).sum()), len(series.values)
     text = (
         f"{path}: {gaps:,} of {steps:,} steps are gaps, as a reading is missing or impossible. No "
@@ -86,12 +89,13 @@ def gap_warnings(path: Path, series: Series) -> list[str]:
 
 
 def is_possible(values: Doubles, signal: int) -> Flags:
+    """Whether each value lies in its signal's plausible range."""
     least, most = POSSIBLE[SIGNALS[signal].quantity]
     return (least <= values) & (values <= most)
 
 
 def buildings_at(path: Path) -> dict[str, Path]:
-    """A file is one building, and a folder is an owner's several."""
+    """Each building's file, by name. A file is one building, and a folder is an owner's several."""
     if not path.is_dir():
         return {"": path}
     found = sheets_in(path)
@@ -101,6 +105,7 @@ def buildings_at(path: Path) -> dict[str, Path]:
 
 
 def read_building(path: Path, data: Data) -> BuildingFile:
+    """Reads a building's file onto the grid."""
     layout = find_layout(open_sheet(path), data)
     lines, times, cells = _read_rows(layout, data)
     rows = _distinct_rows(path, lines, times, cells)

@@ -29,7 +29,7 @@ _HISTORY = Feed("signals", _NAMES, imported=True, interval_minutes=STEP_MINUTES)
 
 
 def read_series(path: Path, data: Data) -> tuple[Series, tuple[str, ...]]:
-    """From a file or a store, with warnings for the owner."""
+    """A building's series from a file or a store, with warnings for the owner."""
     if not is_store(path):
         reading = read_building(path, data)
         return reading.series, reading.warnings
@@ -49,6 +49,7 @@ def pin_building(path: Path, data: Data) -> Data:
 
 
 def import_history(store: ReadingStore, series: Series, name: str) -> None:
+    """Adds a series to the store, as the history of the building `name`."""
     for at, channel in enumerate(_NAMES):
         known = ~np.isnan(series.values[:, at])
         rows = zip(

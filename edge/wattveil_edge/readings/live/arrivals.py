@@ -58,7 +58,10 @@ class _Boot:
 
 
 class Arrivals:
-    """The log, as the running boot sees it. Call `watch` before each `add`, and often between."""
+    """The log of readings that are dated by their arrival.
+
+    The log, as the running boot sees it. Call `watch` before each `add`, and often between.
+    """
 
     def __init__(self, store: ReadingStore, zone: tzinfo | None, clock: Clock) -> None:
         self._store, self._zone = store, zone

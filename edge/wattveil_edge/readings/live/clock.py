@@ -10,7 +10,10 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Clock:
-    """One look at both. Uptimes can be compared only within one `boot`."""
+    """The time of day and the uptime, read together.
+
+    One look at both. Uptimes can be compared only within one `boot`.
+    """
 
     boot: str
     uptime_s: float
@@ -18,10 +21,12 @@ class Clock:
 
 
 def read_clock() -> Clock:
+    """Reads both clocks."""
     return Clock(_boot(), uptime_s(), time.time())
 
 
 def uptime_s() -> float:
+    """The seconds since this machine booted."""
     if sys.platform == "linux":  # There, time.monotonic stands still while the machine sleeps.
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.monotonic()

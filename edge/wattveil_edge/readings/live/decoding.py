@@ -20,10 +20,13 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def moment_at(time_s: float, zone: tzinfo | None) -> Moment:
+    """A Unix time, with the zone's UTC offset at that time."""
     return _in_zone(_EPOCH + timedelta(seconds=time_s), zone)
 
 
 class Decoder:
+    """Turns a site's MQTT messages into readings, by the `[live]` settings."""
+
     def __init__(self, live: Live, data: Data, name: str) -> None:
         self._live, self._name, self._levels = live, name, live.topic.split("/")
         self.zone = Zone(data.time_zone).info if data.time_zone else None

@@ -17,7 +17,10 @@ _LEVEL = r"(\{id\}|\{channel\}|\+|[^/+#{}\0]*)"
 
 @dataclass(frozen=True)
 class Live:
-    """What is left empty comes from the `mapping`."""
+    """The `[live]` section: the site's own broker, and how to read its messages.
+
+    What is left empty comes from the `mapping`.
+    """
 
     url: Annotated[
         str, About("The site's own broker, such as mqtt://localhost. Empty: no live readings.")

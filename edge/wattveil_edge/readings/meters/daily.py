@@ -27,7 +27,10 @@ _ROLLOVER_RATIO = 5.0
 
 @dataclass(frozen=True, eq=False)
 class Readings:
-    """In time order, each instant once, in kWh or kW. The clock is `offsets` ahead of the `instants`."""
+    """One meter's readings.
+
+    In time order, each instant once, in kWh or kW. The clock is `offsets` ahead of the `instants`.
+    """
 
     instants: Doubles
     offsets: Integers
@@ -39,6 +42,8 @@ class Readings:
 
 @dataclass(frozen=True)
 class Rules:
+    """How a meter's readings are turned into daily energy."""
+
     kind: Kind
     stamped_at_end: bool
     interval_minutes: float | None
@@ -47,7 +52,10 @@ class Rules:
 
 @dataclass(frozen=True, eq=False)
 class Days:
-    """From the day `first` after 1970 on, with NaN for a gap. `read_kwh` is the total before any scaling."""
+    """One meter's energy on each day.
+
+    From the day `first` after 1970 on, with NaN for a gap. `read_kwh` is the total before any scaling.
+    """
 
     first: int
     kwh: Doubles
@@ -70,7 +78,7 @@ NO_DAYS = Days(0, np.zeros(0))
 
 
 def daily_kwh(readings: Readings, rules: Rules) -> Days:
-    """A reading that is NaN still shows the interval."""
+    """A meter's energy on each day, from its readings. A reading that is NaN still shows the interval."""
     instants, known = readings.instants, ~np.isnan(readings.values)
     interval = rules.interval_minutes or usual_interval(instants)
     if not known.any() or math.isnan(interval):
@@ -149,7 +157,7 @@ def _shared_out(
 
 
 def summed(channels: Sequence[Days]) -> Days:
-    """Of a meter's tariffs. A day that one of them lacks is a gap."""
+    """The sum of a meter's tariffs. A day that one of them lacks is a gap."""
     if len(channels) == 1:
         return channels[0]
     filled = [each for each in channels if each.kwh.size] or [NO_DAYS]

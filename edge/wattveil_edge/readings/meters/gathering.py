@@ -32,8 +32,10 @@ MAX_HOUSEHOLDS = 5_000_000
 _CHUNK_CELLS = 8_000
 
 
-class Gathered:
-    """Each household's `days` and label, in the order of first mention.
+class SortedHouseholds:
+    """The households of files whose readings had to be sorted first.
+
+    Each household's `days` and label, in the order of first mention.
 
     `ids` gives each one's number by its key, and `shown` its id where that differs. Readings after `last_day`
     are unseen. With a `tolerance`, a household with a fault has no days.

@@ -106,9 +106,11 @@ class Meters:
             return self._batched(
                 (name, name, label, days) for name, label, days in stored_households(self.path, last_day)
             )
-        from wattveil_edge.readings.meters.gathering import Gathered
+        from wattveil_edge.readings.meters.gathering import SortedHouseholds
 
-        found = Gathered(self.path, self.layouts, self._data, last_day, self._tolerance, labelled=labelled)
+        found = SortedHouseholds(
+            self.path, self.layouts, self._data, last_day, self._tolerance, labelled=labelled
+        )
         self.counts, self.intervals = found.counts, found.intervals
         self.pinned = replace(
             self.pinned, date_order=found.date_order, interval_minutes=found.pinned_interval

@@ -12,7 +12,9 @@ from wattveil_protocol.settings.data import Data
 
 
 def read_labels(path: Path, data: Data, tolerance: Tolerance | None = None) -> dict[str, float]:
-    """1 or 0 for each household that has a result. One that was inspected twice must have the same.
+    """Reads a file of inspection results.
+
+    1 or 0 for each household that has a result. One that was inspected twice must have the same.
 
     With a `tolerance`, a household whose result is at fault has NaN.
     """

@@ -17,8 +17,8 @@ from wattveil_edge.readings.meters.long_layout import (
     id_candidates,
     sample_rows,
 )
-from wattveil_edge.readings.meters.quantities import settle, unit_in
-from wattveil_edge.readings.tables.columns import claim, plain
+from wattveil_edge.readings.meters.quantities import resolve_quantity, unit_in
+from wattveil_edge.readings.tables.columns import plain, take_column
 from wattveil_edge.readings.tables.dates import DateError, find_date_order, parse_day
 from wattveil_edge.readings.tables.numbers import DecimalMark, find_decimal_mark, parse_number
 from wattveil_edge.readings.tables.records import MAX_COLUMNS
@@ -41,7 +41,9 @@ _UNIT, _TARIFF = re.compile("units?|uom"), re.compile("tariff(id|name)?|tou")
 
 @dataclass(frozen=True)
 class Layout:
-    """`values` are the columns of readings, by date, or of features, by name.
+    """The columns of a meter file, and how to read them.
+
+    `values` are the columns of readings, by date, or of features, by name.
 
     A long file has `time_columns`, and each of its `values` may have `clocks`: minutes after a row's time.
     A file that `is_plain` has a row a household, and a column a day or feature, so it can be streamed.
@@ -104,11 +106,14 @@ def open_layout(
 
 
 def find_layout(sheet: Sheet, data: Data, wanted: Schema | None = None) -> Layout:
-    """With `wanted`, the file must hold what that model takes; a table's other columns are left out."""
+    """Finds which column of a meter file is which.
+
+    With `wanted`, the file must hold what that model takes; a table's other columns are left out.
+    """
     ignored = {plain(name) for name in data.ignore_columns}
     free = {column: name for column, name in enumerate(sheet.header) if plain(name) not in ignored}
-    id_column = claim(sheet, free, data.id_column, _ID, "data.id_column")
-    label_column = claim(sheet, free, data.label_column, _LABEL, "data.label_column")
+    id_column = take_column(sheet, free, data.id_column, _ID, "data.id_column")
+    label_column = take_column(sheet, free, data.label_column, _LABEL, "data.label_column")
     index_column = 0 if 0 in free and _INDEX.fullmatch(plain(free[0])) else None
     free = {column: name for column, name in free.items() if not _INDEX.fullmatch(plain(name))}
     try:
@@ -154,7 +159,7 @@ def find_layout(sheet: Sheet, data: Data, wanted: Schema | None = None) -> Layou
 def _wide(blank: Layout, free: dict[int, str], days: dict[int, date]) -> Layout:
     sheet, data, values = blank.sheet, blank.pinned, _by_date(blank.sheet, days)
     others = [column for column in free if column not in days]
-    kind, unit = settle(sheet.path, data, {unit_in(sheet.header[column]) for column in values})
+    kind, unit = resolve_quantity(sheet.path, data, {unit_in(sheet.header[column]) for column in values})
     is_daily = len(set(days.values())) == len(days) and data.stamp == "start" and not data.time_zone
     return replace(
         blank,
@@ -173,10 +178,10 @@ def _long(blank: Layout, rows: Sample, free: dict[int, str], times: tuple[int, .
     if not times:
         raise InputError(f"{sheet.path} has no column of timestamps: name it in data.time_column")
     unit_column, clocks = (
-        claim(sheet, free, "", _UNIT, "data.ignore_columns"),
+        take_column(sheet, free, "", _UNIT, "data.ignore_columns"),
         find_value_columns(sheet, rows, free, data),
     )
-    tariff_column = claim(sheet, free, "", _TARIFF, "data.ignore_columns")
+    tariff_column = take_column(sheet, free, "", _TARIFF, "data.ignore_columns")
     if len(clocks) > MAX_TARIFFS and not any(clocks.values()):
         raise InputError(f"data.value_column may name up to {MAX_TARIFFS} columns")
     stated = [sheet.header[column] for column in clocks]
@@ -190,7 +195,7 @@ def _long(blank: Layout, rows: Sample, free: dict[int, str], times: tuple[int, .
         and re.search("(?i)power|demand", stated[0])
     ):
         raise InputError(f"{sheet.path}: {stated[0]!r} names no unit. Set data.unit to kW, W, kWh or Wh")
-    kind, unit = settle(sheet.path, data, set(map(unit_in, stated)))
+    kind, unit = resolve_quantity(sheet.path, data, set(map(unit_in, stated)))
     if DAY_MINUTES in clocks.values() or re.search(
         "end(ing)?(time|date|utc|local)*$", plain(sheet.header[times[0]])
     ):
@@ -232,8 +237,8 @@ def find_labels_layout(sheet: Sheet, data: Data) -> tuple[int, int]:
     free = {column: name for column, name in enumerate(sheet.header) if not _INDEX.fullmatch(plain(name))}
     named = {plain(name): name for name in free.values()}
     found = [
-        claim(sheet, free, named.get(plain(data.id_column), ""), _ID, "data.id_column"),
-        claim(sheet, free, named.get(plain(data.label_column), ""), _LABEL, "data.label_column"),
+        take_column(sheet, free, named.get(plain(data.id_column), ""), _ID, "data.id_column"),
+        take_column(sheet, free, named.get(plain(data.label_column), ""), _LABEL, "data.label_column"),
     ]
     # Beside one column that is known, a single other can only be the second.
     id_column, label_column = (next(iter(free)) if at is None and len(free) == 1 else at for at in found)

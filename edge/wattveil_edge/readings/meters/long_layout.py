@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from wattveil_edge.readings.tables.columns import claim, plain
+from wattveil_edge.readings.tables.columns import plain, take_column
 from wattveil_edge.readings.tables.numbers import parse_number
 from wattveil_edge.readings.tables.sheet import Sheet
 from wattveil_edge.readings.tables.times import is_timestamp, parse_clock
@@ -47,9 +47,9 @@ def sample_rows(sheet: Sheet, id_column: int | None) -> Sample:
 
 
 def find_time_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: Data) -> tuple[int, ...]:
-    """Takes them out of `free`. There are none in a feature table."""
+    """Finds the columns of time, and takes them out of `free`. There are none in a feature table."""
     if data.time_column:
-        found = (claim(sheet, free, name, _TIME, "data.time_column") for name in data.time_column)
+        found = (take_column(sheet, free, name, _TIME, "data.time_column") for name in data.time_column)
         return tuple(column for column in found if column is not None)
     named = {_letters(name): column for column, name in free.items() if _TIME.fullmatch(_letters(name))}
     dated = [
@@ -72,8 +72,11 @@ def find_time_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: Da
 
 
 def find_value_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: Data) -> dict[int, int]:
-    """Takes them out of `free`. One that is headed by a clock has those minutes to add to its row's time."""
-    found = [claim(sheet, free, name, _VALUE, "data.value_column") for name in data.value_column]
+    """Finds the columns of readings.
+
+    Takes them out of `free`. One that is headed by a clock has those minutes to add to its row's time.
+    """
+    found = [take_column(sheet, free, name, _VALUE, "data.value_column") for name in data.value_column]
     if found:
         return {column: 0 for column in found if column is not None}
     clocks = {column: clock[0] for column, name in free.items() if (clock := parse_clock(name))}
@@ -96,7 +99,9 @@ def find_value_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: D
 
 
 def id_candidates(sheet: Sheet, rows: Sample, free: dict[int, str], times: tuple[int, ...]) -> list[int]:
-    """Of the columns left, those that start like ids: the same in every row, or what tells rows of one time
+    """The columns that may hold the ids.
+
+    Of the columns left, those that start like ids: the same in every row, or what tells rows of one time
     apart.
     """
     stamps = [tuple(row[at] for at in times) for row in rows]

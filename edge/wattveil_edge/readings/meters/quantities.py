@@ -21,6 +21,7 @@ _SPELLINGS = (
 
 
 def unit_in(text: str) -> str | None:
+    """The unit that a header or cell names, if any."""
     plain = re.sub(r"(?<=[a-jl-z])(?=[kK]?W)", " ", text).lower().replace("_", " ")
     for spelling, usual in _SPELLINGS:
         plain = re.sub(spelling, usual, plain)
@@ -29,7 +30,7 @@ def unit_in(text: str) -> str | None:
     return spelled[found.pop()] if len(found) == 1 else None
 
 
-def settle(path: Path, data: Data, stated: set[str | None]) -> tuple[Kind, str]:
+def resolve_quantity(path: Path, data: Data, stated: set[str | None]) -> tuple[Kind, str]:
     """The kind and unit of the values, from the settings, or else from the units that the file states."""
     units = {each for each in stated if each} if data.unit == "auto" else {data.unit}
     if len(units) > 1 or units - FACTORS.keys():
@@ -44,6 +45,7 @@ def settle(path: Path, data: Data, stated: set[str | None]) -> tuple[Kind, str]:
 
 
 def refuse_register(watch: RegisterWatch, path: Path) -> None:
+    """Raises if values that were taken as intervals' look like a register's running total."""
     if watch.is_alarmed:
         raise InputError(
             f"{path}: the values only rise, like a meter's running total. Set data.values to register "

@@ -29,7 +29,9 @@ LABELS = {
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """`values` has a column for each day from the ordinal `first_day`, or with 0 for each of a table's.
+    """Some households' ids, labels and values.
+
+    `values` has a column for each day from the ordinal `first_day`, or with 0 for each of a table's.
 
     NaN is a gap. A label is 1, 0 or NaN. `ids` are for people to see, and `keys` decide the split. They
     differ only in a file with no id column: see `identify`.
@@ -47,7 +49,10 @@ class Batch:
 
 
 def batch_rows(columns: int, rows_done: int) -> int:
-    """A gateway's file is small, and so is its memory. A large file is worth larger batches."""
+    """How many rows the next batch holds.
+
+    A gateway's file is small, and so is its memory. A large file is worth larger batches.
+    """
     cells = _BATCH_CELLS if rows_done < _FEW_ROWS else _LARGE_BATCH_CELLS
     return min(cells // columns + 1, _MAX_BATCH_ROWS)
 
@@ -61,7 +66,7 @@ def identify(layout: Layout, row: Row) -> tuple[str, str]:
 
 
 def identified_rows(layout: Layout) -> Generator[Row, None, None]:
-    """The rows, less any whose id is empty."""
+    """A file's rows, less any whose id is empty."""
     sheet, at = layout.sheet, layout.id_column
     for row in sheet.numbered_rows():
         if at is None or row.cells[at].strip():
@@ -72,7 +77,10 @@ def identified_rows(layout: Layout) -> Generator[Row, None, None]:
 
 
 def read_batches(layout: Layout, *, labelled: bool = True, watch: bool = False) -> Iterator[Batch]:
-    """A household with a fault that is tolerated has only gaps. It may `watch` for a register."""
+    """A plain file's households, a batch at a time.
+
+    A household with a fault that is tolerated has only gaps. It may `watch` for a register.
+    """
     sheet, done, register = layout.sheet, 0, RegisterWatch()
     first_day = layout.days[0].toordinal() if layout.days else 0
     places = np.array([day.toordinal() - first_day for day in layout.days] or range(len(layout.values)))
@@ -153,6 +161,7 @@ class _Ids:
 
 
 def parse_label(cell: str, where: str) -> float:
+    """A label cell as 1, 0 or NaN. `where` names its place in an error."""
     label = LABELS.get(cell.strip().lower())
     if label is None:
         raise InputError(

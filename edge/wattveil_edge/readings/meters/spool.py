@@ -29,7 +29,10 @@ _HELD_RECORDS = 50_000
 
 
 class Spool:
-    """A context manager. All of a household's records come back together."""
+    """A temporary store that sorts readings on disk.
+
+    A context manager. All of a household's records come back together.
+    """
 
     def __enter__(self) -> "Spool":
         self._folder = tempfile.TemporaryDirectory(prefix="wattveil-")

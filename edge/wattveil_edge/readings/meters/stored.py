@@ -22,7 +22,7 @@ _HISTORY = Feed("energy", ("",), imported=True, interval_minutes=DAY_MINUTES)
 
 
 def stored_households(path: Path, last_day: date) -> Iterator[tuple[str, float, Days]]:
-    """Each one's id, label and days. Readings after `last_day` are unseen."""
+    """Each stored household's id, label and days. Readings after `last_day` are unseen."""
     end = (last_day.toordinal() - EPOCH_DAY + 1) * DAY_MINUTES
     with contextlib.closing(ReadingStore(path)) as store:
         labels = store.labels()
@@ -36,6 +36,7 @@ def stored_households(path: Path, last_day: date) -> Iterator[tuple[str, float, 
 
 
 def import_history(store: ReadingStore, batches: Iterable[Batch]) -> None:
+    """Adds households' days and labels to the store, as history."""
     for batch in batches:
         rows, days = np.nonzero(~np.isnan(batch.values))
         times = (days.astype(np.int64) + batch.first_day - EPOCH_DAY) * 86_400

@@ -69,7 +69,9 @@ _FORMAT = Format(
 
 @dataclass(frozen=True)
 class Feed:
-    """How to understand a set of series.
+    """A source of readings.
+
+    How to understand a set of series.
 
     A changed mapping makes a new feed, and the old ones stay readable.
     """
@@ -225,6 +227,7 @@ def with_series(
 
 
 def put(sql: sqlite3.Connection, feed: Feed, series: int, moment: Moment, value: float) -> None:
+    """Stores one reading, unless another prevails in its slot of time."""
     row = (series, moment.time // feed.slot_s, moment.time, moment.offset, value)
     sql.execute(_ADD + _PREVAILS[feed.values], row)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Moment:
-    """Unix seconds, and the minutes by which the site's clock is ahead."""
+    """A point in time: Unix seconds, and the minutes by which the site's clock is ahead."""
 
     time: int
     offset: int

@@ -7,10 +7,13 @@ from wattveil_protocol.errors import InputError
 
 
 def plain(name: str) -> str:
+    """A column's name without its case, spaces and punctuation."""
     return re.sub(r"[\s_.:#-]+", "", name.casefold())
 
 
-def claim(sheet: Sheet, free: dict[int, str], named: str, usual: re.Pattern[str], setting: str) -> int | None:
+def take_column(
+    sheet: Sheet, free: dict[int, str], named: str, usual: re.Pattern[str], setting: str
+) -> int | None:
     """Takes the column with the given name, or else with a usual one, out of `free`."""
     pattern = re.compile(re.escape(plain(named))) if named else usual
     found = [column for column, name in free.items() if pattern.fullmatch(plain(name))]

@@ -16,11 +16,14 @@ _MONTH_NAME = re.compile(r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|no
 
 
 class DateError(ValueError):
-    """A header is written like a date, and is impossible or ambiguous."""
+    """An error in a column's date. A header is written like a date, and is impossible or ambiguous."""
 
 
 def find_date_order(headers: Sequence[str]) -> DateOrder:
-    """Which comes first in most dates such as 31/01/2024; `auto` if there are none."""
+    """The order of day and month in a file's dates.
+
+    Which comes first in most dates such as 31/01/2024; `auto` if there are none.
+    """
     found = [match for header in headers if (match := _YEAR_LAST.fullmatch(header))]
     votes = Counter[DateOrder](
         "day-first" if int(match[1]) > 12 else "month-first"
@@ -38,7 +41,7 @@ def find_date_order(headers: Sequence[str]) -> DateOrder:
 
 
 def parse_day(header: str, order: DateOrder) -> date | None:
-    """None if the header is not written like a date."""
+    """The day that a header names. None if it is not written like a date."""
     try:
         if match := _YEAR_FIRST.fullmatch(header) or _COMPACT.fullmatch(header):
             return date(*map(int, match.groups()))

@@ -21,7 +21,10 @@ _RISES_A_FALL, _MIN_RISES, _MIN_SHARE = 8, 8, 0.7
 
 
 def usual_interval(instants: ArrayLike) -> float:
-    """Gaps lengthen some steps, so it is one of the shorter ones. NaN for a single reading."""
+    """The usual time between readings.
+
+    Gaps lengthen some steps, so it is one of the shorter ones. NaN for a single reading.
+    """
     steps = np.sort(np.diff(instants))
     return float(steps[steps.size // 4]) if steps.size else math.nan
 
@@ -29,7 +32,7 @@ def usual_interval(instants: ArrayLike) -> float:
 def held_minutes(
     instants: ArrayLike, interval: float, *, at_end: bool = False, slack: float = 0.0, longest: float = 0.0
 ) -> Doubles:
-    """Up to the next reading or, stamped `at_end`, since the last.
+    """For how long each reading holds: up to the next or, stamped `at_end`, since the last.
 
     The interval may change, up to `longest`.
     """
@@ -44,7 +47,9 @@ def held_minutes(
 
 
 def totals_between(bounds: Doubles, starts: Doubles, stops: Doubles, amounts: ArrayLike) -> Doubles:
-    """Each amount is spread evenly over its stretch of time.
+    """Amounts over stretches of time, summed between other bounds.
+
+    Each amount is spread evenly over its stretch of time.
 
     These are the sums from each bound to the next.
     """
@@ -55,7 +60,10 @@ def totals_between(bounds: Doubles, starts: Doubles, stops: Doubles, amounts: Ar
 
 @dataclass
 class RegisterWatch:
-    """The energy of an interval falls about as often as it rises. A register falls only when it restarts."""
+    """Detects values that are a register's running total.
+
+    The energy of an interval falls about as often as it rises. A register falls only when it restarts.
+    """
 
     judged: int = 0
     rising: int = 0

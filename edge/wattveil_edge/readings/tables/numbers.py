@@ -33,7 +33,7 @@ _TO_PLAIN = {"point": str.maketrans("", "", "," + _SPACES), "comma": str.maketra
 
 
 def parse_number(cell: str, mark: DecimalMark) -> float | None:
-    """NaN for a missing value, and None for text."""
+    """A cell's number: NaN for a missing value, and None for text."""
     text = cell.strip().replace("\u2212", "-")
     if _GRAMMARS[mark].fullmatch(text):
         return float(text.translate(_TO_PLAIN[mark]))
@@ -41,7 +41,7 @@ def parse_number(cell: str, mark: DecimalMark) -> float | None:
 
 
 def parse_cells(cells: list[str], mark: DecimalMark) -> list[float] | None:
-    """None if one is text."""
+    """The cells' numbers, or None if one is text."""
     joined = "".join(cells)
     # Both ways must take the same cells, or one cell could decide another. float() takes 1_000 and any digit.
     if joined.isascii() and "_" not in joined and (mark == "point" or "." not in joined):
@@ -55,6 +55,7 @@ def parse_cells(cells: list[str], mark: DecimalMark) -> list[float] | None:
 def parse_row(
     sheet: Sheet, line: int, cells: list[str], columns: Sequence[int], mark: DecimalMark
 ) -> list[float]:
+    """The numbers in these columns of a row. Text among them is an error that names the line."""
     if (numbers := parse_cells([cells[column] for column in columns], mark)) is None:
         column = next(column for column in columns if parse_number(cells[column], mark) is None)
         raise InputError(
@@ -87,6 +88,7 @@ def find_decimal_mark(sheet: Sheet, columns: Sequence[int], id_column: int | Non
 def decimal_mark_of(
     sheet: Sheet, rows: Iterable[tuple[int, list[str]]], columns: Sequence[int]
 ) -> DecimalMark:
+    """The decimal mark that these rows show, or else the point."""
     return _shown_mark(sheet, rows, columns) or "point"
 
 

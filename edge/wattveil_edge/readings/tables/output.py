@@ -10,9 +10,13 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 
 
 def write_csv(file: IO[str], rows: Iterable[Sequence[object]]) -> None:
+    """Writes rows to a CSV file."""
     csv.writer(file, lineterminator="\n").writerows(rows)
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula. An apostrophe stops that."""
+    """A user's text, made safe for a CSV cell.
+
+    A spreadsheet would run a cell that starts like a formula. An apostrophe stops that.
+    """
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -28,14 +28,17 @@ Record: TypeAlias = tuple[int, list[str] | None]
 
 
 def is_blank(cells: list[str]) -> bool:
+    """Whether a record holds no text."""
     return not "".join(cells).strip("- \t\r\n\u00a0")  # A rule of dashes is an empty row too.
 
 
 def has_width(cells: list[str], width: int) -> bool:
+    """Whether a record has this many cells, not counting empty ones after them."""
     return len(cells) == width or (len(cells) > width and not any(map(str.strip, cells[width:])))
 
 
 def read_records(path: Path, lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record's line number and cells."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
@@ -94,7 +97,10 @@ def _cells(lines: list[str], separator: str) -> list[str] | None:
 
 
 def read_lines(path: Path, *, tolerant: bool = False) -> Generator[str, None, None]:
-    """If `tolerant`, bytes that are not UTF-8 come as surrogates, and a line is cut just past the limit."""
+    """The lines of a text file, which may be compressed.
+
+    If `tolerant`, bytes that are not UTF-8 come as surrogates, and a line is cut just past the limit.
+    """
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     characters = blank = 0
     errors, is_cut = "surrogateescape" if tolerant else "strict", False
@@ -124,8 +130,11 @@ def read_lines(path: Path, *, tolerant: bool = False) -> Generator[str, None, No
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def refuse_bomb(path: Path) -> None:
-    """To unpack is a hundred times quicker than to parse. A damaged file is left for the reader to name."""
+def check_compression_ratio(path: Path) -> None:
+    """Raises if a gzip file unpacks to an implausible size.
+
+    To unpack is a hundred times quicker than to parse. A damaged file is left for the reader to name.
+    """
     if path.suffix.lower() != ".gz":
         return
     with (

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 from wattveil_edge.readings.tables.records import (
     Record,
+    check_compression_ratio,
     has_width,
     is_blank,
     isolated_records,
     read_lines,
     read_records,
-    refuse_bomb,
 )
 from wattveil_edge.readings.tables.tolerance import Tolerance, report
 from wattveil_protocol.errors import InputError
@@ -182,7 +182,7 @@ def _check_kind(path: Path) -> None:
         raise InputError(f"{path} is a folder: name one of its files")
     if path.suffix.lower() in _WORKBOOKS:
         raise InputError(f"{path} is a workbook: save it as CSV")
-    refuse_bomb(path)
+    check_compression_ratio(path)
 
 
 def _first_lines(path: Path, tolerance: Tolerance | None) -> dict[int, str]:

@@ -32,7 +32,10 @@ _CLOCK = re.compile(
 
 @dataclass(frozen=True, eq=False)
 class Times:
-    """Minutes since 1970. `instants` never jump; the local clock is `offsets` ahead of them."""
+    """A column of parsed timestamps.
+
+    Minutes since 1970. `instants` never jump; the local clock is `offsets` ahead of them.
+    """
 
     instants: Integers
     offsets: Integers
@@ -41,7 +44,7 @@ class Times:
 
 
 def is_timestamp(cell: str) -> bool:
-    """Whether it starts with something like a date, in any order."""
+    """Whether a cell starts with something like a date, in any order."""
     try:
         return parse_day(_split(cell)[0], "day-first") is not None
     except DateError:
@@ -49,6 +52,7 @@ def is_timestamp(cell: str) -> bool:
 
 
 def names_utc(header: str) -> bool:
+    """Whether a column's header says that its times are in UTC."""
     return bool(re.search("(?<![a-z])utc|utc$", header.lower()))
 
 
@@ -131,6 +135,7 @@ class Stamps:
 def parse_times(
     cells: Sequence[str], lines: Sequence[int], where: str, data: Data, *, utc: bool = False
 ) -> Times:
+    """Parses a column of timestamps under the owner's settings."""
     stamps, parts = Stamps(where, utc=utc and bool(data.time_zone)), np.empty((4, len(cells)), dtype=np.int64)
     for at in range(0, len(cells), 1000):
         parts[:, at : at + 1000] = stamps.parse(cells[at : at + 1000], lines[at : at + 1000])
@@ -160,7 +165,7 @@ def _split(cell: str) -> list[str]:
 
 
 def format_times(local: Integers, offsets: Integers | None) -> list[str]:
-    """ISO 8601, with the UTC offsets if there are any."""
+    """Times as ISO 8601 text, with the UTC offsets if there are any."""
     texts: list[str] = np.datetime_as_string(local.astype("datetime64[m]"), unit="s").tolist()
     if offsets is None:
         return texts
@@ -172,7 +177,10 @@ def format_times(local: Integers, offsets: Integers | None) -> list[str]:
 
 @functools.lru_cache(maxsize=4096)
 def parse_clock(text: str) -> tuple[int, int | None, int] | None:
-    """The minutes since midnight, the UTC offset if there is one, and the seconds that were rounded off."""
+    """Parses a time of day.
+
+    The minutes since midnight, the UTC offset if there is one, and the seconds that were rounded off.
+    """
     if not (match := _CLOCK.fullmatch(text)):
         return None
     hours, minutes, seconds, zone_hours, zone_minutes = (int(match[at] or 0) for at in (1, 2, 3, 7, 8))

@@ -13,6 +13,8 @@ DAY_MINUTES = 1440
 
 
 class Zone:
+    """A time zone, looked up for many times at once."""
+
     def __init__(self, name: str) -> None:
         try:
             self.info = zoneinfo.ZoneInfo(name)

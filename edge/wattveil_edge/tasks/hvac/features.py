@@ -23,7 +23,10 @@ _Named: TypeAlias = Iterator[tuple[str, Doubles]]
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """`ends` are the last steps. A forecast is `last_w` plus `scale_w` times the network's output."""
+    """A building's windows, with the network's inputs for each.
+
+    `ends` are the last steps. A forecast is `last_w` plus `scale_w` times the network's output.
+    """
 
     ends: Integers
     features: Floats
@@ -37,12 +40,13 @@ class Windows:
 
 
 def feature_names(inputs: str, length: int) -> list[str]:
+    """The names of the inputs, for this kind of `inputs` and this length of window."""
     blank = Series(0, np.zeros((1, len(SIGNALS))), np.zeros(1, dtype=np.int64))
     return [name for name, _ in _Past(blank, np.zeros(0, dtype=np.int64), inputs, length).columns()]
 
 
 def make_windows(series: Series, inputs: str, length: int) -> Windows:
-    """One for each step that ends `length` whole steps in a row."""
+    """A series' windows: one for each step that ends `length` whole steps in a row."""
     ends = np.flatnonzero(_trailing_sum(series.whole.astype(np.float64), length) == length).astype(np.int64)
     past = _Past(series, ends, inputs, length)
     features = np.empty((ends.size, len(feature_names(inputs, length))), dtype=np.float32)

@@ -22,7 +22,10 @@ _MAX_WINDOW_STEPS = 96
 
 @dataclass(frozen=True, eq=False)
 class Forecasts:
-    """Each is the mean power of the 15 minutes from its timestamp, as seen `steps_ahead` steps before."""
+    """A model's forecasts for a file.
+
+    Each is the mean power of the 15 minutes from its timestamp, as seen `steps_ahead` steps before.
+    """
 
     timestamps: list[str]
     forecasts_w: Doubles
@@ -55,7 +58,7 @@ class Forecasts:
 
 
 def check_model(model: Model, source: str) -> int:
-    """The length of its window."""
+    """Raises unless the model fits this task. It returns the length of the model's window."""
     length = int(model.constants.get("window_steps", 0))
     known = model.schema.layout in ("enriched", "window") and 2 <= length <= _MAX_WINDOW_STEPS
     if not (
@@ -66,6 +69,7 @@ def check_model(model: Model, source: str) -> int:
 
 
 def forecast_path(model: Model, query: PredictionRequest) -> Forecasts:
+    """The forecasts for the building, or the buildings, at the request's path."""
     length, ahead = check_model(model, query.source), np.arange(1, model.widths[-1] + 1)
     timestamps, parts, buildings = [], [], []
     warnings: list[str] = []

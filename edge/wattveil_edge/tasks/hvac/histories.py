@@ -19,6 +19,8 @@ _LOWS, _HIGHS = np.array([[-20, 0, 0, 0, -1], [40, 20, 1, 1, 1]], dtype=np.float
 
 
 class BuildingHistories:
+    """The `Histories` of the hvac task."""
+
     def days(self, examples: Examples, settings: Settings) -> int:
         """Of an owner's buildings, the longest counts."""
         hvac = settings.section(HvacSettings)

@@ -21,7 +21,10 @@ from wattveil_protocol.settings.toml_file import data_section
 
 
 def inspect_file(path: Path, settings: Settings) -> dict[str, Any]:
-    """`gaps` counts steps that lack a signal, and `windows` those that can be trained on."""
+    """How a building's file was read.
+
+    `gaps` counts steps that lack a signal, and `windows` those that can be trained on.
+    """
     if is_store(path):
         series, _ = read_series(path, settings.data)
         return {"layout": "building", **_of_series(series, settings)}

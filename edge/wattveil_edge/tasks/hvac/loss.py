@@ -12,6 +12,7 @@ from wattveil_protocol.model import Model
 
 
 def absolute_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """Each row's absolute error, and its gradient."""
     errors, weights = outputs - targets[:, :-1], targets[:, -1:] / outputs.shape[1]
     return (weights * np.abs(errors)).sum(axis=1), weights * np.sign(errors)
 
@@ -26,7 +27,7 @@ LOSSES = {"absolute": absolute_loss, "squared": squared_loss}
 
 
 def in_watts(outputs: Floats, last_w: Doubles, scale_w: Doubles) -> Doubles:
-    """Never below zero, unless the last reading was."""
+    """The network's outputs as forecasts in watts: never below zero, unless the last reading was."""
     return np.asarray(
         np.maximum(last_w[:, None] + scale_w[:, None] * outputs, np.minimum(last_w, 0)[:, None])
     )
@@ -49,7 +50,7 @@ def measure(model: Model, examples: Examples, floor_w: float) -> dict[str, float
 
 
 def last_week(model: Model, examples: Examples) -> dict[str, list[float]] | None:
-    """One step ahead, for a report. Of an owner's buildings, the last."""
+    """The last week's power and its forecast one step ahead. Of an owner's buildings, the last one's."""
     if not examples.ids or examples.times is None:
         return None
     rows = np.arange(len(examples.ids), dtype=np.int64)[buildings_of(examples)[-1]]

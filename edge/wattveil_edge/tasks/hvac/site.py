@@ -45,7 +45,10 @@ class _Trial:
 def choose_site_model(
     shared: Model, head: Floats, split: Split, settings: Settings, stream: Stream
 ) -> SiteModel:
-    """The choice rests on the validation rows alone. The winner then trains on those too."""
+    """Trains a site's candidate models, and chooses the best.
+
+    The choice rests on the validation rows alone. The winner then trains on those too.
+    """
     trainer, floor_w = _Trainer(shared, head, settings, stream), settings.section(HvacSettings).mape_floor_w
     enough = len(split.training.ids) >= settings.cold_start.least_windows and bool(split.validation.ids)
     best: dict[Candidate, _Trial] = {}

@@ -41,6 +41,8 @@ _SKILL_BOUND = 1.25
 
 
 class Hvac:
+    """The hvac task: forecasts a building's HVAC power from its last hours."""
+
     histories = BuildingHistories()
 
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:

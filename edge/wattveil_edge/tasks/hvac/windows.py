@@ -23,7 +23,7 @@ _CONTEXT_SIGNALS = [signals.POWER, signals.OUTDOOR, signals.HEATING, signals.COO
 
 
 def make_examples(series: Series, building: str, settings: Settings) -> Examples:
-    """A row for each whole window whose next H steps have power too."""
+    """A building's series as examples. A row for each whole window whose next H steps have power too."""
     hvac, series = (
         settings.section(HvacSettings),
         _within(series, settings.window.first_day, settings.window.last_day),
@@ -46,6 +46,7 @@ def make_examples(series: Series, building: str, settings: Settings) -> Examples
 
 
 def context_of(examples: Examples) -> Floats:
+    """The `context` of a building's examples, which always have one."""
     if examples.context is None:
         raise TypeError("these examples are not a building's")
     return examples.context
@@ -59,7 +60,7 @@ def buildings_of(examples: Examples) -> list[slice]:
 
 
 def latest(examples: Examples, share: float) -> Flags:
-    """The last `share` of each building's rows."""
+    """Marks the last `share` of each building's rows."""
     chosen = np.zeros(len(examples.ids), dtype=np.bool_)
     for rows in buildings_of(examples):
         chosen[rows.stop - math.floor(share * (rows.stop - rows.start) + 0.5) : rows.stop] = True
@@ -67,7 +68,10 @@ def latest(examples: Examples, share: float) -> Flags:
 
 
 def apart_from(later: Flags, examples: Examples) -> Flags:
-    """The other rows, less those that forecast a step which one of the `later` ones forecasts too."""
+    """Marks the rows that can be used beside the chosen ones.
+
+    The other rows, less those that forecast a step which one of the `later` ones forecasts too.
+    """
     others = ~later
     for step in range(1, examples.targets.shape[1] - 1):
         others[:-step] &= ~later[step:]
@@ -75,7 +79,10 @@ def apart_from(later: Flags, examples: Examples) -> Flags:
 
 
 def weighted(examples: Examples) -> Examples:
-    """With these weights the mean absolute loss of a building's rows is its skill: MAE over persistence's."""
+    """The examples, with each row's weight in the loss.
+
+    With these weights the mean absolute loss of a building's rows is its skill: MAE over persistence's.
+    """
     context, targets = context_of(examples), examples.targets.copy()
     for rows in buildings_of(examples):
         scale_w = context[rows, SCALE_W]

@@ -17,6 +17,7 @@ _LATER_GAINS_TOGETHER = 4.0
 
 
 def first_weights(widths: tuple[int, ...], seed: int) -> Floats:
+    """The theft network's initial weights."""
     rng = np.random.default_rng([seed, 1])
     later_layers = len(widths) - 2
     parts = []

@@ -17,7 +17,10 @@ from wattveil_protocol.settings.toml_file import data_section
 
 
 def inspect_file(path: Path, data: Data) -> dict[str, Any]:
-    """`rows` counts households, and `gaps` their days with no value. `energy_kwh` is the total as read."""
+    """How the meter data at a path was read.
+
+    `rows` counts households, and `gaps` their days with no value. `energy_kwh` is the total as read.
+    """
     meters, counts, days = Meters(path, data), Counter[str](), list[int]()
     total_kwh = 0.0
     for batch in meters.filled_batches():

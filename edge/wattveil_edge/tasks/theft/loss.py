@@ -6,12 +6,18 @@ from wattveil_protocol.arrays import Floats
 
 
 def effective_gamma(gamma: float, decay: float, noise_multiplier: float) -> float:
-    """Eq. 18 of the theft paper: the more noise, the less focus on hard examples."""
+    """The focal loss's γ under noise.
+
+    Eq. 18 of the theft paper: the more noise, the less focus on hard examples.
+    """
     return gamma / (1 + decay * noise_multiplier)
 
 
 def focal_loss(logits: Floats, targets: Floats, class_weights: Floats, gamma: float) -> tuple[Floats, Floats]:
-    """−α_y·(1 − p_y)^γ·ln p_y for each row (Eq. 17 and 19). With γ = 0 it is cross-entropy."""
+    """The class-weighted focal loss, and its gradient.
+
+    −α_y·(1 − p_y)^γ·ln p_y for each row (Eq. 17 and 19). With γ = 0 it is cross-entropy.
+    """
     rows, classes = np.arange(len(targets)), targets.astype(np.int64)
     shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
     log_chances = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))

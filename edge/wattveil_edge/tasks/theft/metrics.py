@@ -17,14 +17,20 @@ _RESAMPLES = 200
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """Households in each bin, from the lowest score to the highest."""
+    """Histograms of the scores of honest households and of thieves.
+
+    Households in each bin, from the lowest score to the highest.
+    """
 
     honest: Doubles
     thieves: Doubles
 
 
 def denoise(counts: Counts, honest_deviation: float, thief_deviation: float) -> Counts:
-    """Most bins hold nothing but noise. Empty those, and smooth the thieves' share across the rest."""
+    """Estimates the true histograms from noised ones.
+
+    Most bins hold nothing but noise. Empty those, and smooth the thieves' share across the rest.
+    """
     if not honest_deviation:
         return Counts(np.maximum(counts.honest, 0), np.maximum(counts.thieves, 0))
     both, deviation = counts.honest + counts.thieves, float(np.hypot(honest_deviation, thief_deviation))
@@ -59,10 +65,12 @@ def choose_edge(counts: Counts, alarm_share: float | None) -> int:
 
 
 def usable(counts: Counts) -> bool:
+    """Whether both classes are present, as every metric needs."""
     return bool(counts.honest.sum() > 0 and counts.thieves.sum() > 0)
 
 
 def measure(counts: Counts, edge: int) -> dict[str, float]:
+    """The metrics of these histograms, with the threshold at the index `edge` of `EDGES`."""
     honest, thieves = counts.honest[::-1], counts.thieves[::-1]
     ranked = np.concatenate([[0.0], np.cumsum(honest + thieves)])
     caught = np.concatenate([[0.0], np.cumsum(thieves)])
@@ -84,7 +92,10 @@ def measure(counts: Counts, edge: int) -> dict[str, float]:
 
 
 def by_class(confusion: Doubles) -> dict[str, float]:
-    """Rows are true classes and columns the chosen ones. A class never chosen has a precision of 0."""
+    """Metrics from a confusion matrix.
+
+    Rows are true classes and columns the chosen ones. A class never chosen has a precision of 0.
+    """
     right, actual, chosen = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
     present = actual + chosen > 0
     return {

@@ -40,7 +40,10 @@ _LARGEST_VALUE = 1e30
 
 
 class PaperTheft(Theft):
-    """The first class is the honest one. A score is the chance of any other."""
+    """The theft task as the theft paper defines it.
+
+    The first class is the honest one. A score is the chance of any other.
+    """
 
     def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
         """A table's are its own numbers, with a gap left empty."""
@@ -88,7 +91,7 @@ class PaperTheft(Theft):
             chances = np.hstack([1 - chances, chances]) if chances.shape[1] == 1 else chances
             scores, chosen = 1 - chances[:, 0], chances.argmax(axis=1)
         else:
-            logits, chosen = judged(model, rows)
+            logits, chosen = classify(model, rows)
             scores = to_score(logits)
         names = {"class": [schema.classes[each] for each in chosen]} if len(schema.classes) > 2 else {}
         flags = (chosen > 0) & ~np.concatenate(empty)
@@ -162,7 +165,7 @@ class PaperTheft(Theft):
         classes = model.widths[-1]
 
         def terms(features: Floats, labels: Floats) -> Doubles:
-            (logits, chosen), actual = judged(model, features), labels.astype(np.int64)
+            (logits, chosen), actual = classify(model, features), labels.astype(np.int64)
             rows = np.zeros((len(labels), 2 * metrics.BINS + classes**2), dtype=np.float64)
             at = np.arange(len(labels))
             rows[at, (actual > 0) * metrics.BINS + np.searchsorted(metrics.EDGES, logits, side="right")] = 1
@@ -187,7 +190,7 @@ class PaperTheft(Theft):
         return model, Metrics("exact", values, {})
 
 
-def judged(model: Model, features: Floats) -> tuple[Doubles, Integers]:
+def classify(model: Model, features: Floats) -> tuple[Doubles, Integers]:
     """The log odds against the first class, and the likeliest class. Noise can make outputs overflow."""
     with np.errstate(all="ignore"):
         outputs = np.nan_to_num(outputs_of(model, features)).astype(np.float64)

@@ -67,7 +67,7 @@ _WORDS = {
 def reason_columns(
     model: Model, features: Floats, flags: Flags, score: Callable[[Floats], Doubles]
 ) -> dict[str, list[str]]:
-    """Empty for a household that is not flagged."""
+    """The columns of reasons for each household's flag. They are empty where there is no flag."""
     cells = np.full((len(flags), REASONS), "", dtype=object)
     if flags.any():
         cells[flags] = _reasons(model, features[flags], score)

@@ -32,7 +32,9 @@ _TELLING = {
 
 
 class Scores:
-    """A score lies between 0 and 1. It ranks households, and is not a calibrated probability.
+    """Households' scores and flags.
+
+    A score lies between 0 and 1. It ranks households, and is not a calibrated probability.
 
     They wait in a temporary file, so that to write any number of them takes no more memory.
     """
@@ -93,16 +95,19 @@ class Scores:
 
 
 def logits(model: Model, features: Floats) -> Doubles:
+    """Each household's log odds of theft."""
     outputs = outputs_of(model, features).astype(np.float64)
     return outputs[:, 1] - outputs[:, 0]
 
 
 def to_score(logit: Doubles) -> Doubles:
+    """Log odds as scores between 0 and 1."""
     halved: Doubles = np.tanh(logit / 2)
     return (1 + halved) / 2
 
 
 def check_model(model: Model, source: str) -> None:
+    """Raises unless the model is a finished one of this task. `source` names it in the error."""
     schema = model.schema
     known = schema.layout == "readings" or (schema.layout == "table" and schema.columns)
     if not (model.task == "theft" and known and "threshold" in model.constants):
@@ -112,6 +117,7 @@ def check_model(model: Model, source: str) -> None:
 
 
 def score_file(model: Model, query: PredictionRequest) -> Scores:
+    """Scores the households at the request's path."""
     tolerance = Tolerance() if query.tolerant else None
     meters, totals = Meters(query.path, query.data, model.schema, tolerance), np.zeros(model.centre.size + 1)
 

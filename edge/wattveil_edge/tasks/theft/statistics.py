@@ -18,6 +18,7 @@ _MIN_SCALE = 0.15
 
 
 def queries(inputs: int) -> tuple[SumQuery, ...]:
+    """The sums that the statistics round asks for."""
     bound = math.sqrt(inputs)
     return (
         SumQuery("feature sums", inputs, bound, 0.45, lambda features, _: features.astype(np.float64)),
@@ -41,6 +42,7 @@ def scaling(totals: Mapping[str, NoisedSum]) -> tuple[Floats, Floats]:
 
 
 def thief_share(totals: Mapping[str, NoisedSum]) -> float:
+    """The share of thieves, estimated from the released class counts."""
     count, counts = _count(totals), totals["class counts"]
     noise = counts.deviation / count
     share = float(_shrunk(counts.values[1] / count, noise**2, _PRIOR_THIEF_SHARE))

@@ -44,6 +44,8 @@ _DEVICE_HISTOGRAM_BOUND = 0.5
 
 
 class Theft:
+    """The theft task: scores how likely each household is to steal."""
+
     histories = None
 
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:

@@ -11,8 +11,10 @@ from wattveil_studies.sweep import Result
 
 
 @dataclass(frozen=True)
-class Family:
-    """`curve` is drawn by round, and `plotted` beside whatever a plan shows.
+class TaskStudy:
+    """How one task's experiments are run and measured.
+
+    `curve` is drawn by round, and `plotted` beside whatever a plan shows.
 
     A search raises its `goal`, or with a `sign` of -1 lowers it.
     """
@@ -27,4 +29,4 @@ class Family:
     mape_floor_w: Callable[[Settings], float] | None = None
 
 
-FAMILIES = TaskParts[Family]("wattveil_studies.tasks.{}", "FAMILY")
+TASK_STUDIES = TaskParts[TaskStudy]("wattveil_studies.tasks.{}", "STUDY")
