@@ -103,7 +103,7 @@ class _Service:
         return Listener(live, settings.data, live.address(path, self._name), self._name, path / STORE)
 
     def _check_files(self) -> None:
-        check_readable(self._files.check, ["paper-a"] * self._folder.policy.paper_presets)
+        check_readable(self._files.check, variants=self._folder.policy.paper_presets)
 
     def _import_history(self) -> None:
         if self._live and (source := self._files.source):
