@@ -9,14 +9,14 @@
 
 #include "detector.h"
 
-#define MOST_DAYS 1034
+#define MAX_DAYS 1034
 
 int main(int count, char **words)
 {
-    static float kwh[MOST_DAYS], scratch[MOST_DAYS], features[DETECTOR_INPUTS];
+    static float kwh[MAX_DAYS], scratch[MAX_DAYS], features[DETECTOR_INPUTS];
     const int days = count - 2;
     float score;
-    if (days < 1 || days > MOST_DAYS) {
+    if (days < 1 || days > MAX_DAYS) {
         fprintf(stderr, "usage: %s WEEKDAY KWH...\n", words[0]);
         return 2;
     }

@@ -156,7 +156,7 @@ def water(tmp_path, monkeypatch):
     """A built-in task of a later release."""
     (tmp_path / "water.toml").write_text('task = "water"\n')
     spec = TaskSpec(
-        "", WaterSettings, tmp_path, lambda settings: {"no seed 7": settings.seed != 7}, revision=3
+        "", WaterSettings, tmp_path, rules=lambda settings: {"no seed 7": settings.seed != 7}, revision=3
     )
     monkeypatch.setitem(TASK_SPECS, "water", spec)
     yield

@@ -11,7 +11,7 @@ from wattveil_protocol.settings.study import Settings
 
 
 def find_files(folder: Path, task: SharedTask) -> dict[str, Path]:
-    """Each device's file, by its name. Where each site has a history, a folder inside is one owner's sites."""
+    """Each device's file, by its name. Where each site has a history, a folder inside is one owner's."""
     found = sheets_in(folder)
     if task.histories:
         inside = (

@@ -13,7 +13,7 @@ _TINY = 1e-12
 
 
 def of_update(update: Doubles, groups: Mapping[str, slice], gate: GatePlan, limits: Gate) -> BoundedValues:
-    """A device update's diagnostics: z1, z2 and z3 of the PortfolioFL-B paper, §5, each cut to its interval."""
+    """An update's diagnostics: z1, z2 and z3 of the PortfolioFL-B paper, §5, each cut to its interval."""
     log_norm = np.log(np.linalg.norm(update) + _TINY)
     signs, direction = np.sign(update[list(gate.anchors)]), np.sign(gate.direction)
     # For the strict gate a zero counts as half, so that a device with nothing to say gives no evidence.

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 T = TypeVar("T")
+DataKind: TypeAlias = Literal["meters", "building"]
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,13 @@ class TaskSpec:
     task in its own way. `section` is the dataclass of the settings under the task's name, and `presets` a
     folder of TOML files, one of which has that name. `rules` maps a study's settings to error messages, each
     with whether its rule holds. A device needs the message `revision` to know the task and its section.
+    A reader that is given the wrong kind of data suggests each task whose `reads` has that kind.
     """
 
     implementation: str
     section: type
     presets: Path
+    reads: tuple[DataKind, ...] = ()
     rules: Callable[[Any], Mapping[str, bool]] = lambda settings: {}
     variants: Mapping[str, str] = field(default_factory=dict)
     low_traffic_preset: str | None = None
@@ -36,6 +39,11 @@ USER_PRESETS: dict[str, dict[str, object]] = {}
 def spec_of(task: str) -> TaskSpec | None:
     """The spec of a built-in task. None for any other, and if a user's task has taken its name."""
     return None if task in USER_PRESETS else TASK_SPECS.get(task)
+
+
+def tasks_reading(kind: DataKind) -> str:
+    """The names of the built-in tasks that read this kind of data, for the remedy in an error."""
+    return " or ".join(task for task, spec in TASK_SPECS.items() if kind in spec.reads)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from wattveil_edge.readings.tables.sheet import Sheet
 from wattveil_edge.readings.tables.times import is_timestamp
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.task_spec import tasks_reading
 
 _TIME_NAME = re.compile("(local)?(timestamp|datetime|time|date)(local|utc)?")
 
@@ -99,7 +100,7 @@ def _time_columns(sheet: Sheet, data: Data) -> tuple[int, ...]:
         count = "several columns" if named else "no column"
         raise InputError(
             f"{sheet.path} has {count} of timestamps: name the one in data.time_column. "
-            "Households' readings need a task for households, and its model"
+            f"Households' readings need the task {tasks_reading('meters')}, and its model"
         )
     return tuple(named)
 

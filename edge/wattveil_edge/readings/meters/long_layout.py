@@ -14,6 +14,7 @@ from wattveil_edge.readings.tables.times import is_timestamp, parse_clock
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.task_spec import tasks_reading
 
 _SAMPLED_ROWS, _ROWS_A_HOUSEHOLD = 200, 4
 Sample: TypeAlias = list[list[str]]
@@ -88,7 +89,7 @@ def find_value_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: D
         if len(found_columns := named or numeric) != 1:
             raise InputError(
                 f"{sheet.path}: which of {_listed(free, found_columns) or 'its columns'} holds the readings? "
-                "Set data.value_column or, for a building, use a task for buildings"
+                f"Set data.value_column or, for a building, use the task {tasks_reading('building')}"
             )
         clocks = {found_columns[0]: 0}
     elif list(clocks.values())[-1] == 0:  # A day that runs from 0:30 to 0:00.

@@ -19,6 +19,7 @@ from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.table import from_table, to_table
+from wattveil_protocol.settings.task_spec import tasks_reading
 from wattveil_protocol.storage.database import Database, Format, mark_used
 
 MAX_SERIES = 50_000
@@ -163,8 +164,8 @@ class ReadingStore:
         """
         feeds, found = self._feeds(), dict[str, dict[int, dict[str, int]]]()
         if feeds and not any((feed.values == "signals") == building for feed in feeds.values()):
-            held = "households" if building else "a building"
-            raise InputError(f"{self.path} holds the readings of {held}: choose a task for those")
+            tasks = tasks_reading("meters" if building else "building")
+            raise InputError(f"{self.path} holds readings for the task {tasks}")
         for number, name, feed, channel in self._database.rows("SELECT * FROM series ORDER BY number"):
             if (feeds[feed].values == "signals") == building:
                 found.setdefault(name, {}).setdefault(feed, {})[channel] = number

@@ -31,5 +31,9 @@ def _rules(settings: Settings) -> dict[str, bool]:
 
 
 SPEC = TaskSpec(
-    "wattveil_edge.tasks.hvac.task.Hvac", HvacSettings, Path(__file__).with_name("presets"), _rules
+    "wattveil_edge.tasks.hvac.task.Hvac",
+    HvacSettings,
+    Path(__file__).with_name("presets"),
+    reads=("building",),
+    rules=_rules,
 )

@@ -28,6 +28,7 @@ SPEC = TaskSpec(
     "wattveil_edge.tasks.theft.task.Theft",
     TheftSettings,
     Path(__file__).with_name("presets"),
+    reads=("meters",),
     variants={PAPER_A: "wattveil_edge.tasks.theft.paper.PaperTheft"},
     low_traffic_preset="lean",
 )
