@@ -1,41 +1,40 @@
-"""A call in a Python process of its own, in which BLAS has a set number of threads.
+"""Calls in worker processes, in which BLAS has a set number of threads."""
 
-Unlike multiprocessing, this asks nothing of the script that calls it. Both ends of the pipes are ours.
-"""
-
+import contextlib
 import os
-import pickle
-import subprocess
-import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from wattveil_protocol.errors import InputError
+from wattveil_server.worker import Worker
 
 T = TypeVar("T")
-THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def run_in_subprocess(call: Callable[[], T], threads: int = 1) -> T:
-    environment = os.environ | dict.fromkeys(THREAD_COUNTS, str(threads))
-    command = [sys.executable, "-P", "-m", __name__]
-    done = subprocess.run(command, input=pickle.dumps(call), stdout=subprocess.PIPE, env=environment)
-    if done.returncode:
-        raise InputError(f"a worker ended with status {done.returncode}: did memory run out?")
-    answer: T | InputError = pickle.loads(done.stdout)
-    if isinstance(answer, InputError):
-        raise answer
-    return answer
+    """Runs one call in a new process."""
+    with Worker(os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))) as worker:
+        return worker.run(call)
 
 
-def _answer() -> None:
-    with os.fdopen(os.dup(1), "wb") as pipe:
-        os.dup2(2, 1)  # Whatever a library prints must stay out of the answer.
+@contextlib.contextmanager
+def worker_pool(count: int) -> Iterator[Callable[[Callable[[], T]], Future[T]]]:
+    """A function that submits a call to up to `count` processes, which start as needed and are reused."""
+    # Several workers with a pool of threads each would fight over the cores.
+    environment = dict.fromkeys(_THREAD_VARIABLES, "1") | dict(os.environ)
+    own, workers = threading.local(), contextlib.ExitStack()
+
+    def run(call: Callable[[], T]) -> T:
+        if not hasattr(own, "worker"):
+            own.worker = workers.enter_context(Worker(environment))
+        worker: Worker = own.worker
+        return worker.run(call)
+
+    with workers:
+        threads = ThreadPoolExecutor(count)
         try:
-            pickle.dump(pickle.load(sys.stdin.buffer)(), pipe)
-        except InputError as error:
-            pickle.dump(error, pipe)
-
-
-if __name__ == "__main__":
-    _answer()
+            yield lambda call: threads.submit(run, call)
+        finally:
+            threads.shutdown(cancel_futures=True)

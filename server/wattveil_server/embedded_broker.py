@@ -1,47 +1,47 @@
-"""An amqtt broker on loopback, for studies on one machine.
-
-It has a process of its own, and so a core of its own. It ends when its parent closes its standard input,
-which also happens if the parent is killed.
-"""
+"""An amqtt broker on loopback, for studies on one machine."""
 
 import asyncio
 import contextlib
 import logging
+import signal
 import socket
-import subprocess
-import sys
+import threading
 from collections.abc import Iterator
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.transport.broker_address import BrokerAddress
+from wattveil_server.worker import Worker
 
 _HOST = "127.0.0.1"
 
 
 @contextlib.contextmanager
 def embedded_broker() -> Iterator[BrokerAddress]:
-    # In a session of its own, Ctrl-C reaches the parent alone.
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as process:
+    """Runs the broker in a worker process, and so on a core of its own. It yields the address."""
+    with Worker() as worker:
         try:
-            port = process.stdout.readline().strip() if process.stdout else ""
-            if not port.isdigit():
-                raise InputError("the embedded broker did not start: use --broker URL or --transport memory")
-            yield BrokerAddress("mqtt", _HOST, int(port))
-        finally:
-            process.kill()
+            port = worker.run(_start)
+        except Exception as error:
+            raise InputError(
+                f"the embedded broker did not start ({error}): use --broker URL or --transport memory"
+            ) from None
+        yield BrokerAddress("mqtt", _HOST, port)
 
 
-async def _serve() -> None:
+def _start() -> int:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends this process.
+    logging.disable(logging.CRITICAL)
+    loop = asyncio.new_event_loop()
+    port = loop.run_until_complete(_listen())
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return port
+
+
+async def _listen() -> int:
     from amqtt.broker import Broker
 
     with socket.create_server((_HOST, 0)) as probe:
-        port = probe.getsockname()[1]
+        port: int = probe.getsockname()[1]
     broker = Broker(
         {
             "listeners": {"default": {"type": "tcp", "bind": f"{_HOST}:{port}"}},
@@ -49,10 +49,4 @@ async def _serve() -> None:
         }
     )
     await broker.start()
-    print(port, flush=True)
-    await asyncio.to_thread(sys.stdin.read)
-
-
-if __name__ == "__main__":
-    logging.disable(logging.CRITICAL)
-    asyncio.run(_serve())
+    return port

@@ -17,6 +17,7 @@ _RETRIES = 10
 
 @contextlib.contextmanager
 def ray_workers(address: str) -> Iterator[Workers]:
+    """Workers on the Ray cluster at `address`."""
     _check_reachable(address)
     ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     try:

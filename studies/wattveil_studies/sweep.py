@@ -2,17 +2,15 @@
 
 import contextlib
 import json
-import multiprocessing
-import os
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future, as_completed
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from wattveil_firmware_sim.worker import THREAD_COUNTS
+from wattveil_firmware_sim.worker import worker_pool
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.storage.files import make_folder, write_file
+from wattveil_server.worker import WorkerDiedError
 
 Result: TypeAlias = dict[str, Any]
 # Each job's key must follow from all that its result depends on.
@@ -22,6 +20,7 @@ Workers: TypeAlias = Callable[[Jobs], Iterator[tuple[str, Result]]]
 
 
 def sweep(jobs: Jobs, folder: Path, workers: Workers, progress: Callable[[str], None]) -> dict[str, Result]:
+    """Runs the jobs that have no result in `folder` yet, and returns every result."""
     make_folder(folder)
     paths = {key: folder / f"{key}.json" for key in jobs}
     results = {key: _stored(path) for key, path in paths.items() if path.exists()}
@@ -35,23 +34,20 @@ def sweep(jobs: Jobs, folder: Path, workers: Workers, progress: Callable[[str], 
 
 @contextlib.contextmanager
 def local_workers(count: int) -> Iterator[Workers]:
+    """Workers on this machine: `count` processes, or this one if `count` is 1."""
     if count == 1:
         yield lambda jobs: ((key, job()) for key, job in jobs.items())
         return
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
-
-    def work(jobs: Jobs) -> Iterator[tuple[str, Result]]:
-        with _one_thread_each():  # Workers start as their first jobs are handed in.
-            futures = {pool.submit(job): key for key, job in jobs.items()}
-        for future in as_completed(futures):
-            yield futures[future], future.result()
-
     try:
-        yield work
-    except BrokenProcessPool:
+        with worker_pool(count) as submit:
+
+            def work(jobs: Jobs) -> Iterator[tuple[str, Result]]:
+                futures: dict[Future[Result], str] = {submit(job): key for key, job in jobs.items()}
+                return ((futures[future], future.result()) for future in as_completed(futures))
+
+            yield work
+    except WorkerDiedError:
         raise InputError("a worker was killed: run this again to resume, with fewer --workers") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _stored(path: Path) -> Result:
@@ -59,15 +55,3 @@ def _stored(path: Path) -> Result:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):
         raise InputError(f"{path} is damaged: remove it, and that run is made again") from None
-
-
-@contextlib.contextmanager
-def _one_thread_each() -> Iterator[None]:
-    """Several workers with a pool of threads each would fight over the cores."""
-    unset = [name for name in THREAD_COUNTS if name not in os.environ]
-    os.environ.update(dict.fromkeys(unset, "1"))
-    try:
-        yield
-    finally:
-        for name in unset:
-            del os.environ[name]
