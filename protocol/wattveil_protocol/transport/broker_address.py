@@ -6,11 +6,16 @@ from urllib.parse import urlsplit
 
 from wattveil_protocol.errors import InputError
 
+# An idle client then pings every 225 s, which keeps open a NAT that forgets a connection after 4 minutes.
+# A ping and its answer are 4 bytes, so 30 days of them are 46 kB of MQTT packets.
+DEFAULT_KEEPALIVE_S = 300
 _PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 
 
 @dataclass(frozen=True)
 class BrokerAddress:
+    """All that a client needs to connect to a broker."""
+
     scheme: str
     host: str
     port: int
@@ -18,7 +23,7 @@ class BrokerAddress:
     username: str = ""
     password: str = field(default="", repr=False)
     tls: ssl.SSLContext | None = None
-    keepalive_s: int = 120
+    keepalive_s: int = DEFAULT_KEEPALIVE_S
 
     @property
     def encrypted(self) -> bool:
@@ -34,6 +39,7 @@ class BrokerAddress:
 
 
 def parse_url(url: str) -> BrokerAddress:
+    """The address in a broker's URL, which may not hold a login."""
     if "@" in url:  # The message must not repeat the URL.
         raise InputError("a broker's URL must not hold a user name or password")
     try:

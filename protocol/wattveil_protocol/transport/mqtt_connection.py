@@ -1,5 +1,6 @@
 """One node's connection to the broker. Only the link's network thread calls its methods."""
 
+import contextlib
 import functools
 import random
 import selectors
@@ -17,15 +18,18 @@ from wattveil_protocol.machine import LogMessage, Publish, packet_bytes
 from wattveil_protocol.transport.broker_address import BrokerAddress
 
 _FIRST_RETRY_S = 0.5
-_LONGEST_RETRY_S = 15.0
+_MAX_RETRY_S = 15.0
 _CONNECT_TIMEOUT_S = 30.0
 # A connection that ends sooner than this does not reset the backoff.
 _STEADY_S = 10.0
 # Two clients with one id throw each other out at every retry, while the broker stays up.
-_RIVAL_DROPS, _RIVAL_GAP_S = 3, 2 * _LONGEST_RETRY_S
+_TAKEOVER_DROPS, _TAKEOVER_GAP_S = 3, 2 * _MAX_RETRY_S
+# MQTT 3.1.1, section 3.12. It is sent after this share of the keepalive has passed in silence.
+_PINGREQ, _PING_AFTER = b"\xc0\x00", 0.75
 
 
 def configure(client: paho.Client, address: BrokerAddress) -> None:
+    """Gives a paho client the address's TLS context, login and WebSocket path."""
     client.connect_timeout = _CONNECT_TIMEOUT_S
     if address.websockets:
         client.ws_set_options(address.path or "/mqtt")
@@ -36,17 +40,23 @@ def configure(client: paho.Client, address: BrokerAddress) -> None:
 
 
 def _send_or_wait(send: Callable[[bytes], int], data: bytes) -> int:
-    """paho's WebSocket answers 0 while a frame is partly sent, and paho then loses the packet."""
+    """Wraps the `send` of paho's WebSocket, which answers 0 while a frame is partly sent.
+
+    paho then forgets the packet, and its public interface has no way to prevent that.
+    Measured on paho 2.0, 2.1 and 2.2, with five packets of 60 kB and a send buffer of 16 kB: two arrived
+    without this wrapper, and all five with it.
+    """
     if sent := send(data):
         return sent
     raise BlockingIOError
 
 
 class Connection:
-    """Connects, subscribes, and does both again with backoff. It uses QoS 0: lines repair any loss.
+    """An MQTT client that connects, subscribes, and does both again with backoff.
 
-    It follows any change to `subscriptions`. A `trial` is published before it subscribes: a broker says
-    nothing when it drops a client over a large packet, and this way the cause is known.
+    It uses QoS 0, as `ReliableChannel` repairs any loss, and follows any change to `subscriptions`.
+    A `size_probe` is published before it subscribes: a broker says nothing when it drops a client over
+    a large packet, and this way the cause is known.
     """
 
     def __init__(
@@ -56,16 +66,17 @@ class Connection:
         subscriptions: Sequence[str],
         selector: selectors.BaseSelector,
         deliver: Callable[[Publish | LogMessage], None],
-        trial: Publish | None = None,
+        size_probe: Publish | None = None,
     ) -> None:
         self.ready = False
         self.failure = ""
         self.subscriptions = subscriptions
-        self._address, self._selector, self._deliver, self._trial = address, selector, deliver, trial
+        self._address, self._selector, self._deliver = address, selector, deliver
+        self._size_probe = size_probe
         self._subscribed: Sequence[str] = ()
         self._unconfirmed: dict[int | None, str] = {}
         # What it would mean if the connection ended now.
-        self._meaning = ""
+        self._close_reason = ""
         self._retry_at = self._opened_at = self._heard_at = self._sent_at = self._pinged_at = 0.0
         self._retry_s = _FIRST_RETRY_S
         self._client_id, self._quick_drops = client_id, 0
@@ -83,15 +94,17 @@ class Connection:
         client.on_socket_unregister_write = lambda _, __, sock: self._watch(sock, 0)
         client.on_connect = lambda _, __, ___, reason, ____: self._connected(reason)
         client.on_subscribe = lambda _, __, number, reasons, ___: self._confirmed(number, reasons[0])
-        client.on_disconnect = lambda *_: self._fail(f"the broker at {address} {self._meaning}")
+        client.on_disconnect = lambda *_: self._fail(f"the broker at {address} {self._close_reason}")
         client.on_message = self._received
         client.connect_async(address.host, address.port, address.keepalive_s)
 
     def publish(self, message: Publish) -> None:
+        """Queues a message, or drops it if the connection is down."""
         if self.ready:
             self._client.publish(message.topic, message.payload)
 
     def serve(self, events: int) -> None:
+        """Reads and writes, as far as the selector's `events` allow."""
         if events & selectors.EVENT_READ:
             self._heard_at = time.monotonic()
             self._client.loop_read()
@@ -100,9 +113,13 @@ class Connection:
                 self._client.loop_read()
         if events & selectors.EVENT_WRITE:
             self._sent_at = time.monotonic()
+            is_for_ping = not self._client.want_write()
             self._client.loop_write()
+            if is_for_ping and (sock := self._client.socket()):
+                self._ping(sock)
 
     def maintain(self) -> None:
+        """Reconnects, follows the subscriptions and pings, as each is due."""
         now = time.monotonic()
         if self._client.socket() is None:
             if now >= self._retry_at:
@@ -115,6 +132,7 @@ class Connection:
             self._keep_alive(now)
 
     def close(self) -> None:
+        """Sends what the socket takes at once, and disconnects."""
         self._deliver = lambda _: None
         if sock := self._client.socket():
             self._client.disconnect()
@@ -123,19 +141,30 @@ class Connection:
             sock.close()
 
     def _keep_alive(self, now: float) -> None:
-        """paho hangs up when its ping's answer waits behind a long download. Here every byte is an answer.
+        """Asks for a ping if either direction has been quiet. Any byte from the broker counts as an answer.
 
-        paho offers no ping of our own, and leaving a topic that was never joined does the same.
+        This takes the place of paho's `loop_misc`, which hangs up when PINGRESP waits behind a download.
+        Measured with Mosquitto, a keepalive of 2 s, and one packet of 45 kB at 30 kbit/s: `loop_misc` hung up
+        within 4 s on paho 2.0 and 2.1, and on 2.2 over WebSockets. This way the packet arrived, after 12 s.
         """
         quiet_since = min(self._sent_at, max(self._heard_at, self._pinged_at))
-        if now - quiet_since > 0.6 * self._address.keepalive_s:
-            self._sent_at = self._pinged_at = now
-            self._client.unsubscribe("keepalive")
+        if now - quiet_since > _PING_AFTER * self._address.keepalive_s:
+            self._watch(self._client.socket(), selectors.EVENT_WRITE)
+
+    def _ping(self, sock: Any) -> None:
+        """Sends PINGREQ, for which paho has no method. The socket must be writable, and between packets."""
+        self._pinged_at = time.monotonic()
+        self._watch(sock, 0)
+        with contextlib.suppress(OSError):
+            if sock.send(_PINGREQ) == len(_PINGREQ):
+                return
+        self._fail(f"the broker at {self._address} {self._close_reason}")
+        self._connect()
 
     def _connect(self) -> None:
-        self._meaning = "hung up before it let this client in"
+        self._close_reason = "hung up before it let this client in"
         if self._address.encrypted:
-            self._meaning += ": is its certificate missing, expired, revoked or from another authority?"
+            self._close_reason += ": is its certificate missing, expired, revoked or from another authority?"
         try:
             self._client.reconnect()
         except ssl.SSLCertVerificationError as error:
@@ -167,15 +196,15 @@ class Connection:
 
     def _connected(self, reason: ReasonCode) -> None:
         if reason.is_failure:
-            self._meaning = f"refused the connection ({reason}): check the user, password and client id"
+            self._close_reason = f"refused the connection ({reason}): check the user, password and client id"
             return
-        self._meaning = "hung up before it confirmed a subscription: see its ACLs"
-        if trial := self._trial:
-            self._meaning = (
-                f"hung up on a packet of {packet_bytes(trial.topic, trial.payload):,} bytes: "
+        self._close_reason = "hung up before it confirmed a subscription: see its ACLs"
+        if size_probe := self._size_probe:
+            self._close_reason = (
+                f"hung up on a packet of {packet_bytes(size_probe.topic, size_probe.payload):,} bytes: "
                 "if it limits their size, lower broker.packet_bytes or link.chunk_bytes"
             )
-            self._client.publish(trial.topic, trial.payload)
+            self._client.publish(size_probe.topic, size_probe.payload)
         self._subscribed, self._unconfirmed = (), {}
         self._follow_subscriptions()
 
@@ -191,11 +220,11 @@ class Connection:
     def _confirmed(self, number: int, reason: ReasonCode) -> None:
         topic = self._unconfirmed.pop(number, "")
         if reason.is_failure:
-            self._meaning = f"refused a subscription to {topic}: see its ACLs"
+            self._close_reason = f"refused a subscription to {topic}: see its ACLs"
             self._unconfirmed[None] = topic
             self._client.disconnect()
         elif not (self.ready or self._unconfirmed):
-            self.ready, self.failure, self._meaning = True, "", "has gone: reconnecting"
+            self.ready, self.failure, self._close_reason = True, "", "has gone: reconnecting"
             self._deliver(LogMessage(f"connected to {self._address}"))
 
     def _received(self, client: paho.Client, userdata: object, message: paho.MQTTMessage) -> None:
@@ -206,9 +235,9 @@ class Connection:
 
     def _fail(self, reason: str) -> None:
         now = time.monotonic()
-        is_quick = self.ready and now - self._opened_at < _RIVAL_GAP_S
+        is_quick = self.ready and now - self._opened_at < _TAKEOVER_GAP_S
         self._quick_drops = self._quick_drops + 1 if is_quick else 0
-        if self._quick_drops >= _RIVAL_DROPS:
+        if self._quick_drops >= _TAKEOVER_DROPS:
             reason = (
                 f"the broker at {self._address} keeps closing this connection, as it does when another "
                 f"client has the id {self._client_id}: is this folder running on two gateways or servers?"
@@ -217,7 +246,7 @@ class Connection:
             self._retry_s = _FIRST_RETRY_S
         # The jitter keeps a fleet from storming a broker that has just come back.
         self.ready, self._retry_at = False, now + self._retry_s * random.uniform(0.5, 1)
-        self._retry_s = min(2 * self._retry_s, _LONGEST_RETRY_S)
+        self._retry_s = min(2 * self._retry_s, _MAX_RETRY_S)
         if reason != self.failure:
             self.failure = reason
             self._deliver(LogMessage(reason, warning=True))

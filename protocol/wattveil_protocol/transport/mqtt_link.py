@@ -22,31 +22,32 @@ from wattveil_protocol.transport.frames import MAX_FRAME_BYTES
 from wattveil_protocol.transport.mqtt_connection import Connection
 
 _TICK_S = 0.2
-# What may wait for one node from one topic. A flood fills only its own topic's allowance.
+# What may wait for one node from one topic. A flood fills only its own topic's share.
 _MAX_WAITING_BYTES = 8_000_000
 _MAX_WAITING_TOPICS = 20_000
-_MAX_BYTES_IN_ALL = 400_000_000
+_MAX_TOTAL_BYTES = 400_000_000
 _BYTES_PER_ITEM = 2_000
 
 
 class MqttLink:
-    """A context manager. `client_ids` gives each node's MQTT client id. Each may log in as its own.
+    """The driver of nodes over MQTT, as a context manager.
 
-    A node in `trials` counts as connected only once the broker has taken its packet there.
+    `client_ids` gives each node's MQTT client id, and `address` may give each a login of its own.
+    A node in `size_probes` counts as connected only once the broker has taken its packet there.
     """
 
     def __init__(
         self,
         address: BrokerAddress | Mapping[Node, BrokerAddress],
         client_ids: Mapping[Node, str],
-        trials: Mapping[Node, Publish] | None = None,
+        size_probes: Mapping[Node, Publish] | None = None,
     ) -> None:
         addresses = address if isinstance(address, Mapping) else dict.fromkeys(client_ids, address)
         self._address = next(iter(addresses.values()))
         self._selector = selectors.DefaultSelector()
-        self._bell, self._ringer = socket.socketpair()
-        self._ringer.setblocking(False)
-        self._selector.register(self._bell, selectors.EVENT_READ)
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
+        self._selector.register(self._wakeup_reader, selectors.EVENT_READ)
         self._connections = {
             node: Connection(
                 addresses[node],
@@ -54,7 +55,7 @@ class MqttLink:
                 node.machine.subscriptions,
                 self._selector,
                 functools.partial(self._enqueue, node),
-                (trials or {}).get(node),
+                (size_probes or {}).get(node),
             )
             for node, client_id in client_ids.items()
         }
@@ -73,11 +74,12 @@ class MqttLink:
 
     def __exit__(self, *_: object) -> None:
         self._stopping = True
-        self._ring()
+        self._wake_network_thread()
         self._thread.join(timeout=2)
 
     @property
     def ready(self) -> bool:
+        """Whether every node is connected and subscribed."""
         return all(connection.ready for connection in self._connections.values())
 
     @property
@@ -86,10 +88,11 @@ class MqttLink:
         return next((each.failure for each in self._connections.values() if each.failure), "")
 
     def publish(self, node: Node, messages: Sequence[Publish]) -> None:
+        """Sends messages on a node's connection."""
         self._apply(node, messages)
 
     def wait_until_ready(self, timeout_s: float = 20.0) -> None:
-        """For a command that should fail, and not retry, when the broker is not there."""
+        """Waits until every node is connected, and raises at the first failure instead of retrying."""
         give_up_at = time.monotonic() + timeout_s
         while not self.ready:
             if (failure := self.failure) or time.monotonic() > give_up_at:
@@ -97,6 +100,7 @@ class MqttLink:
             time.sleep(0.01)
 
     def run(self, until: Callable[[], bool]) -> None:
+        """Delivers messages and wakes machines until `until` is true."""
         offset_s = 0.0
         while not until():
             # Deadlines need a clock that never goes back, and schedules one that tells the time of day.
@@ -134,11 +138,11 @@ class MqttLink:
         self._outbox.extend([(node, message) for message in node.carry_out(effects)])
         self._connections[node].subscriptions = node.machine.subscriptions
         if self._outbox:
-            self._ring()
+            self._wake_network_thread()
 
-    def _ring(self) -> None:
-        with contextlib.suppress(OSError):  # The bell is full, and so rings already; or it is closed.
-            self._ringer.send(b"!")
+    def _wake_network_thread(self) -> None:
+        with contextlib.suppress(OSError):  # A full socket wakes it anyway, and a closed one need not.
+            self._wakeup_writer.send(b"!")
 
     def _enqueue(self, node: Node, item: Publish | LogMessage) -> None:
         if isinstance(item, Publish):
@@ -148,7 +152,7 @@ class MqttLink:
                 if (
                     self._waiting[node, item.topic] > _MAX_WAITING_BYTES
                     or len(self._waiting) > _MAX_WAITING_TOPICS
-                    or self._waiting_bytes > _MAX_BYTES_IN_ALL
+                    or self._waiting_bytes > _MAX_TOTAL_BYTES
                 ):
                     return
                 self._waiting_bytes += len(item.payload) + _BYTES_PER_ITEM
@@ -157,7 +161,7 @@ class MqttLink:
 
     def _serve_sockets(self) -> None:
         maintain_at = 0.0
-        with self._selector, self._bell, self._ringer:
+        with self._selector, self._wakeup_reader, self._wakeup_writer:
             while not self._stopping:
                 if time.monotonic() >= maintain_at:
                     for connection in self._connections.values():
@@ -165,7 +169,7 @@ class MqttLink:
                     maintain_at = time.monotonic() + _TICK_S
                 for key, events in self._selector.select(_TICK_S):
                     if key.data is None:
-                        self._bell.recv(4096)
+                        self._wakeup_reader.recv(4096)
                     else:
                         key.data.serve(events)
                 while self._outbox:
