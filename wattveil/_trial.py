@@ -1,4 +1,4 @@
-"""A study with real devices: found it, enrol them, and serve it."""
+"""A study with real devices: create it, enrol them, and serve it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -67,10 +67,10 @@ def init(
     elif broker is not None:
         create.create_fleet(path, resolved, preset, create.own_broker(broker, of_broker), generate=False)
     else:
-        way = create.generated_broker(
+        generated_broker = create.generated_broker(
             "127.0.0.1" if host is None else host, 8883 if port is None else port, of_broker
         )
-        create.create_fleet(path, resolved, preset, way, generate=True)
+        create.create_fleet(path, resolved, preset, generated_broker, generate=True)
     made = open_study_folder(path)
     if warm:
         save_model(warm, path / START_FILE)
@@ -136,10 +136,10 @@ def serve(
     """
     opened = open_study_folder(Path(folder))
     require_extra("server")
-    running = service.ServiceOptions(settings or {}, _torch_optimizer, log, stop)
+    options = service.ServiceOptions(settings or {}, _torch_optimizer, log, stop)
     if rehearse:
-        return service.rehearse(opened, running)
-    if summary := service.serve_study(opened, running):
+        return service.rehearse(opened, options)
+    if summary := service.serve_study(opened, options):
         report(folder)
     return summary
 

@@ -19,7 +19,7 @@ _WHOLE_ORDERS = (*range(2, 65), 128, 256, 512)
 
 @dataclass(frozen=True)
 class Usage:
-    """Releases from samples of `sampling_rate` of the devices.
+    """What an accountant is asked about: releases from samples of `sampling_rate` of the devices.
 
     An accountant that knows no schedule takes each sensitivity as at least `reference`, the paper's C_0.
     """
@@ -35,6 +35,7 @@ class Usage:
 
     @property
     def fixed(self) -> list[Release]:
+        """The releases, with each sensitivity raised to at least `reference`."""
         return [
             Release(each.channel, max(each.sensitivity, self.reference), each.deviation)
             for each in self.releases
@@ -43,40 +44,44 @@ class Usage:
 
 @dataclass(frozen=True)
 class Accountant:
-    """One that is `sound` gives an upper bound as long as it takes no credit for sampling."""
+    """A way to turn releases into ε. A `sound` one gives an upper bound unless it credits sampling."""
 
     epsilon: Callable[[Usage], float]
     sound: bool
     credits_sampling: bool = True
 
     def label(self, usage: Usage) -> str:
+        """Whether its ε for this usage is a guarantee or an estimate, in words."""
         is_bound = self.sound and (usage.sampling_rate == 1 or not self.credits_sampling)
         return "guarantee" if is_bound else PAPER_ESTIMATE
 
 
 def exact(usage: Usage) -> float:
-    """For a device that is in every round: the server knows whom it picks."""
+    """ε on the exact Gaussian curve, for a device in every round: the server knows whom it picks."""
     return epsilon_for(math.sqrt(cost(usage.releases)), usage.delta)
 
 
 def classical(usage: Usage) -> float:
-    """q·√(2T·ln(1/δ))/σ, which gives the theft paper's Table 2."""
+    """The classical ε, q·√(2T·ln(1/δ))/σ, which gives the theft paper's Table 2."""
     return usage.sampling_rate * math.sqrt(-2 * cost(usage.fixed) * math.log(usage.delta))
 
 
 def renyi(usage: Usage) -> float:
-    """§3.7.2, at whole orders."""
+    """ε by Rényi differential privacy, at whole orders (§3.7.2)."""
     return _best_whole_order(usage.sampling_rate**2 * cost(usage.fixed) / 2, usage.delta)
 
 
 def zero_concentrated(usage: Usage) -> float:
-    """§3.7.3 (Bun and Steinke 2016, Proposition 1.3)."""
+    """ε by zero-concentrated privacy (§3.7.3; Bun and Steinke 2016, Proposition 1.3)."""
     rho = usage.sampling_rate**2 * cost(usage.fixed) / 2
     return rho + 2 * math.sqrt(-rho * math.log(usage.delta))
 
 
 def moments(usage: Usage, orders: Sequence[float] = RENYI_ORDERS) -> float:
-    """§3.7.4: the exact cost of each sampled release, converted by Balle et al. 2020, Theorem 21."""
+    """ε by the moments accountant.
+
+    §3.7.4: the exact cost of each sampled release, converted by Balle et al. 2020, Theorem 21.
+    """
     counts, bounds = Counter(each.deviation / each.sensitivity for each in usage.fixed), []
     for order in orders:
         total = sum(count * sampled_renyi(order, usage.sampling_rate, each) for each, count in counts.items())
@@ -85,12 +90,12 @@ def moments(usage: Usage, orders: Sequence[float] = RENYI_ORDERS) -> float:
 
 
 def local(usage: Usage) -> float:
-    """§4.1: T_eff·α/2σ², where a device answers T_eff = q·T rounds on average."""
+    """ε under local noise (§4.1): T_eff·α/2σ², where a device answers T_eff = q·T rounds on average."""
     return _best_whole_order(usage.sampling_rate * cost(usage.fixed) / 2, usage.delta)
 
 
 def schedule_trajectory(usage: Usage, order: float | None = None) -> list[float]:
-    """Eq. 30 to 34: ε after each round, at one order. By default that is the best for the last round."""
+    """ε after each round (Eq. 30 to 34), at one order: by default the best for the last round."""
     slopes = list(
         itertools.accumulate(usage.sampling_rate**2 * each.mu_squared / 2 for each in usage.releases)
     )
@@ -103,7 +108,7 @@ def schedule_trajectory(usage: Usage, order: float | None = None) -> list[float]
 
 
 def schedule_aware(usage: Usage) -> float:
-    """The theft paper's own. It leaves out the norms behind each C_t, and its q² is no upper bound."""
+    """The theft paper's own ε. It leaves out the norms behind each C_t, and its q² is no upper bound."""
     return schedule_trajectory(usage)[-1] if usage.releases else 0.0
 
 

@@ -23,6 +23,7 @@ class Release:
 
     @property
     def mu_squared(self) -> float:
+        """Its privacy cost, (sensitivity / deviation)²."""
         mu = self.sensitivity / self.deviation if self.deviation else math.inf
         return mu * mu
 
@@ -44,6 +45,7 @@ class Ledger:
     spent: float = 0.0
 
     def charged(self, mu_squared: float) -> "Ledger":
+        """The ledger after this charge. One that would pass the cap is refused."""
         if not (mu_squared >= 0 and self.spent + mu_squared <= self.cap):
             raise OverCapError(
                 f"it costs μ² = {mu_squared:.4g}, and {max(self.cap - self.spent, 0):.4g} "

@@ -15,6 +15,7 @@ _ROUNDING = 4e-16
 
 
 def sampled_renyi(order: float, sampling_rate: float, multiplier: float) -> float:
+    """The Rényi divergence of one sampled Gaussian release with this noise multiplier."""
     if not (order > 1 and 0 < sampling_rate <= 1 and multiplier >= 0):
         raise ValueError(
             f"no Rényi cost has order {order}, sampling rate {sampling_rate} and noise {multiplier}"

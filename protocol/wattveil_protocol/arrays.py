@@ -12,4 +12,5 @@ Flags: TypeAlias = NDArray[np.bool_]
 
 
 def no_floats() -> Floats:
+    """An empty float32 array."""
     return np.zeros(0, dtype=np.float32)

@@ -1,8 +1,8 @@
-"""A check on this machine's clock. A Raspberry Pi has no battery, and may start in 1970."""
+"""This machine's clock, and a check on it. A Raspberry Pi has no battery, and may start in 1970."""
 
 import time
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
@@ -18,8 +18,13 @@ def today() -> date:
     return day
 
 
+def timestamp(time_s: float) -> str:
+    """A Unix time in ISO 8601, in this machine's time zone."""
+    return datetime.fromtimestamp(time_s).astimezone().isoformat(timespec="seconds")
+
+
 def with_window_closed(settings: Settings) -> Settings:
-    """For a study that starts today: readings that arrive from now on are not trained on."""
+    """The settings with a last training day, by default yesterday, so that later readings stay out."""
     if settings.window.grows:
         return settings
     last_day = settings.window.last_day or today() - timedelta(days=1)

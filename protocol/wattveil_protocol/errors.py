@@ -10,6 +10,7 @@ class PeerError(Exception):
 
 
 def check_format(source: object, found: object, known: int) -> None:
+    """Refuses a file whose format version is not the one that this release reads."""
     if found != known:
         raise InputError(
             f"{source} has format {found}, and this release reads format {known}: upgrade Wattveil"

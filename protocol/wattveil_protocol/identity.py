@@ -16,7 +16,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
 def check_name(name: str) -> str:
-    """Names go into topics, paths and certificates, so only plain ones are allowed."""
+    """Returns a device's name if it is plain enough for topics, paths and certificates."""
     if not _NAME.fullmatch(name):
         raise InputError(
             f"{name!r} cannot name a device: use up to 64 letters, digits, '.', '_' or '-', "
@@ -26,14 +26,17 @@ def check_name(name: str) -> str:
 
 
 def derive(secret: bytes, purpose: bytes) -> bytes:
+    """A 32-byte key for one purpose, by HKDF."""
     return HKDF(hashes.SHA256(), 32, salt=None, info=b"wattveil 1 " + purpose).derive(secret)
 
 
 def public_bytes(key: X25519PrivateKey | Ed25519PrivateKey) -> bytes:
+    """The raw public half of a key."""
     return key.public_key().public_bytes(Encoding.Raw, PublicFormat.Raw)
 
 
 def agree(key: X25519PrivateKey, public: bytes) -> bytes:
+    """The X25519 secret shared with the holder of `public`."""
     try:
         return key.exchange(X25519PublicKey.from_public_bytes(public))
     except ValueError as error:
@@ -42,6 +45,8 @@ def agree(key: X25519PrivateKey, public: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class PublicIdentity:
+    """A party's two public keys: X25519 for key exchange, and Ed25519 for signatures."""
+
     exchange: bytes
     signing: bytes
 

@@ -10,6 +10,8 @@ SERVER = "_server"
 
 @dataclass(frozen=True)
 class Publish:
+    """An MQTT message, to send or received."""
+
     topic: str
     payload: bytes
 
@@ -35,13 +37,16 @@ class Machine(Protocol):
 
     @property
     def subscriptions(self) -> Sequence[str]:
-        """The same object until they change."""
+        """The topics that it listens to. It is the same object until they change."""
 
-    def receive(self, topic: str, payload: bytes, now: float) -> Sequence[Effect]: ...
+    def receive(self, topic: str, payload: bytes, now: float) -> Sequence[Effect]:
+        """Handles one message."""
 
-    def wake(self, now: float) -> Sequence[Effect]: ...
+    def wake(self, now: float) -> Sequence[Effect]:
+        """Handles the deadlines that have passed."""
 
-    def next_wake(self) -> float | None: ...
+    def next_wake(self) -> float | None:
+        """When `wake` is next due, if ever."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +58,7 @@ class Node:
     keep: Callable[[Entry], None]
 
     def carry_out(self, effects: Iterable[Effect]) -> Iterator[Publish]:
+        """Stores each entry and yields each message, in their order."""
         for effect in effects:
             if isinstance(effect, Publish):
                 yield effect
@@ -62,6 +68,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Topics:
+    """The MQTT topics of a fleet, under one prefix."""
+
     prefix: str
 
     @property
@@ -79,6 +87,7 @@ class Topics:
 
 
 def device_of(topic: str) -> str:
+    """The name of the device that a topic belongs to."""
     return topic.rpartition("/")[2]
 
 
@@ -89,4 +98,5 @@ def packet_bytes(topic: str, payload: bytes) -> int:
 
 
 def earliest(times: Iterable[float | None]) -> float | None:
+    """The earliest of the times that are not None."""
     return min((time for time in times if time is not None), default=None)

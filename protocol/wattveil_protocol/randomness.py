@@ -21,10 +21,13 @@ def keystream(key: bytes) -> CipherContext:
 
 
 class Stream:
+    """A cryptographic random generator, from one key."""
+
     def __init__(self, key: bytes) -> None:
         self._keystream = keystream(key)
 
     def take(self, count: int) -> bytes:
+        """The next `count` random bytes."""
         return self._keystream.update(bytes(count))
 
     def normal(self, count: int) -> Doubles:
@@ -40,14 +43,17 @@ class Stream:
         return values[:count]
 
     def shuffled(self, items: Sequence[T]) -> list[T]:
+        """The items in a random order."""
         return sorted(items, key=lambda _: self.take(16))
 
     # These two serve dropout and batch order. Importing numpy.random would cost a device 3 MB.
     def chances(self, shape: tuple[int, ...], chance: float) -> Flags:
+        """An array of flags, each true with probability `chance`."""
         words = np.frombuffer(self.take(2 * math.prod(shape)), dtype="<u2")
         return words.reshape(shape) < round(chance * 2**16)
 
     def permutation(self, count: int) -> Integers:
+        """The numbers below `count`, in a random order."""
         return np.argsort(np.frombuffer(self.take(8 * count), dtype="<u8")).astype(np.int64)
 
 
@@ -56,6 +62,7 @@ Randomness: TypeAlias = Callable[[str], Stream]
 
 
 def system_randomness(purpose: str) -> Stream:
+    """A stream with a fresh key from the operating system, whatever the purpose."""
     return Stream(os.urandom(32))
 
 

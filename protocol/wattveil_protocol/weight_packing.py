@@ -15,7 +15,10 @@ _TYPES = {8: "<i1", 16: "<i2"}
 
 
 def pack_weights(weights: Floats, widths: Sequence[int], bits: int) -> bytes:
-    """A float32 step for each matrix and each bias, then every weight in steps. With 0 bits, nothing."""
+    """Quantizes weights to `bits` each.
+
+    A float32 step for each matrix and each bias, then every weight in steps. With 0 bits, nothing.
+    """
     if bits not in _TYPES:
         return weights.astype("<f4").tobytes() if bits else b""
     sizes = _sizes(widths)
@@ -25,6 +28,7 @@ def pack_weights(weights: Floats, widths: Sequence[int], bits: int) -> bytes:
 
 
 def unpack_weights(packed: bytes, widths: Sequence[int], bits: int) -> Floats:
+    """The weights that `pack_weights` packed. Raises ValueError if they cannot be such."""
     if not (all(type(each) is int and each > 0 for each in widths) and bits in (0, 32, *_TYPES)):
         raise ValueError("the layers or the weights' bits are impossible")
     if (count := count_parameters(tuple(widths))) > MAX_PARAMETERS:

@@ -1,5 +1,6 @@
 """A fleet's own broker, and the failures that users of MQTT report."""
 
+import re
 import selectors
 import shutil
 import socket
@@ -21,7 +22,7 @@ from tests.brokers import (
 from tests.trials import replace_in
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_protocol.machine import Publish
-from wattveil_protocol.storage.service import read_live
+from wattveil_protocol.storage.status_file import read_status
 from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.mqtt_connection import Connection
 
@@ -143,7 +144,7 @@ def test_a_device_that_floods_junk_stalls_no_round(trial):
 
 def test_a_device_started_before_its_broker_says_why_it_waits(trial):
     trial.found(1, host="127.0.0.1", port=free_port()).edges()
-    wait_for(lambda: read_live(trial.device("gw0")).get("last_error"))
+    wait_for(lambda: read_status(trial.device("gw0")).get("last_error"))
     status = wattveil.status(trial.device("gw0"))
     assert (status["running"], status["connected"]) == (True, False)
     assert "cannot reach the broker" in status["last_error"]["text"]
@@ -170,3 +171,24 @@ def test_a_websocket_that_takes_a_packet_in_parts_loses_none(tmp_path):
         wait_for(lambda: serve() or len(captured) == 5, 20)
         connection.close()
     assert [set(payload) for _, payload in captured] == [{0}, {1}, {2}, {3}, {4}]
+
+
+@pytest.mark.parametrize("scheme", ["mqtt", "ws"])
+def test_an_idle_connection_lives_on_pings_alone(tmp_path, scheme):
+    port, selector, log = free_port(), selectors.DefaultSelector(), tmp_path / "log"
+    protocol = "websockets" if scheme == "ws" else "mqtt"
+    listeners = f"allow_anonymous true\nlistener {port} 127.0.0.1\nprotocol {protocol}\nsocket_domain ipv4"
+    with mosquitto_running(tmp_path, config=listeners, before=f"log_type all\nlog_dest file {log}"):
+        wait_for(lambda: is_listening(port), 5)
+        address = BrokerAddress(scheme, "127.0.0.1", port, keepalive_s=2)
+        connection = Connection(address, "idle", ["x"], selector, lambda _: None)
+
+        def received():
+            connection.maintain()
+            for _, events in selector.select(0.01):
+                connection.serve(events)
+            return re.findall(r"Received (\w+) from idle", log.read_text())
+
+        wait_for(lambda: len(received()) >= 4)
+        assert received()[:4] == ["SUBSCRIBE", "PINGREQ", "PINGREQ", "PINGREQ"]
+        connection.close()

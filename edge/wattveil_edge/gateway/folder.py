@@ -12,11 +12,9 @@ from wattveil_protocol.identity import Identity
 from wattveil_protocol.settings.toml_file import load_file
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.database import mark_used
-from wattveil_protocol.storage.enrolment import Enrolment, Secret
-from wattveil_protocol.storage.service import read_live
+from wattveil_protocol.storage.enrolment import ENROLMENT, IDENTITY, POLICY, SETTINGS, Enrolment, Secret
+from wattveil_protocol.storage.status_file import read_status
 
-ENROLMENT, SETTINGS, POLICY = "enrolment.json", "device.toml", "policy.toml"
-IDENTITY, TLS_KEY, CERTIFICATE, AUTHORITY = "identity.key", "client.key", "client.crt", "authority.crt"
 LEDGER, MODEL, SITE = "ledger.sqlite", "model.npz", "site"
 # It is there for as long as `model.npz` is a model that was still being trained.
 UNFINISHED = "model.unfinished"
@@ -24,12 +22,15 @@ UNFINISHED = "model.unfinished"
 
 @dataclass(frozen=True)
 class DeviceFolder:
+    """An enrolled device's folder, with its settings and its owner's policy."""
+
     path: Path
     enrolment: Enrolment
     settings: DeviceSettings
     policy: OwnersPolicy
 
     def identity(self) -> Identity:
+        """The device's keys, which must be the ones that were enrolled."""
         identity = enrolment.load(Secret, self.path / IDENTITY).identity
         if identity.public.hex() != self.enrolment.identity:
             raise InputError(
@@ -40,6 +41,7 @@ class DeviceFolder:
 
 
 def open_device_folder(path: Path, overrides: Mapping[str, object] | None = None) -> DeviceFolder:
+    """Reads a device's folder, with `overrides` on top of its settings."""
     if not (path / ENROLMENT).exists():
         raise InputError(
             f"{path} is not a device's folder, as it has no {ENROLMENT}: copy in what `wattveil enrol` made"
@@ -59,7 +61,7 @@ def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceLedger
     has_scored = (folder.path / MODEL).exists() and (folder.path / folder.settings.scoring.file).exists()
     used = has_scored or (folder.path / UNFINISHED).exists()
     with contextlib.suppress(InputError):
-        used = used or bool(read_live(folder.path).get("study"))
+        used = used or bool(read_status(folder.path).get("study"))
     FORMAT.check_present(path, used=used)
     store = DeviceLedger(path if writable or path.exists() else None, writable=writable)
     if writable:

@@ -76,6 +76,7 @@ class DeviceLedger:
         self._database.close()
 
     def keep(self, entry: Entry) -> None:
+        """Stores an entry from the device's state machine."""
         with self._database.transaction() as sql:
             if isinstance(entry, Charged):
                 releases = json.dumps([dataclasses.astuple(release) for release in entry.releases])
@@ -95,34 +96,38 @@ class DeviceLedger:
                 sql.execute("DELETE FROM refusals WHERE rowid <= ?", (latest - _KEPT_REFUSALS,))
 
     def charges(self) -> list[Charged]:
+        """Every charge, oldest first."""
         return self._database.parsed(_charge, "SELECT * FROM charges ORDER BY rowid")
 
     def joined(self) -> list[Joined]:
+        """The studies that it has joined, with their pinned settings."""
         return self._database.parsed(
             lambda study, text: Joined(study, _settings(text)), "SELECT * FROM joined"
         )
 
     def refusals(self) -> list[tuple[float, Refused]]:
+        """The latest refusals with their times, oldest first."""
         return self._database.parsed(
             lambda time_s, *refusal: (float(time_s), Refused(*refusal)),
             "SELECT * FROM refusals ORDER BY rowid",
         )
 
     def memory(self, study: bytes | None = None) -> LocalState | None:
-        """Of this study, or else of the one that it last took part in."""
+        """Its local state in this study, or else in the one that it last took part in."""
         query = "SELECT memory FROM memories WHERE study = coalesce(?, study) ORDER BY rowid DESC LIMIT 1"
         return next(
             iter(self._database.parsed(lambda memory: decode(memory, LocalState), query, study)), None
         )
 
     def note_end(self, ending: FinishedStudy) -> None:
+        """Stores that it holds this study's finished model."""
         values = (ending.time, ending.study, json.dumps(to_table(ending.settings)))
         with self._database.transaction() as sql:
             sql.execute("INSERT OR REPLACE INTO ends VALUES (?, ?, ?)", values)
             sql.execute("INSERT OR REPLACE INTO serials VALUES (?, ?)", (ending.study, ending.serial))
 
     def latest_end(self) -> FinishedStudy | None:
-        """Of the study whose finished model it holds."""
+        """The study whose finished model it holds."""
         found = self._database.parsed(
             lambda time_s, study, text, serial: FinishedStudy(
                 float(time_s), study, _settings(text), serial or 0
@@ -132,6 +137,7 @@ class DeviceLedger:
         return next(iter(found), None)
 
     def pin(self, study: bytes, pin: Pin) -> None:
+        """Stores what it declared to a study."""
         declaration, data = converter.unstructure(pin.declaration), to_table(pin.data)
         with self._database.transaction() as sql:
             sql.execute(
@@ -145,6 +151,7 @@ class DeviceLedger:
         return bool(self._database.rows("SELECT 1 FROM pins LIMIT 1"))
 
     def pinned(self, study: bytes) -> Pin | None:
+        """What it declared to a study, if it has joined it."""
         found = self._database.parsed(_pin, f"{_PINS} WHERE study = ?", study)
         return next(iter(found), None)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from wattveil_edge.engine.budget import DeviceBudget, Refused
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.engine.device import Device, ModelReceived
-from wattveil_edge.gateway.folder import MODEL, SETTINGS, DeviceFolder, open_ledger
+from wattveil_edge.gateway.folder import MODEL, DeviceFolder, open_ledger
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.site_files import SiteFiles
@@ -18,15 +18,18 @@ from wattveil_edge.tasks.registry import TASKS, check_readable
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Entry, LogMessage, Node
-from wattveil_protocol.storage.service import Journal, locked
+from wattveil_protocol.storage.enrolment import SETTINGS
+from wattveil_protocol.storage.lock import locked
+from wattveil_protocol.storage.log import ServiceLogger
+from wattveil_protocol.storage.status_file import StatusFile
 from wattveil_protocol.transport.mqtt_link import MqttLink
 
 if TYPE_CHECKING:
     from wattveil_edge.readings.live.listener import Listener
 
 # However often the files change, reading and scoring them takes at most this share of the time.
-_MAX_CHORE_SHARE = 0.1
-_CHORE_GAP_S = 0.25
+_MAX_HOUSEKEEPING_SHARE = 0.1
+_HOUSEKEEPING_GAP_S = 0.25
 
 
 def run_device(
@@ -36,12 +39,13 @@ def run_device(
     log: Callable[[str], None],
     stop: Callable[[], bool],
 ) -> None:
+    """Runs the device in `folder` until `stop` is true."""
     with (
         locked(folder.path, f"another `wattveil edge` is running on {folder.path}: stop it first"),
-        Journal(folder.path, log) as journal,
+        StatusFile(folder.path) as status,
         contextlib.closing(open_ledger(folder, writable=True)) as store,
     ):
-        _Service(folder, source, labels, store, journal).run(stop)
+        _Service(folder, source, labels, store, status, ServiceLogger("wattveil.edge", log, status)).run(stop)
 
 
 class _Service:
@@ -51,18 +55,20 @@ class _Service:
         source: Path | None,
         labels: Path | None,
         store: DeviceLedger,
-        journal: Journal,
+        status: StatusFile,
+        logger: ServiceLogger,
     ) -> None:
         name, settings = folder.enrolment.name, folder.settings
-        self._folder, self._name, self._store, self._journal = folder, name, store, journal
+        self._folder, self._name, self._store = folder, name, store
+        self._status, self._logger = status, logger
         identity, address = folder.identity(), settings.broker.address(folder.path, name)
         self._live = self._listener() if settings.live.url else None
         if (readings := folder.path / STORE if self._live else source) is None:
             raise InputError(f"give --data, or set live.url in {folder.path / SETTINGS}")
         self._files = SiteFiles(
-            readings, source, labels, settings.data, folder.policy.declared_rows, store, journal.note
+            readings, source, labels, settings.data, folder.policy.declared_rows, store, logger.write
         )
-        self._models = Models(folder, self._files, store, journal.note)
+        self._models = Models(folder, self._files, store, logger.write)
         if store.has_pins():  # Whether it comes back to a study must not depend on its rows.
             self._attempt(self._import_history, "the history is not imported")
             self._attempt(self._check_files, "the data has a fault")
@@ -81,19 +87,19 @@ class _Service:
         )
         self._node = Node(name, self._device, self._keep)
         self._link = MqttLink(address, {self._node: settings.broker.client_id_of(name)})
-        self._chores_at = self._score_at = 0.0
+        self._housekeeping_at = self._score_at = 0.0
         self._refreshed_at, self._taken = time.monotonic(), 0
 
     def run(self, stop: Callable[[], bool]) -> None:
         def between_events() -> bool:
-            self._do_chores()
-            self._journal.show(self._state)
+            self._do_housekeeping()
+            self._status.update(self._state)
             return stop()
 
-        self._journal.note(LogMessage(f"{self._name} has started"))
+        self._logger.info(f"{self._name} has started")
         with self._link, self._live or contextlib.nullcontext():
             self._link.run(between_events)
-        self._journal.note(LogMessage(f"{self._name} has stopped"))
+        self._logger.info(f"{self._name} has stopped")
 
     def _listener(self) -> "Listener":
         from wattveil_edge.readings.live.listener import Listener
@@ -112,7 +118,7 @@ class _Service:
             is_building = self._folder.settings.live.resolved().values == "signals"
             building = self._name if is_building else None
             for warning in import_file(source, self._files.data, self._files.readings, building):
-                self._journal.note(LogMessage(warning, warning=True))
+                self._logger.warning(warning)
 
     def _state(self) -> dict[str, Any]:
         study, live = self._device.study, self._live
@@ -124,7 +130,7 @@ class _Service:
 
     def _keep(self, entry: Entry) -> None:
         if isinstance(entry, LogMessage):
-            self._journal.note(entry)
+            self._logger.write(entry)
         elif isinstance(entry, ModelReceived):
             self._models.keep(entry)
             self._score_at = 0.0 if entry.ended else self._score_at
@@ -132,15 +138,15 @@ class _Service:
             self._store.keep(entry)
         if isinstance(entry, Refused):
             what = f"round {entry.number}" if entry.number else f"study {entry.study.hex()}"
-            self._journal.note(LogMessage(f"{what}: refused, as {entry.reason}", warning=True))
+            self._logger.warning(f"{what}: refused, as {entry.reason}")
 
-    def _do_chores(self) -> None:
+    def _do_housekeeping(self) -> None:
         started, live = time.monotonic(), self._live
         while live and live.notes:
-            self._journal.note(live.notes.popleft())
+            self._logger.write(live.notes.popleft())
         if live and not live.is_alive:
             raise RuntimeError("the thread that takes live readings has died")
-        if started < self._chores_at or self._device.is_busy(time.time()):
+        if started < self._housekeeping_at or self._device.is_busy(time.time()):
             return
         if self._files.changed(started):
             self._score_at = 0.0
@@ -159,16 +165,17 @@ class _Service:
         if self._models.flags and self._link.ready:
             self._link.publish(self._node, self._models.flags)
             self._models.flags = []
-        self._chores_at = started + max((time.monotonic() - started) / _MAX_CHORE_SHARE, _CHORE_GAP_S)
+        taken_s = time.monotonic() - started
+        self._housekeeping_at = started + max(taken_s / _MAX_HOUSEKEEPING_SHARE, _HOUSEKEEPING_GAP_S)
 
-    def _attempt(self, chore: Callable[[], None], otherwise: str) -> None:
+    def _attempt(self, action: Callable[[], None], otherwise: str) -> None:
         try:
-            chore()
+            action()
         except InputError as error:
-            self._journal.note(LogMessage(f"{otherwise}: {error}", warning=True))
+            self._logger.warning(f"{otherwise}: {error}")
 
     def _reread(self) -> None:
         self._attempt(self._import_history, "the history is not imported")
         self._device.try_again()
         self._contributor.reload()
-        self._journal.note(LogMessage("took in the changed data"))
+        self._logger.info("took in the changed data")

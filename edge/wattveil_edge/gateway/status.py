@@ -7,15 +7,19 @@ from typing import Any
 
 from wattveil_accounting.gaussian import epsilon_for
 from wattveil_edge.engine.budget import DeviceBudget
-from wattveil_edge.gateway.folder import CERTIFICATE, MODEL, SITE, UNFINISHED, open_device_folder, open_ledger
-from wattveil_protocol.storage.service import is_locked, read_live, timestamp
+from wattveil_edge.gateway.folder import MODEL, SITE, UNFINISHED, open_device_folder, open_ledger
+from wattveil_protocol.clock import timestamp
+from wattveil_protocol.storage.enrolment import CERTIFICATE
+from wattveil_protocol.storage.lock import is_locked
+from wattveil_protocol.storage.status_file import read_status
 from wattveil_protocol.transport.tls import expiry
 
 _SHOWN_REFUSALS = 10
 
 
 def device_status(path: Path) -> dict[str, Any]:
-    folder, running, live = open_device_folder(path), is_locked(path), read_live(path)
+    """What `wattveil status` shows of a device."""
+    folder, running, shown = open_device_folder(path), is_locked(path), read_status(path)
     with contextlib.closing(open_ledger(folder)) as store:
         charges, refusals, memory = store.charges(), store.refusals(), store.memory()
     policy = folder.policy.binding()
@@ -36,9 +40,9 @@ def device_status(path: Path) -> dict[str, Any]:
         "kind": "device",
         "name": folder.enrolment.name,
         "running": running,
-        "connected": running and live.get("connected", False),
-        "study": live.get("study"),
-        "live": live.get("live") if running else None,
+        "connected": running and shown.get("connected", False),
+        "study": shown.get("study"),
+        "live": shown.get("live") if running else None,
         "rounds_answered": len({(charge.study, charge.number) for charge in charges}),
         "privacy": budgets,
         "refusals": [
@@ -51,7 +55,7 @@ def device_status(path: Path) -> dict[str, Any]:
         "stage": memory.stage if memory else None,
         "scores": _written(path / folder.settings.scoring.file),
         "certificate_expires": expiry(path / CERTIFICATE),
-        "last_error": live.get("last_error"),
+        "last_error": shown.get("last_error"),
     }
 
 

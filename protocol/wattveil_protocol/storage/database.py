@@ -35,6 +35,7 @@ class Format:
     busy: bool = False
 
     def damaged(self, path: Path | None, cause: object) -> InputError:
+        """The error for a damaged store, with its remedy."""
         return InputError(f"{path} is damaged ({cause}). {self.remedy}")
 
     def check_present(self, path: Path, *, used: bool = False) -> None:
@@ -50,6 +51,7 @@ def mark_used(path: Path) -> None:
 
 
 def is_marked(path: Path) -> bool:
+    """Whether `mark_used` has marked this store."""
     return _marker(path).exists()
 
 
@@ -80,7 +82,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """All changes inside are stored together, and no other process makes any meanwhile."""
+        """A transaction: its changes are stored together, and no other process makes any meanwhile."""
         with self._explained(), self._connection as sql:
             sql.execute("BEGIN IMMEDIATE")
             self.check()  # Or the new checksum would cover the damage.
@@ -88,6 +90,7 @@ class Database:
             self._store_checksum(sql)
 
     def rows(self, query: str, *values: object) -> list[Any]:
+        """The rows that a query returns."""
         with self._explained():
             return self._connection.execute(query, values).fetchall()
 
@@ -100,10 +103,12 @@ class Database:
             raise self._kind.damaged(self._path, str(error)[:200]) from None
 
     def check(self) -> None:
+        """Refuses a store that does not match its checksum."""
         if not self.matches_checksum():
             raise self._kind.damaged(self._path, "it does not match its checksum")
 
     def matches_checksum(self) -> bool:
+        """Whether the checked tables are as they were last written."""
         if not self._has_checksum:
             return True
         with self._explained():

@@ -13,12 +13,15 @@ from wattveil_protocol.storage.files import write_file
 
 T = TypeVar("T")
 VERSION = 1
+# The files of an enrolled folder.
+ENROLMENT, SETTINGS, POLICY = "enrolment.json", "device.toml", "policy.toml"
+IDENTITY, TLS_KEY, CERTIFICATE, AUTHORITY = "identity.key", "client.key", "client.crt", "authority.crt"
 _MAX_BYTES = 10_000
 
 
 @dataclass(frozen=True)
 class Secret:
-    """`identity.key`."""
+    """The content of `identity.key`: the secret behind a party's keys, in hex."""
 
     secret: str
 
@@ -32,7 +35,7 @@ class Secret:
 
 @dataclass(frozen=True)
 class Request:
-    """The public half of a device's keys. `tls_key` is in PEM."""
+    """An enrolment request: a device's name and public keys. `tls_key` is in PEM."""
 
     name: str
     identity: str
@@ -44,14 +47,14 @@ class Request:
 
     @property
     def fingerprint(self) -> str:
-        """Short enough to compare by telephone."""
+        """A hash of the request, short enough to compare by telephone."""
         digest = hashlib.sha256(f"{self.name}\n{self.identity}\n{self.tls_key}".encode()).digest()
         return digest[:16].hex("-", 2)
 
 
 @dataclass(frozen=True)
 class Enrolment:
-    """`enrolment.json`: the device's name and public keys as the server has them, and the server's keys."""
+    """The content of `enrolment.json`: a device's name and public keys, and its server's keys."""
 
     name: str
     identity: str
@@ -63,11 +66,13 @@ class Enrolment:
 
 
 def save(document: Secret | Request | Enrolment, path: Path) -> None:
+    """Writes one of these files. Only its owner can read a secret."""
     content = {"format": _format(type(document)), "version": VERSION, **converter.unstructure(document)}
     write_file(path, json.dumps(content, indent=2) + "\n", private=isinstance(document, Secret))
 
 
 def load(cls: type[T], path: Path) -> T:
+    """Reads one of these files, and refuses a damaged or newer one."""
     try:
         with path.open("rb") as file:
             content = json.loads(file.read(_MAX_BYTES))

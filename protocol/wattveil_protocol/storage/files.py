@@ -39,11 +39,13 @@ def replacing(path: Path, *, text: bool = False, private: bool = False) -> Itera
 
 
 def write_file(path: Path, content: str | bytes, *, private: bool = False) -> None:
+    """Writes a file atomically. Only its owner can read a `private` one."""
     with replacing(path, text=isinstance(content, str), private=private) as file:
         file.write(content)
 
 
 def make_folder(path: Path, *, private: bool = False) -> None:
+    """Makes a folder and its parents, unless they are there."""
     try:
         path.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
     except OSError as error:

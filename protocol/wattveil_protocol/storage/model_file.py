@@ -34,6 +34,7 @@ _DAMAGE = (
 
 
 def save_model(model: Model, path: Path) -> None:
+    """Writes a model file atomically."""
     header = {"format": FORMAT, "version": VERSION, **converter.unstructure(model)}
     arrays = {name: np.frombuffer(header.pop(name), dtype="<f4") for name in _ARRAYS}
     with replacing(path) as file:
@@ -41,6 +42,7 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def load_model(path: Path) -> Model:
+    """Reads a model file, and refuses a damaged or newer one."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
@@ -50,6 +52,7 @@ def load_model(path: Path) -> Model:
 
 
 def parse_model(content: bytes, source: str) -> Model:
+    """The model in a file's bytes. `source` names the file in errors."""
     if len(content) > _MAX_FILE_BYTES:
         raise InputError(f"{source} is over {_MAX_FILE_BYTES:,} bytes, so it is not a Wattveil model")
     try:

@@ -10,7 +10,7 @@ from typing import Annotated
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import Topics
 from wattveil_protocol.settings.table import About
-from wattveil_protocol.transport.broker_address import BrokerAddress, parse_url
+from wattveil_protocol.transport.broker_address import DEFAULT_KEEPALIVE_S, BrokerAddress, parse_url
 
 USERNAME_VARIABLE, PASSWORD_VARIABLE = "WATTVEIL_BROKER_USERNAME", "WATTVEIL_BROKER_PASSWORD"
 _PREFIX = re.compile(r"[\w.-]+(/[\w.-]+)*", re.ASCII)
@@ -21,7 +21,10 @@ _PACKET_OVERHEAD = 7 + len("/flags/") + 64
 
 @dataclass(frozen=True)
 class Broker:
-    """Paths start from the folder of the file that holds them. `{name}` stands for the client's name."""
+    """The settings by which a client reaches its broker.
+
+    Paths start from the folder of the file that holds them. `{name}` stands for the client's name.
+    """
 
     url: Annotated[str, About("Such as mqtts://host:8883, with mqtt, mqtts, ws or wss.")] = ""
     username: Annotated[str, About(f"{USERNAME_VARIABLE} overrides it.")] = ""
@@ -34,7 +37,7 @@ class Broker:
         "wattveil"
     )
     packet_bytes: Annotated[int, About("The largest packet that the broker takes.", 1024, 2**28)] = 1_048_576
-    keepalive_s: Annotated[int, About("MQTT's keepalive.", 1, 65_535)] = 120
+    keepalive_s: Annotated[int, About("MQTT's keepalive.", 1, 65_535)] = DEFAULT_KEEPALIVE_S
 
     def __post_init__(self) -> None:
         tls_files = self.ca_file or self.certificate_file or self.key_file
@@ -53,16 +56,21 @@ class Broker:
         return Topics(self.topic_prefix)
 
     @property
-    def most_payload_bytes(self) -> int:
+    def max_payload_bytes(self) -> int:
+        """The largest payload that fits a packet on any of the fleet's topics."""
         return self.packet_bytes - len(self.topic_prefix) - _PACKET_OVERHEAD
 
     def client_id_of(self, name: str) -> str:
+        """The MQTT client id of the client with this name."""
         return self.client_id.replace("{name}", name)
 
     def address(
         self, folder: Path, name: str, variables: tuple[str, str] = (USERNAME_VARIABLE, PASSWORD_VARIABLE)
     ) -> BrokerAddress:
-        """Reads the files that it names. Nothing can turn off the check of the broker's certificate."""
+        """The address, login and TLS context of the client with this name.
+
+        Reads the files that it names. Nothing can turn off the check of the broker's certificate.
+        """
 
         def located(setting: str) -> Path | None:
             value: str = getattr(self, setting)

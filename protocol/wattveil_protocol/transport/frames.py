@@ -40,6 +40,8 @@ class Label:
 
 @dataclass(frozen=True)
 class Frame:
+    """One authenticated chunk of a message: number `index` of `count`."""
+
     label: Label
     index: int
     count: int
@@ -47,7 +49,7 @@ class Frame:
 
 
 def round_context(study: bytes, number: int) -> bytes:
-    """Binds the keys of a secure sum to its round."""
+    """The bytes that bind the keys of a secure sum to its round."""
     return study + number.to_bytes(4, "big")
 
 
@@ -60,15 +62,22 @@ def read_label(payload: bytes) -> Label | None:
 
 
 def greeting_number() -> int:
-    """A Hello or StudyConfig belongs to no round. A random number keeps its chunks apart from another's."""
+    """A random round number, for a message outside rounds.
+
+    A Hello or StudyConfig belongs to no round. A random number keeps its chunks apart from another's.
+    """
     return int.from_bytes(os.urandom(4), "big")
 
 
 class Sealer(Protocol):
+    """Whatever turns a header and a chunk into an authenticated frame."""
+
     def seal(self, header: bytes, chunk: bytes) -> bytes: ...
 
 
 class Signer:
+    """The sealer of messages for all devices, which the server signs and does not encrypt."""
+
     def __init__(self, identity: Identity) -> None:
         self._key = identity.signing
 
@@ -77,7 +86,7 @@ class Signer:
 
 
 class Channel:
-    """One end of the line between a device and the server."""
+    """One end of the encrypted channel between a device and the server."""
 
     def __init__(self, own: Identity, peer: PublicIdentity, device: str, *, at_server: bool) -> None:
         secret = agree(own.exchange, peer.exchange)
@@ -86,10 +95,12 @@ class Channel:
         self._signer = None if at_server else Ed25519PublicKey.from_public_bytes(peer.signing)
 
     def seal(self, header: bytes, chunk: bytes) -> bytes:
+        """The frame with this header and chunk, encrypted."""
         nonce = os.urandom(_NONCE_BYTES)
         return header + nonce + self._sending.encrypt(nonce, chunk, header)
 
     def open(self, payload: bytes) -> Frame:
+        """The frame in a payload. Raises PeerError unless it is well formed and authentic."""
         if not _HEADER.size + _NONCE_BYTES <= len(payload) <= MAX_FRAME_BYTES:
             raise PeerError(f"a frame of {len(payload)} bytes")
         version, code, study, number, index, count = _HEADER.unpack_from(payload)
@@ -119,7 +130,7 @@ class Channel:
 
 
 def frame_sizes(body_bytes: int, signed: bool, frame_bytes: int) -> list[int]:
-    """Of the frames that `cut` makes."""
+    """The sizes of the frames that `cut` makes of a message body."""
     room = frame_bytes - _HEADER.size - _SIGNATURE_BYTES
     overhead = _HEADER.size + (_SIGNATURE_BYTES if signed else _NONCE_BYTES + _TAG_BYTES)
     return [overhead + min(room, body_bytes - start) for start in range(0, body_bytes, room)]

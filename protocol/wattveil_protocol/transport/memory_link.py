@@ -13,10 +13,13 @@ Route: TypeAlias = Callable[[str, str, Publish, float], Iterable[float]]
 
 
 def at_once(sender: str, receiver: str, message: Publish, now: float) -> Iterable[float]:
+    """The route of a perfect network: one copy, with no delay."""
     return (0.0,)
 
 
 class MemoryLink:
+    """The driver of nodes through a broker in memory."""
+
     def __init__(self, nodes: Sequence[Node], route: Route = at_once) -> None:
         self.now = 0.0
         self._route = route
@@ -38,12 +41,14 @@ class MemoryLink:
         self._schedule(node)
 
     def publish(self, sender: str, message: Publish) -> None:
+        """Queues a message for each subscriber, as the route delays it."""
         wildcard = message.topic.rpartition("/")[0] + "/+"
         for receiver in (*self._subscribers.get(message.topic, ()), *self._subscribers.get(wildcard, ())):
             for delay in self._route(sender, receiver, message, self.now):
                 heapq.heappush(self._events, (self.now + delay, False, next(self._order), receiver, message))
 
     def run(self, until: Callable[[], bool]) -> None:
+        """Delivers messages and wakes machines, in the order of time, until `until` is true."""
         while not until():
             if not self._events:
                 raise RuntimeError("every machine is waiting for another")

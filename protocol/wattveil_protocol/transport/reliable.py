@@ -16,7 +16,7 @@ from wattveil_protocol.transport.frames import Channel, Frame, Label, cut
 
 FIRST_PROBE_S = 1.0
 _BACKOFF = 1.5
-_LONGEST_WAIT_S = 30.0
+_MAX_WAIT_S = 30.0
 # Keeps a Receipt within the smallest frame. What it leaves out, the next one lists.
 _MAX_LISTED = 100
 
@@ -55,6 +55,8 @@ class Arrival:
 
 
 class ReliableChannel:
+    """One end of a channel that splits messages into frames, and repeats those that are lost."""
+
     def __init__(self, channel: Channel, topic: str, frame_bytes: int) -> None:
         self._channel = channel
         self._topic = topic
@@ -68,6 +70,7 @@ class ReliableChannel:
         return [Publish(self._topic, frame) for frame in frames]
 
     def send(self, message: Message, study: bytes, number: int, now: float, until: float) -> list[Publish]:
+        """Send a message, and repeat its lost chunks up to the time `until`."""
         sent = self.post(message, study, number)
         self.follow(Label(study, number, type(message)), tuple(each.payload for each in sent), now, until)
         return sent
@@ -82,9 +85,11 @@ class ReliableChannel:
         self._incoming.clear()
 
     def next_wake(self) -> float | None:
+        """When the next Probe is due, if any."""
         return self._outgoing.probe_at if self._outgoing else None
 
     def wake(self, now: float) -> list[Publish]:
+        """The Probe that is due, if any."""
         out = self._outgoing
         if out is None or now < out.probe_at:
             return []
@@ -92,7 +97,7 @@ class ReliableChannel:
             self._outgoing = None
             return []
         out.serial += 1
-        out.wait_s = min(out.wait_s * _BACKOFF, _LONGEST_WAIT_S)
+        out.wait_s = min(out.wait_s * _BACKOFF, _MAX_WAIT_S)
         out.probe_at = now + out.wait_s
         probe = Probe(KINDS[out.label.kind].code, len(out.frames), out.serial)
         return self.post(probe, out.label.study, out.label.number)

@@ -8,6 +8,7 @@ from wattveil_protocol.errors import InputError
 
 
 def load_certificate(path: Path) -> x509.Certificate:
+    """Reads a PEM certificate."""
     try:
         return x509.load_pem_x509_certificate(path.read_bytes())
     except (OSError, ValueError):
@@ -15,6 +16,7 @@ def load_certificate(path: Path) -> x509.Certificate:
 
 
 def expiry(path: Path) -> str | None:
+    """The day on which a certificate ends, in ISO 8601, or None if there is no such file."""
     if not path.exists():
         return None
     certificate = load_certificate(path)

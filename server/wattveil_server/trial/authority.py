@@ -12,27 +12,30 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from wattveil_edge.gateway.folder import AUTHORITY
-from wattveil_edge.gateway.keys import make_tls_key
 from wattveil_protocol.clock import today
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.storage.enrolment import AUTHORITY
 from wattveil_protocol.storage.files import write_file
+from wattveil_protocol.storage.keys import make_tls_key
 from wattveil_protocol.transport.tls import load_certificate
 
 DEFAULT_DAYS, MAX_DAYS = 730, 3_650
 _AUTHORITY_DAYS = 30 * 365
 _KEY_FILE = "authority.key"
 # A Pi has no clock of its own, and may be behind.
-_HEAD_START = timedelta(days=1)
+_BACKDATE = timedelta(days=1)
 
 
 @dataclass(frozen=True)
-class Issued:
+class IssuedCertificate:
+    """A new certificate in PEM, and its serial number."""
+
     serial: int
     pem: bytes
 
 
 def make_authority(folder: Path) -> None:
+    """Writes a new authority's key and self-signed certificate into `folder`."""
     public = public_key(make_tls_key(folder / _KEY_FILE))
     name = _name(f"Wattveil fleet {x509.SubjectKeyIdentifier.from_public_key(public).digest.hex()[:8]}")
     certificate = (
@@ -45,13 +48,18 @@ def make_authority(folder: Path) -> None:
 
 
 class Authority:
+    """A fleet's certificate authority, read from its folder."""
+
     def __init__(self, folder: Path) -> None:
         self._key, certificate = _private_key(folder / _KEY_FILE), load_certificate(folder / AUTHORITY)
         self._subject, self.pem = certificate.subject, certificate.public_bytes(Encoding.PEM)
         self._identifier = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
 
-    def issue(self, name: str, tls_key: str, days: int, host: str | None = None) -> Issued:
-        """With a `host` it is for the broker, and otherwise for a client. Neither can pass for the other."""
+    def issue(self, name: str, tls_key: str, days: int, host: str | None = None) -> IssuedCertificate:
+        """Signs a certificate for a public key.
+
+        With a `host` it is for the broker, and otherwise for a client. Neither can pass for the other.
+        """
         purpose = ExtendedKeyUsageOID.SERVER_AUTH if host else ExtendedKeyUsageOID.CLIENT_AUTH
         builder = (
             _builder(_name(name), self._subject, public_key(tls_key), days)
@@ -63,13 +71,16 @@ class Authority:
         if host:
             builder = builder.add_extension(x509.SubjectAlternativeName([_host_name(host)]), critical=False)
         certificate = builder.sign(self._key, hashes.SHA256())
-        return Issued(certificate.serial_number, certificate.public_bytes(Encoding.PEM))
+        return IssuedCertificate(certificate.serial_number, certificate.public_bytes(Encoding.PEM))
 
     def revocation_list(self, revoked: Mapping[int, float]) -> bytes:
-        """From serial numbers and times. It outlasts every certificate, as a stale list refuses all."""
+        """A certificate revocation list, in PEM.
+
+        From serial numbers and times. It outlasts every certificate, as a stale list refuses all.
+        """
         now = _now()
         builder = x509.CertificateRevocationListBuilder(
-            self._subject, now - _HEAD_START, now + timedelta(days=_AUTHORITY_DAYS)
+            self._subject, now - _BACKDATE, now + timedelta(days=_AUTHORITY_DAYS)
         )
         for serial, time in revoked.items():
             entry = x509.RevokedCertificateBuilder(serial, datetime.fromtimestamp(time, UTC))
@@ -78,6 +89,7 @@ class Authority:
 
 
 def public_key(pem: str) -> ec.EllipticCurvePublicKey:
+    """The elliptic-curve public key in a request's PEM text."""
     try:
         key = serialization.load_pem_public_key(pem.encode())
     except ValueError:
@@ -118,7 +130,7 @@ def _builder(
 ) -> x509.CertificateBuilder:
     now = _now()
     builder = x509.CertificateBuilder(
-        issuer, subject, key, x509.random_serial_number(), now - _HEAD_START, now + timedelta(days=days)
+        issuer, subject, key, x509.random_serial_number(), now - _BACKDATE, now + timedelta(days=days)
     )
     return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
 

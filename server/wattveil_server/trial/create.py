@@ -8,16 +8,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from wattveil_edge.gateway.folder import AUTHORITY, CERTIFICATE, IDENTITY, TLS_KEY
-from wattveil_edge.gateway.keys import make_tls_key
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import from_table
 from wattveil_protocol.settings.toml_file import commented_toml, differences, nested, study_toml
 from wattveil_protocol.storage import enrolment
-from wattveil_protocol.storage.enrolment import Secret
+from wattveil_protocol.storage.enrolment import AUTHORITY, CERTIFICATE, IDENTITY, TLS_KEY, Secret
 from wattveil_protocol.storage.files import make_folder, new_folder, write_file
+from wattveil_protocol.storage.keys import make_tls_key
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.trial import mosquitto
@@ -44,7 +43,7 @@ _FILE_SETTINGS = ("password_file", "ca_file", "certificate_file", "key_file")
 
 
 def generated_broker(host: str, port: int, overrides: Mapping[str, object]) -> Broker:
-    """The way to a Mosquitto that runs the generated configuration."""
+    """The settings for reaching a Mosquitto that runs the generated configuration."""
     if not (_HOST.fullmatch(host) and 0 < port < 2**16) or host in ("0.0.0.0", "::"):
         raise InputError(
             f"{host!r} and {port} are not a host and port that devices can reach: give a name or "
@@ -56,13 +55,14 @@ def generated_broker(host: str, port: int, overrides: Mapping[str, object]) -> B
 
 
 def own_broker(url: str, overrides: Mapping[str, object]) -> Broker:
+    """The settings for reaching a fleet's own broker."""
     return from_table(FleetSettings, nested({"broker.url": url, **overrides})).broker
 
 
 def create_fleet(
     path: Path, settings: Settings, preset: str | None, broker: Broker, *, generate: bool
 ) -> None:
-    """With `generate`, the fleet also gets a Mosquitto configuration."""
+    """Makes a study's folder with a new fleet, and with `generate` a Mosquitto configuration."""
     with _study_folder(path, settings, preset) as folder:
         make_folder(folder.fleet, private=True)
         make_folder(folder.devices, private=True)
@@ -77,18 +77,18 @@ def create_fleet(
             keys[mosquitto.BROKER] = folder.mosquitto / mosquitto.KEY
             keys[mosquitto.FLAGS_READER] = folder.fleet / "flags.key"
         else:
-            broker = _take_in_files(broker, folder.fleet)
+            broker = _copy_in_files(broker, folder.fleet)
         fleet_settings = FleetSettings(broker)
         active = differences(fleet_settings, FleetSettings())
         write_file(folder.fleet / BROKER_FILE, commented_toml(fleet_settings, active=active))
-        with contextlib.closing(Register(folder.fleet)) as register, register.changing():
+        with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
             for name, key_path in keys.items():
                 register.add(name, "", tls_key := make_tls_key(key_path))
                 certify(folder, authority, register, name, tls_key, DEFAULT_DAYS)
 
 
 def create_study(path: Path, settings: Settings, preset: str | None, old: StudyFolder) -> None:
-    """Both studies then see one fleet, so that a device revoked in either is revoked in both."""
+    """Makes a study's folder that shares `old`'s fleet: a device revoked in one is revoked in both."""
     with _study_folder(path, settings, preset):
         for name in SHARED_FOLDERS:
             if (old.path / name).exists():
@@ -103,7 +103,7 @@ def _study_folder(path: Path, settings: Settings, preset: str | None) -> Iterato
         write_file(path / STUDY_FILE, _HEADING + study_toml(settings, preset, without=SIMULATED))
 
 
-def _take_in_files(broker: Broker, fleet: Path) -> Broker:
+def _copy_in_files(broker: Broker, fleet: Path) -> Broker:
     """A file that is named from the working folder is copied in, as paths will start from `fleet`.
 
     So is the authority, wherever it is: every device needs it.

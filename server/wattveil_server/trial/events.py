@@ -10,11 +10,13 @@ _MAX_NAMED = 20
 
 
 def listed(names: Sequence[str]) -> str:
+    """Names for a log line, cut short if they are many."""
     more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return ", ".join(names[:_MAX_NAMED]) + more
 
 
 def describe(opened: RoundOpened, closed: RoundClosed, settings: Settings) -> Iterator[LogMessage]:
+    """The log lines for a round that has closed."""
     attendance, title = closed.attendance, f"round {closed.number} ({opened.kind})"
     for name, reason in list(attendance.refused.items())[:_MAX_NAMED]:
         yield LogMessage(f"{title}: {name} refused, as {reason}", warning=True)

@@ -12,14 +12,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wattveil_edge.gateway.folder import IDENTITY
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.model import Model
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import differences, load_file
 from wattveil_protocol.storage import enrolment
-from wattveil_protocol.storage.enrolment import Secret
+from wattveil_protocol.storage.enrolment import IDENTITY, Secret
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_server.record.store import STUDY_FILE
@@ -32,11 +31,15 @@ SIMULATED = ("simulation", "faults", "attack")
 
 @dataclass(frozen=True)
 class FleetSettings:
+    """The content of `fleet/broker.toml`."""
+
     broker: Broker = field(default_factory=Broker)
 
 
 @dataclass(frozen=True)
 class StudyFolder:
+    """A study's folder, as `wattveil init` made it."""
+
     path: Path
 
     @property
@@ -56,13 +59,16 @@ class StudyFolder:
         return load_model(self.path / START_FILE) if (self.path / START_FILE).exists() else None
 
     def identity(self) -> Identity:
+        """The server's keys."""
         return enrolment.load(Secret, self.fleet / IDENTITY).identity
 
     def broker(self, overrides: Mapping[str, object] | None = None) -> Broker:
+        """The fleet's broker settings, with `overrides` on top."""
         return load_file(FleetSettings, self.fleet / BROKER_FILE, overrides).broker
 
 
 def open_study_folder(path: Path) -> StudyFolder:
+    """The study's folder at `path`, once it has proved to be one."""
     folder = StudyFolder(path)
     if folder.fleet.is_symlink() and not folder.fleet.exists():
         raise InputError(
@@ -76,12 +82,13 @@ def open_study_folder(path: Path) -> StudyFolder:
 
 
 def check_real(settings: Settings) -> None:
+    """Refuses settings that only a simulation may have."""
     for name in differences(settings, Settings()):
         if name.partition(".")[0] in SIMULATED:
             raise InputError(f"{name} is for `wattveil run`, and a real study cannot have it: leave it out")
 
 
 def split_overrides(overrides: Mapping[str, object]) -> tuple[dict[str, object], dict[str, object]]:
-    """Those for the study, and those for the way to the broker."""
+    """The overrides in two parts: the study's and the broker's."""
     of_broker = {name: value for name, value in overrides.items() if name.partition(".")[0] == "broker"}
     return {name: value for name, value in overrides.items() if name not in of_broker}, of_broker

@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from wattveil_edge.gateway import folder as device_files
-from wattveil_edge.gateway.keys import make_keys
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
@@ -19,6 +17,7 @@ from wattveil_protocol.settings.toml_file import commented_toml, differences, lo
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Enrolment, Request
 from wattveil_protocol.storage.files import make_folder, write_file
+from wattveil_protocol.storage.keys import make_keys
 from wattveil_protocol.transport.broker_address import parse_url
 from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.trial import mosquitto
@@ -52,13 +51,13 @@ WantedBy=multi-user.target
 
 
 def enrol_devices(folder: StudyFolder, names: Sequence[str], requests: Sequence[Request]) -> list[Request]:
-    """All of them, or none. Keys are made here for `names`; `requests` bring their own."""
+    """Enrols all of the devices, or none. Keys are made here for `names`; `requests` bring their own."""
     everyone = [*map(check_name, names), *(request.name for request in requests)]
     authority, files, made = Authority(folder.fleet), _common_files(folder), []
     server, brought = folder.identity().public.hex(), {request.name: request for request in requests}
     enrolled = []
     try:
-        with contextlib.closing(Register(folder.fleet)) as register, register.changing():
+        with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
             _check_new(folder, register.devices(), everyone, requests)
             for name in everyone:
                 make_folder(path := folder.devices / name, private=True)
@@ -67,7 +66,7 @@ def enrol_devices(folder: StudyFolder, names: Sequence[str], requests: Sequence[
                 for file_name, content in {**files, UNIT_FILE: _UNIT.format(name=name)}.items():
                     (path / file_name).parent.mkdir(parents=True, exist_ok=True)
                     write_file(path / file_name, content)
-                enrolment.save(Enrolment(name, request.identity, server), path / device_files.ENROLMENT)
+                enrolment.save(Enrolment(name, request.identity, server), path / enrolment.ENROLMENT)
                 register.add(name, request.identity, request.tls_key)
                 certify(folder, authority, register, name, request.tls_key, DEFAULT_DAYS)
                 enrolled.append(request)
@@ -79,7 +78,8 @@ def enrol_devices(folder: StudyFolder, names: Sequence[str], requests: Sequence[
 
 
 def revoke_devices(folder: StudyFolder, names: Sequence[str]) -> None:
-    with contextlib.closing(Register(folder.fleet)) as register, register.changing():
+    """Takes devices out of the register, and revokes their certificates."""
+    with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
         _check_enrolled(names, register.devices())
         register.revoke(names)
         if folder.mosquitto.exists():
@@ -88,11 +88,14 @@ def revoke_devices(folder: StudyFolder, names: Sequence[str]) -> None:
 
 
 def renew_certificates(folder: StudyFolder, names: Sequence[str], days: int) -> list[Path]:
-    """With no names, every one. Keys stay as they are, and so old certificates work until they end."""
+    """Issues new certificates, and returns their paths.
+
+    With no names, every one. Keys stay as they are, and so old certificates work until they end.
+    """
     if not 1 <= days <= MAX_DAYS:
         raise InputError(f"--days must lie between 1 and {MAX_DAYS}, not {days}")
     authority = Authority(folder.fleet)
-    with contextlib.closing(Register(folder.fleet)) as register, register.changing():
+    with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
         _check_enrolled(names, register.devices())
         keys = register.tls_keys()
         return [certify(folder, authority, register, name, keys[name], days) for name in names or keys]
@@ -101,14 +104,15 @@ def renew_certificates(folder: StudyFolder, names: Sequence[str], days: int) -> 
 def certify(
     folder: StudyFolder, authority: Authority, register: Register, name: str, tls_key: str, days: int
 ) -> Path:
+    """Issues, registers and writes one client's certificate, and returns its path."""
     path = {
-        SERVER: folder.fleet / device_files.CERTIFICATE,
+        SERVER: folder.fleet / enrolment.CERTIFICATE,
         mosquitto.FLAGS_READER: folder.fleet / "flags.crt",
         mosquitto.BROKER: folder.mosquitto / mosquitto.CERTIFICATE,
-    }.get(name, folder.devices / name / device_files.CERTIFICATE)
+    }.get(name, folder.devices / name / enrolment.CERTIFICATE)
     host = parse_url(folder.broker().url).host if name == mosquitto.BROKER else None
     issued = authority.issue(name, tls_key, days, host)
-    register.issued(name, issued.serial, days)
+    register.add_certificate(name, issued.serial, days)
     make_folder(path.parent, private=True)
     write_file(path, issued.pem)
     return path
@@ -123,8 +127,8 @@ def _common_files(folder: StudyFolder) -> dict[str, str | bytes]:
         {task: default.cap_epsilon(task) for task in TASKS}, {task: default.cap(task).unit for task in TASKS}
     )
     files: dict[str, str | bytes] = {
-        device_files.SETTINGS: commented_toml(settings, active=differences(settings, DeviceSettings())),
-        device_files.POLICY: _POLICY_HEADING
+        enrolment.SETTINGS: commented_toml(settings, active=differences(settings, DeviceSettings())),
+        enrolment.POLICY: _POLICY_HEADING
         + commented_toml(
             policy,
             active=("epsilon", "unit", "delta", "least_cohort", "noise", "paper_presets", "publish_flags"),

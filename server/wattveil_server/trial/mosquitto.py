@@ -4,9 +4,9 @@ import getpass
 import ipaddress
 from pathlib import Path
 
-from wattveil_edge.gateway.folder import AUTHORITY
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER
+from wattveil_protocol.storage.enrolment import AUTHORITY
 from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.transport.broker_address import parse_url
 from wattveil_protocol.transport.broker_settings import Broker
@@ -17,6 +17,7 @@ BROKER, FLAGS_READER = "_broker", "_flags"
 
 
 def write_configuration(folder: Path, broker: Broker) -> None:
+    """Writes Mosquitto's configuration and ACLs into `folder`."""
     where, address, topics = folder.resolve(), parse_url(broker.url), broker.topics
     if not str(where).isprintable():
         raise InputError(f"Mosquitto cannot be given the path {str(where)!r}: choose a plainer name")

@@ -43,19 +43,22 @@ class Register:
         self._database.close()
 
     @contextlib.contextmanager
-    def changing(self) -> Iterator["Register"]:
-        """All changes inside are one transaction, and no other process makes any meanwhile."""
+    def transaction(self) -> Iterator["Register"]:
+        """A transaction: its changes are stored together, and no other process makes any meanwhile."""
         with self._database.transaction() as self._sql:
             yield self
 
     def add(self, name: str, identity: str, tls_key: str) -> None:
+        """Adds a client, inside a transaction."""
         self._sql.execute("INSERT INTO clients VALUES (?, ?, ?)", (name, identity, tls_key))
 
-    def issued(self, name: str, serial: int, days: int) -> None:
+    def add_certificate(self, name: str, serial: int, days: int) -> None:
+        """Records a new certificate, inside a transaction."""
         expires = time.time() + days * 86_400
         self._sql.execute("INSERT INTO certificates VALUES (?, ?, ?, NULL)", (str(serial), name, expires))
 
     def revoke(self, names: Sequence[str]) -> None:
+        """Removes clients and marks their certificates as revoked, inside a transaction."""
         for name in names:
             self._sql.execute("DELETE FROM clients WHERE name = ?", (name,))
             self._sql.execute(
@@ -63,25 +66,31 @@ class Register:
             )
 
     def devices(self) -> dict[str, Request]:
+        """Each device's enrolment request."""
         rows = self._database.rows("SELECT * FROM clients WHERE identity != '' ORDER BY name")
         return {row[0]: Request(*row) for row in rows}
 
     def enrolled(self) -> dict[str, PublicIdentity]:
+        """Each device's public keys."""
         query = "SELECT name, identity FROM clients WHERE identity != '' ORDER BY name"
         return dict(self._database.parsed(lambda name, key: (name, PublicIdentity.from_hex(key)), query))
 
     def note_end(self, ended: StudyEnded) -> None:
+        """Stores that one of the fleet's studies has ended."""
         with self._database.transaction() as sql:
             sql.execute("INSERT OR REPLACE INTO endings VALUES (?, ?)", (ended.serial, ended.time))
 
     def latest_end(self) -> StudyEnded:
+        """The end of the fleet's latest study."""
         found = self._database.parsed(StudyEnded, "SELECT * FROM endings ORDER BY serial DESC LIMIT 1")
         return next(iter(found), StudyEnded())
 
     def tls_keys(self) -> dict[str, str]:
+        """Each client's public TLS key."""
         return dict(self._database.rows("SELECT name, tls_key FROM clients ORDER BY name"))
 
     def revoked(self) -> dict[int, float]:
+        """The serial number of each revoked certificate, and when it was revoked."""
         rows = self._database.rows("SELECT serial, revoked FROM certificates WHERE revoked IS NOT NULL")
         return {int(serial): when for serial, when in rows}
 
@@ -93,5 +102,5 @@ class Register:
         return float(min(rows)[0])
 
     def revision(self) -> int:
-        """It changes whenever another process has changed the register."""
+        """A number that changes whenever another process has changed the register."""
         return int(self._database.rows("PRAGMA data_version")[0][0])

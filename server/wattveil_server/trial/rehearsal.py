@@ -10,6 +10,7 @@ _PLAN_STEP, _UPLOAD_STEP, _STEPS = 0, 2, 4
 
 
 def report(coordinator: Coordinator, record: Record, settings: Settings) -> Json:
+    """Whether the rehearsal succeeded, and how each device fared."""
     rounds = record.rounds()
     attendance = dict(record.attendance()).get(1, Attendance())
     cohort, devices = rounds[0].cohort if rounds else [], {}

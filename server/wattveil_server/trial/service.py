@@ -15,7 +15,9 @@ from wattveil_protocol.machine import SERVER, Entry, LogMessage, Node
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import fixed_differences, load_settings
 from wattveil_protocol.storage.database import mark_used
-from wattveil_protocol.storage.service import Journal, locked
+from wattveil_protocol.storage.lock import locked
+from wattveil_protocol.storage.log import ServiceLogger
+from wattveil_protocol.storage.status_file import StatusFile
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.mqtt_link import MqttLink
@@ -45,10 +47,10 @@ class ServiceOptions:
     stop: Callable[[], bool]
 
 
-def serve_study(folder: StudyFolder, running: ServiceOptions) -> Json | None:
-    """The summary, or None if it was told to stop first."""
+def serve_study(folder: StudyFolder, options: ServiceOptions) -> Json | None:
+    """Runs or resumes a study. Returns its summary, or None if it was told to stop first."""
     with (
-        _opened(folder, running) as service,
+        _opened(folder, options) as service,
         contextlib.closing(open_record(folder.path, writable=True)) as record,
     ):
         study, settings = _resumed(record, service.settings, folder.identity())
@@ -73,15 +75,13 @@ def serve_study(folder: StudyFolder, running: ServiceOptions) -> Json | None:
         if coordinator.stopped:
             raise InputError(f"the study has stopped, as {coordinator.stopped}")
         summary = results()
-        service.journal.note(
-            LogMessage("the study is finished" if summary else "stopped: serve again to resume")
-        )
+        service.logger.info("the study is finished" if summary else "stopped: serve again to resume")
         return summary
 
 
-def rehearse(folder: StudyFolder, running: ServiceOptions) -> Json:
-    """A study of its own, kept nowhere, so that the real one has not begun."""
-    with _opened(folder, running) as service, contextlib.closing(Record(None)) as record:
+def rehearse(folder: StudyFolder, options: ServiceOptions) -> Json:
+    """Runs a rehearsal and reports on it. It is a study of its own, kept nowhere."""
+    with _opened(folder, options) as service, contextlib.closing(Record(None)) as record:
         settings = with_window_closed(service.settings)
         record.begin(study := os.urandom(STUDY_BYTES), settings, folder.identity())
         coordinator = service.start(study, settings, record, rehearsal_only=True)
@@ -108,19 +108,19 @@ def _resumed(record: Record, settings: Settings, identity: Identity) -> tuple[by
 
 
 @contextlib.contextmanager
-def _opened(folder: StudyFolder, running: ServiceOptions) -> Iterator["_Service"]:
+def _opened(folder: StudyFolder, options: ServiceOptions) -> Iterator["_Service"]:
     with (
         locked(folder.path, f"another `wattveil serve` is running on {folder.path}: stop it first"),
         locked(folder.fleet, f"another study of {folder.path}'s fleet is being served: one runs at a time"),
-        Journal(folder.path, running.log) as journal,
+        StatusFile(folder.path) as status,
         contextlib.closing(Register(folder.fleet)) as register,
     ):
-        of_study, of_broker = split_overrides(running.overrides)
+        of_study, of_broker = split_overrides(options.overrides)
         broker = folder.broker(of_broker)
         settings = load_settings(path=folder.path / STUDY_FILE, overrides=of_study)
         check_real(settings)
-        link = replace(settings.link, chunk_bytes=min(settings.link.chunk_bytes, broker.most_payload_bytes))
-        yield _Service(folder, broker, replace(settings, link=link), register, journal, running)
+        link = replace(settings.link, chunk_bytes=min(settings.link.chunk_bytes, broker.max_payload_bytes))
+        yield _Service(folder, broker, replace(settings, link=link), register, status, options)
 
 
 class _Service:
@@ -130,11 +130,12 @@ class _Service:
         broker: Broker,
         settings: Settings,
         register: Register,
-        journal: Journal,
-        running: ServiceOptions,
+        status: StatusFile,
+        options: ServiceOptions,
     ) -> None:
-        self.settings, self.journal = settings, journal
-        self._broker, self._register, self._running = broker, register, running
+        self.settings, self._status = settings, status
+        self.logger = ServiceLogger("wattveil.serve", options.log, status)
+        self._broker, self._register, self._options = broker, register, options
         self._identity, self._address = folder.identity(), broker.address(folder.fleet, SERVER)
         self._task, self._start = task_named(settings.task_key), folder.start()
         self._record_path = folder.path / FILE_NAME
@@ -147,7 +148,7 @@ class _Service:
         self._coordinator = Coordinator(
             described := Study(study, settings, self._identity, broker.topics),
             enrolled,
-            Planner(settings, self._task, self._running.optimizer(), self._start),
+            Planner(settings, self._task, self._options.optimizer(), self._start),
             record.history(),
             rehearsal_only=rehearsal_only,
             previous=self._register.latest_end(),
@@ -156,19 +157,17 @@ class _Service:
         self.link = MqttLink(
             self._address, {node: broker.client_id_of(SERVER)}, {node: described.largest_packet()}
         )
-        self.journal.note(LogMessage(f"serving study {study.hex()} to {len(enrolled)} enrolled devices"))
+        self.logger.info(f"serving study {study.hex()} to {len(enrolled)} enrolled devices")
         if self._register.first_expiry() < time.time() + _EXPIRY_WARNING_S:
-            self.journal.note(
-                LogMessage("a certificate ends within 60 days: run `wattveil renew`", warning=True)
-            )
+            self.logger.warning("a certificate ends within 60 days: run `wattveil renew`")
         return self._coordinator
 
     def run(self, is_over: Callable[[], bool]) -> None:
         def between_events() -> bool:
             self._follow_register()
-            self.journal.show(self._present)
+            self._status.update(self._state)
             coordinator = self._coordinator
-            return is_over() or coordinator.finished or bool(coordinator.stopped) or self._running.stop()
+            return is_over() or coordinator.finished or bool(coordinator.stopped) or self._options.stop()
 
         with self.link:
             if self._rehearsal_only:
@@ -177,7 +176,7 @@ class _Service:
 
     def _keep(self, entry: Entry) -> None:
         if isinstance(entry, LogMessage):
-            self.journal.note(entry)
+            self.logger.write(entry)
             return
         if isinstance(entry, StudyEnded):  # First here, so that a crash cannot give a number out twice.
             self._register.note_end(entry)
@@ -188,7 +187,7 @@ class _Service:
                 mark_used(self._record_path)
         elif isinstance(entry, RoundClosed) and self._opened:
             for note in describe(self._opened, entry, self.settings):
-                self.journal.note(note)
+                self.logger.write(note)
             self._follow_register()  # Before the next round can open.
 
     def _follow_register(self) -> None:
@@ -196,7 +195,7 @@ class _Service:
             self._revision = revision
             self._coordinator.enrol(self._register.enrolled())
 
-    def _present(self) -> dict[str, Any]:
+    def _state(self) -> dict[str, Any]:
         coordinator = self._coordinator
         online, state = coordinator.fleet.online(), coordinator.state
         return {

@@ -10,7 +10,8 @@ from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.settings.hours import next_allowed, parse_hours
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
-from wattveil_protocol.storage.service import is_locked, read_live
+from wattveil_protocol.storage.lock import is_locked
+from wattveil_protocol.storage.status_file import read_status
 from wattveil_server.engine.budget import EVALUATION_TRIES, planned_rounds
 from wattveil_server.engine.initial_model import state_guarantee
 from wattveil_server.engine.state import holder
@@ -23,7 +24,7 @@ _ROUNDS_TIMED = 5
 
 
 def study_status(path: Path) -> Json:
-    """Also for the folder of a simulated study, which has a record and no fleet."""
+    """What `wattveil status` shows of a study, also of a simulated one, which has no fleet."""
     with contextlib.closing(open_record(path)) as record:
         rounds = [row for row in record.rounds() if row.charged]
         stored, history, recent = record.study(), record.history(), record.attendance()
@@ -36,8 +37,8 @@ def study_status(path: Path) -> Json:
         enrolled = list(publics)
         served = {name for name, public in publics.items() if holder(name, public) in history.served}
     settings = stored[1] if stored and rounds else load_settings(path=path / STUDY_FILE)
-    running, live = is_locked(path), read_live(path)
-    present = live if running else {}
+    running, shown = is_locked(path), read_status(path)
+    present = shown if running else {}
     finished = (path / SUMMARY_FILE).exists()
     completed = sum(row.completed for row in rounds)
     under_way = bool(running and rounds and rounds[-1].closed is None)
@@ -48,7 +49,7 @@ def study_status(path: Path) -> Json:
         refusals |= {
             name: {"device": name, "round": number, "reason": why} for name, why in attendance.refused.items()
         }
-    left_out = live.get("left_out", {})
+    left_out = shown.get("left_out", {})
     refusals |= {name: {"device": name, "round": 0, "reason": why} for name, why in left_out.items()}
     if finished or not running:
         state = "finished" if finished else "stopped" if rounds else "not started"
@@ -81,7 +82,7 @@ def study_status(path: Path) -> Json:
         "privacy": _budget(settings, rounds),
         "warnings": [warning] if warning else [],
         "first_certificate_expires": expires,
-        "last_error": live.get("last_error"),
+        "last_error": shown.get("last_error"),
     }
 
 
