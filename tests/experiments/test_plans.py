@@ -65,7 +65,12 @@ def test_a_study_writes_its_results_resumes_and_keeps_to_its_plan(data, tmp_path
     assert result["met"] and list(result["criteria"][0]["sensitivity"]["values"]) == [
         "flip, clip.bound = 0.5"
     ]
-    assert float(rows["flip"]["newcomer_mae_over_alone"]) > 0
+    # There is one newcomer, so the median of the ratios is the ratio of its two errors.
+    flip = result["arms"]["flip"]
+    ratio = flip["newcomer_mae_w"] / flip["newcomer_alone_mae_w"]
+    assert ratio != pytest.approx(1), "a ratio of 1 would be the same upside down"
+    assert flip["newcomer_mae_over_alone"] == pytest.approx(ratio, rel=1e-9)
+    assert float(rows["flip"]["newcomer_mae_over_alone"]) == pytest.approx(ratio, rel=1e-3)
     assert (out / "results.png").read_bytes().startswith(b"\x89PNG")
     lost, *kept = sorted(out.glob("runs/*"))
     lost.unlink()

@@ -23,7 +23,7 @@ from wattveil_protocol.storage import model_file
 from wattveil_protocol.transport import frames
 
 ROOT = Path(__file__).parents[2]
-RELEASES = sorted((ROOT / "tests/released").iterdir())
+RELEASES = sorted(path for path in (ROOT / "tests/released").iterdir() if path.is_dir())
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)

@@ -74,41 +74,61 @@ def test_a_study_that_was_stopped_passes_as_unfinished(folder, tmp_path):
     assert result["passed"] and not result["finished"] and 0 < result["epsilon_spent"] < 2
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        "UPDATE releases SET deviation = deviation * 1.0000001 WHERE round = 2 AND channel = 'update'",
-        "UPDATE releases SET sensitivity = sensitivity / 2 WHERE round = 3 AND channel = 'health'",
-        "DELETE FROM releases WHERE round = 2 AND channel = 'health'",
-        "INSERT INTO releases VALUES (99, 'update', 1, 1)",
-        *UNREADABLE,
-        "DELETE FROM releases WHERE round = 3; DELETE FROM rounds WHERE number = 3; "
-        "DELETE FROM seals WHERE round = 3",
-        "DELETE FROM seals WHERE event = 'ended'",
-        "UPDATE rounds SET cohort = '[]' WHERE number = 2",
-        "UPDATE rounds SET kind = 'rehearsal' WHERE number = 2",
-        "UPDATE study SET settings = replace(settings, '\"distributed\"', '\"local\"')",
-        "UPDATE releases SET deviation = 0 WHERE round = 2",
-        "UPDATE study SET settings = json_set(settings, '$.secure_sum.collusion_rate', 0.3)",
-        "UPDATE rounds SET health = json_set(health, '$.clip_bound', 1) WHERE number = 2",
-        "DELETE FROM survivors",
-        "UPDATE study SET id = 'abc'",
-        "UPDATE rounds SET kind = x'00'",
-        "UPDATE seals SET model = x'00'",
-        "UPDATE seals SET signature = 'x' WHERE serial = 2",
-    ],
-)
-def test_a_changed_record_fails(study, change):
+def unsigned(number):
+    return {"signatures": f"round {number}, or the study's privacy settings, changed after being signed"}
+
+
+def verify_after(change, study):
     with contextlib.closing(sqlite3.connect(study / "record.sqlite")) as sql:
         sql.executescript(change)
-    done = CliRunner().invoke(main, ["verify", str(study), "--json"])
-    if change in UNREADABLE:
-        assert done.exit_code == 2 and "record.sqlite is damaged" in done.output
-    else:
-        assert (
-            done.exit_code == 1
-            and json.loads(done.output)["checks"]["signatures" if "ended" not in change else "summary"]
-        )
+    return CliRunner().invoke(main, ["verify", str(study), "--json"])
+
+
+@pytest.mark.parametrize(
+    ("change", "faults"),
+    [
+        (
+            "UPDATE releases SET deviation = deviation * 1.0000001 WHERE round = 2 AND channel = 'update'",
+            unsigned(2),
+        ),
+        (
+            "UPDATE releases SET sensitivity = sensitivity / 2 WHERE round = 3 AND channel = 'health'",
+            unsigned(3),
+        ),
+        ("DELETE FROM releases WHERE round = 2 AND channel = 'health'", unsigned(2)),
+        ("INSERT INTO releases VALUES (99, 'update', 1, 1)", {"signatures": "1 releases belong to no round"}),
+        (
+            "DELETE FROM releases WHERE round = 3; DELETE FROM rounds WHERE number = 3; "
+            "DELETE FROM seals WHERE round = 3",
+            unsigned(4),
+        ),
+        (
+            "DELETE FROM seals WHERE event = 'ended'",
+            {"model file": "the record has no end", "summary": "the record has no end"},
+        ),
+        ("UPDATE rounds SET cohort = '[]' WHERE number = 2", unsigned(2)),
+        ("UPDATE rounds SET kind = 'rehearsal' WHERE number = 2", unsigned(2)),
+        ("UPDATE study SET settings = replace(settings, '\"distributed\"', '\"local\"')", unsigned(1)),
+        ("UPDATE releases SET deviation = 0 WHERE round = 2", unsigned(2)),
+        ("UPDATE study SET settings = json_set(settings, '$.secure_sum.collusion_rate', 0.3)", unsigned(1)),
+        ("UPDATE rounds SET health = json_set(health, '$.clip_bound', 1) WHERE number = 2", unsigned(2)),
+        ("DELETE FROM survivors", unsigned(1)),
+        ("UPDATE study SET id = 'abc'", unsigned(1)),
+        ("UPDATE rounds SET kind = x'00'", unsigned(1)),
+        ("UPDATE seals SET model = x'00'", unsigned(1)),
+        ("UPDATE seals SET signature = 'x' WHERE serial = 2", unsigned(1)),
+    ],
+)
+def test_a_changed_record_fails(study, change, faults):
+    done = verify_after(change, study)
+    assert done.exit_code == 1
+    assert json.loads(done.output)["checks"].items() >= faults.items()
+
+
+@pytest.mark.parametrize("change", UNREADABLE)
+def test_a_changed_record_that_cannot_be_read_is_refused(study, change):
+    done = verify_after(change, study)
+    assert done.exit_code == 2 and done.output.startswith(f"Error: {study / 'record.sqlite'} is damaged (")
 
 
 def test_one_changed_weight_or_a_changed_claim_fails(study):

@@ -1,0 +1,96 @@
+"""Release 0.1.0 and today's code in one fleet."""
+
+import contextlib
+import io
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import wattveil
+from wattveil_firmware_sim.synthetic_meters import synthetic_meters
+from wattveil_protocol.storage.model_file import load_model
+from wattveil_server.record.store import Record
+
+ROOT = Path(__file__).parents[2]
+COMMIT_OF_0_1_0 = "6c20f026f31673ff79e86fa2b17dd65554bd250a"
+OLD, UPGRADED = ["gw0", "gw1", "gw2"], ["gw3", "gw4", "gw5"]
+
+
+@pytest.fixture
+def old_release(tmp_path):
+    """The environment of a process that runs 0.1.0. It needs the repository's history, and never skips."""
+    assert shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin"), "apt-get install mosquitto"
+    command = ["git", "archive", "--format=zip", COMMIT_OF_0_1_0, "wattveil", "*/wattveil_*"]
+    archive = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(source := tmp_path / "0.1.0")
+    # These are the packages of its wheel. On PYTHONPATH they come before today's.
+    folders = [source, *(package.parent for package in source.glob("*/wattveil_*"))]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+
+
+def assert_every_device_took_part(trial, study, summary, interrupted=()):
+    devices = [trial.device(name) for name in OLD + UPGRADED]
+    with contextlib.closing(Record(study)) as record:
+        rounds = [row for row in record.rounds() if row.charged and row.number not in interrupted]
+        attendance = dict(record.attendance())
+    assert len(rounds) == summary["rounds_completed"] == wattveil.status(study)["rounds_planned"]
+    for row in rounds:
+        assert sorted(row.cohort) == OLD + UPGRADED
+    assert attendance and not any(each.silent or each.refused for each in attendance.values())
+    assert wattveil.status(study)["lack_the_model"] == []
+    weights = load_model(study / "model.npz").weights
+    for device in devices:
+        assert np.array_equal(load_model(device / "model.npz").weights, weights)
+    verified = wattveil.verify(study, devices=devices)
+    assert verified["passed"] and verified["finished"], verified
+
+
+def test_a_trial_outlives_an_upgrade_and_its_mixed_fleet_runs_a_default_study(trial, old_release):
+    def run_old(*arguments):
+        command = [sys.executable, "-m", "wattveil", *map(str, arguments)]
+        return subprocess.check_output(command, cwd=trial.folder, env=old_release, text=True)
+
+    def terminate(name):
+        process = trial.processes.pop(name)
+        process.terminate()
+        assert process.wait(30) == 0
+
+    def versions(study):
+        report = trial.serve(study, rehearse=True).result(120)
+        return {name: device["version"] for name, device in report["devices"].items()}
+
+    assert run_old("--version").split()[-1] == "0.1.0"
+    small = ["--set", "model.hidden=[8, 4]", "--set", "training.rounds=4"]
+    run_old("init", trial.study, "--task", "theft", "--host", "127.0.0.1", "--port", trial.port, *small)
+    run_old("enrol", trial.study, *OLD, *UPGRADED)
+    trial.start_broker()
+    for seed, name in enumerate(OLD + UPGRADED):
+        synthetic_meters(80, 28, seed, thief_share=0.3).write(trial.data(name))
+        trial.edge_process(name, env=old_release)
+    for name in OLD + UPGRADED:
+        trial.await_log(name, "connected to")
+
+    # The pause between rounds leaves time to stop the old server once it has trained.
+    trial.command("old server", "serve", trial.study, "--set", "rounds.interval_s=3", env=old_release)
+    trial.await_log("old server", "trained 1 of 4")
+    terminate("old server")
+    assert wattveil.status(trial.study)["state"] == "stopped"
+    # On a slow machine, the next round may have opened first.
+    interrupted = [row.number for row in trial.rounds()[-1:] if not row.completed]
+
+    for name in UPGRADED:
+        terminate(name)
+    trial.edges(*UPGRADED)
+    for name in UPGRADED:
+        trial.await_log(name, "connected to", times=2)
+    assert_every_device_took_part(trial, trial.study, trial.serve().result(120), interrupted)
+
+    wattveil.init(second := trial.folder / "second", task="theft", fleet=trial.study)
+    assert versions(second) == dict.fromkeys(OLD, "0.1.0") | dict.fromkeys(UPGRADED, wattveil.__version__)
+    assert_every_device_took_part(trial, second, trial.serve(second).result(240))
