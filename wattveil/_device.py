@@ -32,7 +32,7 @@ def edge(
 
 def keygen(folder: PathLike, *, name: str | None = None) -> Json:
     """Make a device's keys in a new folder, and a request for `enrol` that holds only their public half."""
-    from wattveil_edge.gateway.keys import make_keys
+    from wattveil_protocol.storage.keys import make_keys
 
     path = Path(folder)
     name = check_name(name or path.resolve().name)

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from wattveil._arguments import Json, PathLike
-from wattveil_edge.gateway.folder import ENROLMENT
 from wattveil_edge.gateway.report import device_report
 from wattveil_hw_profiles.study_model import model_study
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.storage.enrolment import ENROLMENT
 from wattveil_protocol.storage.files import write_file
 from wattveil_server.report.page import study_report
 from wattveil_server.report.study import read_study

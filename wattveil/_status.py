@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from wattveil._arguments import Json, PathLike
-from wattveil_edge.gateway.folder import ENROLMENT, IDENTITY
 from wattveil_edge.gateway.status import device_status
+from wattveil_protocol.storage.enrolment import ENROLMENT, IDENTITY
 from wattveil_server.trial.status import study_status
 
 

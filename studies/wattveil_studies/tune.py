@@ -20,7 +20,7 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import from_table, to_table
 from wattveil_protocol.settings.toml_file import study_toml
 from wattveil_protocol.storage.files import write_file
-from wattveil_protocol.storage.service import locked
+from wattveil_protocol.storage.lock import locked
 from wattveil_studies.declaration import VERSION, job_key, preregister
 from wattveil_studies.plan import Setup
 from wattveil_studies.sweep import Workers, sweep

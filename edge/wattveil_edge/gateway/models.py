@@ -92,6 +92,6 @@ class Models:
         self._note(LogMessage(f"wrote {self._scores}, with {counts}"))
         if self._folder.policy.publish_flags and not (self._folder.path / UNFINISHED).exists():
             broker, name = self._folder.settings.broker, self._folder.enrolment.name
-            max_bytes = min(broker.most_payload_bytes, _MAX_FLAGS_BYTES)
+            max_bytes = min(broker.max_payload_bytes, _MAX_FLAGS_BYTES)
             payloads = flag_payloads(alarms, name, timestamp(time.time()), max_bytes)
             self.flags = [Publish(broker.topics.flags_of(name), each) for each in payloads]

@@ -94,6 +94,7 @@ class Live:
                 self.ca_file,
                 self.certificate_file,
                 self.key_file,
+                keepalive_s=120,  # This broker is on site, where pings cost nothing.
             )
             return broker.address(folder, name, _VARIABLES)
         except InputError as error:
