@@ -360,7 +360,7 @@ class Kind:
     """
 
     code: int
-    most_bytes: int
+    max_bytes: int
     signed: bool = False
 
 

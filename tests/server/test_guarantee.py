@@ -9,6 +9,7 @@ from wattveil_protocol import codec
 from wattveil_protocol.machine import LogMessage, device_of
 from wattveil_protocol.messages import Roster
 from wattveil_protocol.transport.frames import read_label
+from wattveil_server.engine import fleet
 from wattveil_server.engine.state import RoundClosed
 from wattveil_server.record.privacy import graph_warning
 
@@ -88,6 +89,22 @@ def test_a_device_that_declares_millions_cannot_switch_off_the_test_of_the_sum()
     assert [note.text for note in study.entries(LogMessage) if note.warning] == [
         "gw5 is left out, as it declares 5,000,000 rows, and the limit is 30,000 (see rounds.most_rows)"
     ]
+
+
+def test_a_study_that_needs_a_newer_device_names_those_that_are_too_old(monkeypatch):
+    hello = device.Device._hello
+
+    def greet(self, now):
+        with monkeypatch.context() as patch:
+            patch.setattr(device, "REVISION", 1 if self._name == "gw5" else device.REVISION)
+            return hello(self, now)
+
+    monkeypatch.setattr(device.Device, "_hello", greet)
+    monkeypatch.setattr(fleet, "too_new", lambda settings, revision: ["a.setting"])
+    study = first_round(OpenStudy())
+    (warning,) = [note.text for note in study.entries(LogMessage) if note.warning]
+    assert warning.startswith("gw5 is left out") and "too old for a.setting" in warning
+    assert study.link.now < 1 and "gw5" not in study.planner.absorbed[0][0].cohort
 
 
 def test_an_operator_may_vouch_for_a_large_device():

@@ -104,7 +104,11 @@ class TaskContributor:
         """Take the rows anew. After an InputError the old ones stay."""
         if self._study is not None:
             own = self.participant
-            self._take_rows(own.study, own.settings, *self._load(own.study, own.task, own.settings))
+            self._take_rows(
+                own.study,
+                own.settings,
+                *self._load(own.study, self._tasks[own.settings.task_key], own.settings),
+            )
 
     def join(self, study: bytes, settings: Settings) -> Declaration:
         if settings.task_key not in self._tasks:

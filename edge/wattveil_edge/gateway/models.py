@@ -12,13 +12,13 @@ from wattveil_edge.gateway.site_files import SiteFiles
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.site_folder import write_site
 from wattveil_edge.tasks.registry import task_named
+from wattveil_protocol.clock import timestamp
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import LogMessage, Publish
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import system_randomness
 from wattveil_protocol.storage.files import replacing, write_file
 from wattveil_protocol.storage.model_file import load_model, save_model
-from wattveil_protocol.storage.service import timestamp
 
 _MAX_FLAGS_BYTES = 60_000
 

@@ -10,7 +10,7 @@ from wattveil_edge.learning import cold_start
 from wattveil_edge.learning.local_state import LocalState, Newcomer
 from wattveil_edge.learning.local_training import Objective, with_head
 from wattveil_edge.learning.privacy_units import TrainingJob, TrainingResult
-from wattveil_edge.learning.task import BoundedValues, Examples, SiteModel, Task
+from wattveil_edge.learning.task import BoundedValues, DeviceTask, Examples, SiteModel
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import Stream
@@ -36,7 +36,9 @@ class Learner:
     afresh if no `memory` is given.
     """
 
-    def __init__(self, task: Task, settings: Settings, examples: Examples, memory: LocalState | None) -> None:
+    def __init__(
+        self, task: DeviceTask, settings: Settings, examples: Examples, memory: LocalState | None
+    ) -> None:
         self._task, self._settings, self._histories = task, settings, task.histories
         self.days = self._histories.days(examples, settings) if self._histories else 0
         is_new = bool(self._histories) and self.days < settings.cold_start.least_days

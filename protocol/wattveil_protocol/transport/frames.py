@@ -139,7 +139,7 @@ def frame_sizes(body_bytes: int, signed: bool, frame_bytes: int) -> list[int]:
 def cut(message: Message, study: bytes, number: int, sealer: Sealer, frame_bytes: int) -> tuple[bytes, ...]:
     """The message as frames of at most `frame_bytes`."""
     kind, body = KINDS[type(message)], codec.encode(message)
-    if len(body) > kind.most_bytes:
+    if len(body) > kind.max_bytes:
         raise ValueError(f"a {type(message).__name__} of {len(body)} bytes is over its limit")
     room = frame_bytes - _HEADER.size - _SIGNATURE_BYTES
     starts = range(0, len(body), room)

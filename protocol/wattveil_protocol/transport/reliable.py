@@ -126,7 +126,7 @@ class ReliableChannel:
         if frame.index not in partial.chunks:
             partial.chunks[frame.index] = frame.chunk
             partial.size += len(frame.chunk)
-        if partial.size > KINDS[label.kind].most_bytes:
+        if partial.size > KINDS[label.kind].max_bytes:
             del self._incoming[label.kind]
             raise PeerError(f"a {label.kind.__name__} over its size limit")
         if len(partial.chunks) < partial.count:

@@ -5,7 +5,7 @@ from typing import Any
 
 from wattveil_accounting.ledger import cost
 from wattveil_edge.learning.privacy_units import UNITS
-from wattveil_edge.learning.task import Task
+from wattveil_edge.learning.task import ServerTask
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.mechanism import MECHANISMS, size_sum, study_cap
 from wattveil_protocol.messages import MAX_DECLARED_ROWS, Declaration, Plan
@@ -27,7 +27,7 @@ _USUAL_ROWS = 1000
 
 def first_plans(
     settings: Settings,
-    task: Task,
+    task: ServerTask,
     devices: int | None = None,
     households: int | None = None,
     schema: Schema | None = None,
@@ -47,7 +47,7 @@ def first_plans(
 
 
 def estimate_channels(
-    settings: Settings, task: Task, devices: int | None, households: int | None
+    settings: Settings, task: ServerTask, devices: int | None, households: int | None
 ) -> list[dict[str, Any]]:
     """Each channel's share of the budget, and its noise.
 
@@ -71,7 +71,7 @@ def estimate_channels(
 
 
 def estimate_gate(
-    settings: Settings, task: Task, devices: int | None, households: int | None
+    settings: Settings, task: ServerTask, devices: int | None, households: int | None
 ) -> dict[str, Any]:
     """What the gate's share of the budget could detect, whether or not it is spent."""
     plan = first_plans(settings, task, devices, households)["training"]
@@ -86,7 +86,7 @@ def estimate_gate(
     }
 
 
-def _planner(settings: Settings, task: Task, schema: Schema) -> Planner:
+def _planner(settings: Settings, task: ServerTask, schema: Schema) -> Planner:
     """A study with no statistics round starts from a model that has its scaling."""
     start = task.first_model(schema, settings, state_guarantee(settings))
     return Planner(
@@ -101,7 +101,9 @@ def _rows(devices: int | None, households: int | None) -> int:
     return min(max(households // devices, 1), MAX_DECLARED_ROWS) if devices and households else _USUAL_ROWS
 
 
-def estimate_fleet(settings: Settings, task: Task, devices: int, households: int | None) -> dict[str, Any]:
+def estimate_fleet(
+    settings: Settings, task: ServerTask, devices: int, households: int | None
+) -> dict[str, Any]:
     """The noise that this fleet will face, as deviations on one coordinate over the clip bound."""
     plan = first_plans(settings, task, devices, households)["training"]
     block, cohort, mechanism = plan.blocks[0], len(plan.cohort), MECHANISMS[settings.privacy.noise]

@@ -157,7 +157,7 @@ class Coordinator:
             text = f"{name} is running on two gateways: stop one, and enrol it under a name of its own"
             return [LogMessage(text, warning=True)]
         if not self.fleet.take_hello(member, hello, now):
-            return self.fleet.config_for(member, hello, self._last_round, now)
+            return self.fleet.config_for(name, hello, self._last_round, now)
         if self._driver and hello.done_with >= self._last_round:
             self._driver.give_up_on(name)  # It has restarted, and lost this round's keys.
         if hello.done_with > self._last_round:

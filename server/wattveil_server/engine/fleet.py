@@ -4,13 +4,22 @@ import os
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from wattveil_edge.learning.privacy_units import UNITS
 from wattveil_protocol.identity import Identity, PublicIdentity
-from wattveil_protocol.machine import SERVER, LogMessage, Publish, Topics
-from wattveil_protocol.messages import HEARTBEAT_S, MAX_DECLARED_ROWS, Call, Declaration, Hello, StudyConfig
+from wattveil_protocol.machine import SERVER, Effect, LogMessage, Publish, Topics
+from wattveil_protocol.messages import (
+    HEARTBEAT_S,
+    MAX_DECLARED_ROWS,
+    REVISION,
+    Call,
+    Declaration,
+    Hello,
+    StudyConfig,
+)
 from wattveil_protocol.model import Schema
+from wattveil_protocol.settings.compatibility import too_new
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import Channel, Signer, cut, greeting_number
 from wattveil_protocol.transport.reliable import ReliableChannel
@@ -142,15 +151,26 @@ class Fleet:
         member.heard_at, member.rejoining = now, False
         return True
 
-    def config_for(self, member: Member, hello: Hello, last_round: int, now: float) -> Sequence[Publish]:
+    def config_for(self, name: str, hello: Hello, last_round: int, now: float) -> Sequence[Effect]:
+        member = self.members[name]
         if hello.session == self._session or now < member.next_config_at:
             return []
-        member.next_config_at, member.rejoining = now + _CONFIG_GAP_S, True
-        settings = self._study.settings
-        # A device has no use for this setting, and one of release 0.1.0 would refuse it.
-        settings = replace(settings, rounds=replace(settings.rounds, most_rows=None))
-        config = StudyConfig(hello.challenge, self._session, member.beat, last_round, settings)
+        member.next_config_at = now + _CONFIG_GAP_S
+        if hello.revision < REVISION and (unknown := too_new(self._study.settings, hello.revision)):
+            return self._turn_away(name, hello, unknown)
+        member.rejoining = True
+        config = StudyConfig(hello.challenge, self._session, member.beat, last_round, self._study.settings)
         return member.channel.post(config, self._study.id, greeting_number())
+
+    def _turn_away(self, name: str, hello: Hello, unknown: Sequence[str]) -> list[LogMessage]:
+        """A device that would not understand the study is named, once, and is not waited for."""
+        member = self.members[name]
+        if member.declaration or member.objection:  # Or a broker could replay a Hello from before an upgrade.
+            return []
+        member.version = "".join(filter(str.isprintable, hello.version[:40]))
+        member.objection = f"its release, {member.version}, is too old for {', '.join(unknown)}: upgrade it"
+        member.take_for_gone()
+        return [LogMessage(f"{name} is left out, as {member.objection}", warning=True)]
 
     def take_attendance(self, cohort: Sequence[str], silent: Sequence[str], *, aborted: bool) -> None:
         """After an abort the silent must speak up first, so that no second round is lost to them."""

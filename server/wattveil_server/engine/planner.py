@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wattveil_edge.learning.task import Task
+from wattveil_edge.learning.task import ServerTask
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import Model, Schema
 from wattveil_protocol.round_kinds import ROUND_TRAITS
@@ -39,7 +39,7 @@ class Planner:
     """
 
     def __init__(
-        self, settings: Settings, task: Task, optimizer: Optimizer, start: Model | None = None
+        self, settings: Settings, task: ServerTask, optimizer: Optimizer, start: Model | None = None
     ) -> None:
         self._settings, self._task, self._start = settings, task, start
         variants = (*_PAPER_A * settings.paper_a.on, *_PAPER_B * settings.cold_start.in_clear)

@@ -12,7 +12,7 @@ from wattveil_edge.learning.privacy_units import (
     TrainingJob,
     TrainingResult,
 )
-from wattveil_edge.learning.task import BoundedValues, Examples, Task
+from wattveil_edge.learning.task import BoundedValues, DeviceTask, Examples
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.machine import Entry
@@ -55,7 +55,7 @@ class Participant:
     name: str
     study: bytes
     settings: Settings
-    task: Task
+    task: DeviceTask
     declaration: Declaration
     learner: Learner
     train: Callable[[TrainingJob, Examples, Stream], TrainingResult]
