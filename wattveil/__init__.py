@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from wattveil._budget import budget
     from wattveil._checks import audit, verify
     from wattveil._data import features, inspect
-    from wattveil._device import edge, keygen
+    from wattveil._device import custodian, edge, keygen
     from wattveil._export import export, firmware
     from wattveil._model import Model, Predictions, load_model, predict
     from wattveil._profile import measure, profile
@@ -36,6 +36,7 @@ __all__ = [
     "add_task",
     "audit",
     "budget",
+    "custodian",
     "demo",
     "edge",
     "enrol",
@@ -66,7 +67,7 @@ _MODULES = {
     "_budget": ("budget",),
     "_checks": ("audit", "verify"),
     "_data": ("features", "inspect"),
-    "_device": ("edge", "keygen"),
+    "_device": ("custodian", "edge", "keygen"),
     "_export": ("export", "firmware"),
     "_model": ("Model", "Predictions", "load_model", "predict"),
     "_profile": ("measure", "profile"),

@@ -1,9 +1,10 @@
-"""What runs on a device."""
+"""What runs on a device, or on a custodian."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from wattveil._arguments import Json, Overrides, PathLike, Progress, never, silent
+from wattveil_edge.custodian.service import run_custodian
 from wattveil_edge.gateway.folder import open_device_folder
 from wattveil_edge.gateway.service import run_device
 from wattveil_protocol.identity import check_name
@@ -19,15 +20,33 @@ def edge(
     settings: Overrides | None = None,
     log: Progress = silent,
     stop: Callable[[], bool] = never,
+    once: bool = False,
 ) -> None:
     """Run the device in `folder` until `stop` is true: join its server's studies, and score `data`.
 
-    With live readings, `data` is history to add to them, and may be left out.
+    With live readings, `data` is history to add to them, and may be left out. With `once`, it answers the
+    open round or takes the finished model, and returns.
     """
     opened = open_device_folder(Path(folder), settings)
     run_device(
-        opened, None if data is None else Path(data), None if labels is None else Path(labels), log, stop
+        opened,
+        None if data is None else Path(data),
+        None if labels is None else Path(labels),
+        log,
+        stop,
+        once=once,
     )
+
+
+def custodian(
+    folder: PathLike,
+    *,
+    settings: Overrides | None = None,
+    log: Progress = silent,
+    stop: Callable[[], bool] = never,
+) -> None:
+    """Run the custodian in `folder` until `stop` is true. It sees no reading, and no upload."""
+    run_custodian(Path(folder), settings or {}, log, stop)
 
 
 def keygen(folder: PathLike, *, name: str | None = None) -> Json:

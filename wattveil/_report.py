@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from wattveil._arguments import Json, PathLike
+from wattveil_edge.custodian.service import is_custodian
 from wattveil_edge.gateway.report import device_report
 from wattveil_hw_profiles.study_model import model_study
 from wattveil_protocol.errors import InputError
@@ -20,6 +21,8 @@ def report(folder: PathLike, out: PathLike | None = None) -> Json:
     source, path = Path(folder), Path(out) if out else Path(folder, "report.html")
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"a report's name ends in .html, and {path} does not: change --out")
+    if is_custodian(source):
+        raise InputError(f"{source} is a custodian's folder, which has no report: see `wattveil status`")
     if is_private := (source / ENROLMENT).exists():
         content = device_report(source)
     else:

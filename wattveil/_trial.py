@@ -24,10 +24,11 @@ from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Request
 from wattveil_protocol.storage.model_file import save_model
 from wattveil_server.engine.rounds.base import Optimizer
+from wattveil_server.record.privacy import describe_custodian
 from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.trial import create, membership, mosquitto, service
 from wattveil_server.trial.authority import DEFAULT_DAYS
-from wattveil_server.trial.folder import START_FILE, open_study_folder, split_overrides
+from wattveil_server.trial.folder import START_FILE, StudyFolder, open_study_folder, split_overrides
 
 _NAME_HEADING = re.compile(
     r"((?:device|gateway)[ _-]?names?)|(names?|devices?|gateways?)"
@@ -78,6 +79,7 @@ def init(
         "folder": str(path),
         "study_file": str(path / STUDY_FILE),
         "broker": made.broker().url,
+        "noise": resolved.privacy.noise,
         "mosquitto_configuration": str(made.mosquitto / mosquitto.CONFIGURATION)
         if made.mosquitto.exists()
         else None,
@@ -90,9 +92,20 @@ def enrol(
     *,
     names_from: PathLike | None = None,
     requests: Sequence[PathLike] = (),
+    custodian: str | None = None,
 ) -> Json:
-    """Make a folder for each device, to copy to it. For one of `requests`, from `keygen`, it holds no key."""
+    """Make a folder for each device, to copy to it. For one of `requests`, from `keygen`, it holds no key.
+
+    With `custodian`, a name, enrol the fleet's custodian instead. It is independent only if it brings a
+    request.
+    """
     opened, listed = open_study_folder(Path(folder)), _listed(names)
+    if custodian is not None:
+        if listed or names_from or len(requests) > 1:
+            raise InputError("enrol the custodian by itself, and then the devices")
+        return _enrol_custodian(
+            opened, custodian, enrolment.load(Request, Path(requests[0])) if requests else None
+        )
     for line, name in read_list(Path(names_from), _NAME_HEADING) if names_from else ():
         try:
             listed.append(check_name(name))
@@ -107,6 +120,16 @@ def enrol(
             for each in enrolled
         ]
     }
+
+
+def _enrol_custodian(folder: StudyFolder, name: str, request: Request | None) -> Json:
+    if request and name not in ("", request.name):
+        raise InputError(f"that request is from {request.name}, not {name}: correct --custodian")
+    if not (name := name or (request.name if request else "")):
+        raise InputError("give the custodian a name, as in --custodian keeper, or its --request")
+    enrolled, request = membership.enrol_custodian(folder, name, request)
+    about = {"folder": str(folder.custodian), "request_fingerprint": request.fingerprint}
+    return {"devices": [], "custodian": (describe_custodian(enrolled) or {}) | about}
 
 
 def revoke(folder: PathLike, names: Sequence[str]) -> Json:
@@ -136,7 +159,7 @@ def serve(
     """
     opened = open_study_folder(Path(folder))
     require_extra("server")
-    options = service.ServiceOptions(settings or {}, _torch_optimizer, log, stop)
+    options = service.ServiceOptions(settings or {}, _torch_optimizer, log, stop, lambda: report(folder))
     if rehearse:
         return service.rehearse(opened, options)
     if summary := service.serve_study(opened, options):

@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from wattveil_accounting.gaussian import mu_for
-from wattveil_edge.engine.budget import Cap, DeviceBudget, Policy
+from wattveil_edge.custodian.machine import Custodian
+from wattveil_edge.custodian.store import CustodianStore
+from wattveil_edge.engine.budget import Cap, Policy
 from wattveil_edge.engine.contributor import Contributor, TaskContributor, default_declared_rows
 from wattveil_edge.engine.device import Device
 from wattveil_edge.gateway.ledger import DeviceLedger
@@ -15,6 +17,7 @@ from wattveil_edge.learning.task import Examples, Task
 from wattveil_firmware_sim.dropouts import DropoutScript, DroppingDevice, random_dropouts
 from wattveil_firmware_sim.link_faults import FaultyNetwork
 from wattveil_firmware_sim.power_cuts import PowerCutMachine
+from wattveil_firmware_sim.sleep import SleepingDevice
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.machine import SERVER, Entry, Machine, Node, Topics
@@ -27,13 +30,15 @@ from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.memory_link import MemoryLink, Route
 from wattveil_protocol.transport.mqtt_link import MqttLink
 from wattveil_server.engine.coordinator import Coordinator
-from wattveil_server.engine.fleet import Study
+from wattveil_server.engine.fleet import EnrolledCustodian, Study
 from wattveil_server.engine.planner import Planner
 from wattveil_server.engine.state import RoundClosed, RoundOpened, StudyState
 from wattveil_server.record.store import Record
 
 _MAX_REHEARSALS = 8
-_MAX_IDLE_S = 2 * 86_400
+_MAX_IDLE_S = 3 * 86_400
+# No device can have this name.
+CUSTODIAN = "_custodian"
 
 
 def in_memory_contributor(
@@ -45,12 +50,12 @@ def in_memory_contributor(
     )
 
 
-def own_study_policy(settings: Settings) -> Policy:
+def own_study_policy(settings: Settings, custodian: PublicIdentity | None = None) -> Policy:
     """A simulated device permits exactly the study that it is in."""
     privacy = settings.privacy
     cap = Cap(privacy.unit, mu_for(privacy.epsilon, privacy.delta) ** 2)
     least = min(settings.rounds.least_cohort, settings.groups.size or MAX_DEVICES)
-    return Policy({settings.task: cap}, least, (privacy.noise,), settings.in_clear)
+    return Policy({settings.task: cap}, least, (privacy.noise,), settings.in_clear, custodian=custodian)
 
 
 @dataclass(frozen=True)
@@ -78,13 +83,23 @@ class VirtualFleet:
     def __init__(self, simulated: FleetSpec) -> None:
         self._simulated = simulated
         settings = simulated.settings
-        self.identities = {name: Identity(os.urandom(32)) for name in (SERVER, *simulated.contributors)}
+        self.identities = {
+            name: Identity(os.urandom(32))
+            for name in (SERVER, *simulated.contributors, *[CUSTODIAN] * settings.has_custodian)
+        }
+        self.custodian_store = CustodianStore(None)
+        keeper = self.identities.get(CUSTODIAN)
+        custodian = EnrolledCustodian(CUSTODIAN, keeper.public, independent=False) if keeper else None
         self.stores = {name: DeviceLedger(None) for name in simulated.contributors}
         study = os.urandom(STUDY_BYTES)
         topics = Topics(f"wattveil/{study.hex()[:8]}")
-        self.study = Study(study, settings, self.identities[SERVER], topics, simulated.trusts_sizes)
+        self.study = Study(
+            study, settings, self.identities[SERVER], topics, simulated.trusts_sizes, custodian
+        )
         simulated.record.begin(study, settings, self.study.identity)
-        self.policy = own_study_policy(settings)
+        if custodian:
+            simulated.record.note_custodian(custodian)
+        self.policy = own_study_policy(settings, keeper.public if keeper else None)
         self.route: Route = FaultyNetwork(settings.faults, settings.seed)
         rate = settings.simulation.dropout_rate
         self._dropouts = simulated.dropouts or (random_dropouts(rate, settings.seed) if rate else None)
@@ -92,10 +107,21 @@ class VirtualFleet:
         self.nodes = [self.start(name) for name in self.identities]
 
     def start(self, name: str) -> Node:
-        """The server or a device, from what it has stored."""
+        """The server, the custodian or a device, from what it has stored."""
         simulated, faults = self._simulated, self._simulated.settings.faults
-        store = simulated.record if name == SERVER else self.stores[name]
-        boot = self._boot_server if name == SERVER else functools.partial(self._boot_device, name)
+        store: Record | CustodianStore | DeviceLedger
+        boot: Callable[[], Machine]
+        if name == SERVER:
+            store, boot = simulated.record, self._boot_server
+        elif name == CUSTODIAN:
+            store, boot = self.custodian_store, self._boot_custodian
+        else:
+            store, boot = self.stores[name], functools.partial(self._boot_device, name)
+            if faults.awake_share < 1:
+                seed = f"{simulated.settings.seed}/sleep/{name}"
+                boot = functools.partial(
+                    lambda awake: SleepingDevice(awake, faults, random.Random(seed)), boot
+                )
 
         def keep(entry: Entry) -> None:
             store.keep(entry)
@@ -147,6 +173,19 @@ class VirtualFleet:
         )
         return self.coordinator
 
+    def _boot_custodian(self) -> Machine:
+        study, recall = self.study, self.custodian_store.recall
+        frame_bytes, randomness = study.settings.link.chunk_bytes, self._randomness(CUSTODIAN)
+        return Custodian(
+            CUSTODIAN,
+            self.identities[CUSTODIAN],
+            study.identity.public,
+            study.topics,
+            recall,
+            frame_bytes,
+            randomness,
+        )
+
     def _enrolled(self, state: StudyState | None) -> dict[str, PublicIdentity]:
         trained, waits = state.trained_rounds if state else 0, self._simulated.enters_after
         return {name: self.identities[name].public for name in self.stores if waits.get(name, 0) <= trained}
@@ -158,7 +197,7 @@ class VirtualFleet:
             self.study.identity.public,
             self.study.topics,
             self._simulated.contributors[name],
-            DeviceBudget(self.policy, self.stores[name].charges(), self.stores[name].joined()),
+            self.stores[name].budget(self.policy),
             self._randomness(name),
         )
         return DroppingDevice(name, device, self._dropouts) if self._dropouts else device

@@ -1,5 +1,6 @@
 """Long-term keys: who a device and its server are."""
 
+import hashlib
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -52,6 +53,11 @@ class PublicIdentity:
 
     def hex(self) -> str:
         return (self.exchange + self.signing).hex()
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of both keys that is short enough to compare by telephone."""
+        return hashlib.sha256(self.exchange + self.signing).digest()[:16].hex("-", 2)
 
     @classmethod
     def from_hex(cls, text: str) -> "PublicIdentity":

@@ -100,3 +100,8 @@ def packet_bytes(topic: str, payload: bytes) -> int:
 def earliest(times: Iterable[float | None]) -> float | None:
     """The earliest of the times that are not None."""
     return min((time for time in times if time is not None), default=None)
+
+
+def log_dropped(what: str, count: int) -> list[LogMessage]:
+    """A warning for a dropped frame, but only at powers of two, so that a flood cannot fill the log."""
+    return [LogMessage(f"dropped {what} ({count} so far)", warning=True)] if count.bit_count() == 1 else []

@@ -11,9 +11,11 @@ import numpy as np
 
 from wattveil_accounting.gaussian import mu_for, renyi_mu_for
 from wattveil_accounting.ledger import Release
-from wattveil_protocol.arrays import Doubles
+from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters, size_round
+from wattveil_protocol.randomness import Stream
+from wattveil_protocol.secure_sum.custodian.masks import MAX_FLEET
+from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES, SumParameters, size_round
 from wattveil_protocol.settings.study import Noise, Privacy, Settings
 
 # A device's noise spans this many quantization steps, so that rounding after it costs no privacy.
@@ -95,9 +97,26 @@ class Mechanism:
 MECHANISMS: dict[Noise, Mechanism] = {
     "distributed": Mechanism(lambda sizing: 1 / sizing.honest_survivors),
     "local": Mechanism(lambda sizing: 1.0),
+    # Its steps come with each plan. If a pairwise sum were ever run under it, each device would add all.
+    "custodian": Mechanism(lambda sizing: 1.0),
     "central": Mechanism(None, server_adds=True),
     "none": Mechanism(None),
 }
+
+
+def max_fleet(settings: Settings) -> int:
+    """The most devices that one round can take."""
+    return MAX_FLEET if settings.has_custodian else MAX_DEVICES
+
+
+def full_noise(blocks: Sequence[Block], steps: Sequence[float], stream: Stream) -> Integers:
+    """Each block's whole noise, in whole steps.
+
+    Adding it to a sum of steps equals rounding the noised sum.
+    """
+    pairs = zip(blocks, steps, strict=True)
+    noise = [block.deviation / step * block.factors() * stream.normal(block.values) for block, step in pairs]
+    return np.rint(np.concatenate(noise)).astype(np.int64)
 
 
 def study_cap(privacy: Privacy) -> float:

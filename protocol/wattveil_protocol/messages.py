@@ -14,7 +14,14 @@
               <-------------------  Result       after the last round: signed, published once for all
       Kept    ------------------->
 
-A device may answer a Plan or a Roster with a Refusal instead.
+A device may answer a Plan or a Roster with a Refusal instead. With a custodian, a round is shorter:
+
+    device                          server                                    custodian
+              <-------------------  Plan
+      MaskedUpload -------------->
+              <-------------------  Acknowledgement
+                                    UnmaskRequest  ------------------------>
+                                                   <------------------------  UnmaskAnswer
 """
 
 import math
@@ -26,9 +33,11 @@ import numpy as np
 from wattveil_accounting.ledger import Release
 from wattveil_protocol import codec
 from wattveil_protocol.arrays import Flags, Floats, no_floats
+from wattveil_protocol.custodian_terms import CustodianPlan, CustodianTerms
 from wattveil_protocol.mechanism import MECHANISMS, Block
 from wattveil_protocol.model import MAX_PARAMETERS, Model, Schema
 from wattveil_protocol.round_kinds import ROUND_TRAITS, RoundKind, RoundTraits
+from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES, MAX_FLEET
 from wattveil_protocol.secure_sum.pairwise.keys import RoundKeys
 from wattveil_protocol.settings.study import DESCRIPTORS, DIAGNOSTICS, Noise, Settings
 from wattveil_protocol.weight_packing import pack_weights, unpack_weights
@@ -36,8 +45,8 @@ from wattveil_protocol.weight_packing import pack_weights, unpack_weights
 MAX_DECLARED_ROWS = 10_000_000
 # Revision 2 added fields, which a device or server of revision 1 (release 0.1.0) ignores.
 REVISION = 2
-# A device that has nothing else to send says Hello this often.
-HEARTBEAT_S = 60.0
+# A device that has nothing else to send says Hello after this long, and then ever more rarely.
+HEARTBEAT_S, MAX_HEARTBEAT_S = 60.0, 3_600.0
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,12 @@ class Declaration:
 
 @dataclass(frozen=True)
 class Call:
-    """A server has started, and asks every device to say Hello."""
+    """The server's request that devices say Hello.
+
+    With a `session`, it is not for those in that session whose answer to this round was acknowledged.
+    """
+
+    session: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -79,6 +93,7 @@ class Hello:
     instance: bytes = b""
     serial: int = 0
     objection: str = ""
+    next_hello_s: float = HEARTBEAT_S
 
 
 @dataclass(frozen=True)
@@ -90,6 +105,7 @@ class StudyConfig:
     beat: int
     last_round: int
     settings: Settings
+    revision: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +135,11 @@ class GatePlan:
 class Plan:
     """An empty `sparsity_mask` keeps every coordinate; otherwise it has a bit for each.
 
-    `control_variate` is SCAFFOLD's. `guides` holds, for a newcomer, what its neighbours add to the
-    global head. `descriptor_multiplier` is each descriptor's deviation over its range, and `newcomer`
-    the one for whom neighbours are asked. Only the theft paper's preset asks for `clear_values`.
-    On the wire, each of the model's weights has `weight_bits`.
+    `control_variate` is SCAFFOLD's. `guides` holds, for a newcomer, what its neighbours add to the global
+    head. `descriptor_multiplier` is each descriptor's deviation over its range, and `newcomer` the one for
+    whom neighbours are asked. Only the theft paper's preset asks for `clear_values`. On the wire, each of the
+    model's weights has `weight_bits`. With a `custodian` the cohort is empty, and any enrolled device may
+    answer.
     """
 
     kind: RoundKind
@@ -137,6 +154,7 @@ class Plan:
     newcomer: str = ""
     clear_values: int = 0
     weight_bits: int = 32
+    custodian: CustodianPlan | None = None
 
     def __post_init__(self) -> None:
         fitting = self.control_variate.size in (0, self.model.weights.size) and all(
@@ -293,7 +311,7 @@ class Revealed:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The study's finished model, for the devices in `names`.
+    """The study's finished model, for the devices in `names`, or for all if there are none.
 
     `serial` counts the fleet's finished studies. Release 0.1.0 orders them by the time that they `ended`.
     """
@@ -311,6 +329,39 @@ class Result:
 @dataclass(frozen=True)
 class Kept:
     """The device has stored the finished model."""
+
+
+@dataclass(frozen=True)
+class MaskedUpload:
+    """A device's only message in a round with a custodian: a fresh public key, and its masked vector."""
+
+    key: bytes
+    packed: bytes
+
+
+@dataclass(frozen=True)
+class Acknowledgement:
+    """The server's word that it needs nothing more up to this round. Any answer is on its disk."""
+
+
+@dataclass(frozen=True)
+class Reminder:
+    """The server's word that it lacks the answer that a device gave to this round."""
+
+
+@dataclass(frozen=True)
+class UnmaskRequest:
+    """The server's one list for a round: the public keys of the uploads in its sum, end to end."""
+
+    terms: CustodianTerms
+    keys: bytes
+
+
+@dataclass(frozen=True)
+class UnmaskAnswer:
+    """The custodian's noise less the listed uploads' masks, packed."""
+
+    packed: bytes
 
 
 @dataclass(frozen=True)
@@ -349,6 +400,11 @@ Message: TypeAlias = (
     | Receipt
     | Result
     | Kept
+    | MaskedUpload
+    | Acknowledgement
+    | Reminder
+    | UnmaskRequest
+    | UnmaskAnswer
 )
 
 
@@ -383,5 +439,10 @@ KINDS: dict[type[Message], Kind] = {
     Receipt: Kind(15, _SMALL),
     Result: Kind(16, 5 * MAX_PARAMETERS + _LIST, signed=True),
     Kept: Kind(17, _SMALL),
+    MaskedUpload: Kind(18, 7 * MAX_PARAMETERS + _SMALL),
+    Acknowledgement: Kind(19, _SMALL),
+    Reminder: Kind(20, _SMALL),
+    UnmaskRequest: Kind(21, KEY_BYTES * MAX_FLEET + 100_000),
+    UnmaskAnswer: Kind(22, 7 * MAX_PARAMETERS + _SMALL),
 }
 BY_CODE = {kind.code: cls for cls, kind in KINDS.items()}

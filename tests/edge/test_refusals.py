@@ -12,8 +12,8 @@ from wattveil_protocol.machine import SERVER, Publish
 from wattveil_protocol.messages import Hello, Offer, Plan, Revealed, Upload
 from wattveil_protocol.transport.frames import read_label
 from wattveil_server.engine.budget import BudgetSchedule
-from wattveil_server.engine.round import Round
 from wattveil_server.engine.state import RoundClosed
+from wattveil_server.engine.sums.pairwise_round import Round
 
 CAP = mu_for(2.31, 1e-5) ** 2
 

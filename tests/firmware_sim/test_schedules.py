@@ -9,7 +9,7 @@ import pytest
 from tests.schedules import Scheduled
 from tests.studies import OpenStudy
 from wattveil_edge.engine.device import Device
-from wattveil_edge.engine.pairwise import PairwiseExchange
+from wattveil_edge.engine.sums.pairwise import PairwiseExchange
 from wattveil_firmware_sim import fleet
 from wattveil_protocol.machine import Publish, device_of
 from wattveil_protocol.messages import Probe, Receipt, Survivors
@@ -17,8 +17,8 @@ from wattveil_protocol.secure_sum import ring
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
 from wattveil_server.engine.fleet import Fleet
-from wattveil_server.engine.round import Round
 from wattveil_server.engine.state import RoundClosed, RoundOpened
+from wattveil_server.engine.sums.pairwise_round import Round
 from wattveil_server.record.store import Record
 
 

@@ -13,7 +13,7 @@ from wattveil_firmware_sim.dropouts import STEPS
 from wattveil_protocol.messages import Plan, Revealed, Roster, Shares, Survivors
 from wattveil_protocol.secure_sum.pairwise.sizing import size_round
 from wattveil_server.engine.state import RoundClosed, RoundOpened, SurvivorsFixed
-from wattveil_server.record.store import spent_by_device
+from wattveil_server.record.rounds import spent_by_device
 
 CAP = mu_for(2.31, 1e-5) ** 2
 

@@ -50,6 +50,7 @@ class _Commands(click.Group):
         enrolment.renew,
         services.serve,
         services.edge,
+        services.custodian,
         services.replay,
         services.status,
         services.report,

@@ -40,17 +40,25 @@ def init(folder: Path, as_json: bool, **arguments: Any) -> None:
     if arguments["fleet"]:
         click.echo(f"Keep {arguments['fleet']}: it holds the fleet's keys. Next:")
     else:
-        click.echo(f"Next:\n  wattveil enrol {quoted} NAME...")
+        click.echo("Next:" + f"\n  wattveil enrol {quoted} --custodian NAME" * (made["noise"] == "custodian"))
+        click.echo(f"  wattveil enrol {quoted} NAME...")
         if configuration:
             click.echo(f"  mosquitto -c {shlex.quote(configuration)}")
     click.echo(f"  wattveil serve {quoted}")
 
 
-@click.command(epilog=options.example("enrol trial gw0 gw1 gw2", "enrol trial --from gateways.csv"))
+@click.command(
+    epilog=options.example(
+        "enrol trial gw0 gw1 gw2", "enrol trial --from gateways.csv", "enrol trial --custodian keeper"
+    )
+)
 @_folder
 @click.argument("names", nargs=-1)
 @click.option("--from", "names_from", type=options.PATH, help="A CSV file with a column of names.")
 @click.option("--request", "requests", type=options.PATH, multiple=True, help="A request from `keygen`.")
+@click.option(
+    "--custodian", metavar="NAME", is_flag=False, flag_value="", help="Enrol the fleet's custodian instead."
+)
 @options.as_json
 def enrol(as_json: bool, **arguments: Any) -> None:
     """Make a folder for each device, to copy to it."""
@@ -59,6 +67,15 @@ def enrol(as_json: bool, **arguments: Any) -> None:
         enrolled = wattveil.enrol(**arguments)
     if as_json:
         print_json(enrolled)
+    elif custodian := enrolled.get("custodian"):
+        click.echo(f"Copy {custodian['folder']} to the custodian, and run `wattveil custodian` on it there.")
+        click.echo(
+            f"Its key's fingerprint is {custodian['fingerprint']}. Each device's owner should check that."
+        )
+        if custodian["independent"]:
+            click.echo(f"The request's fingerprint was {custodian['request_fingerprint']}.")
+        else:
+            click.echo("It is not independent, as its keys were made here. For a real trial, use --request.")
     else:
         print_table(
             [("device", "copy to it", "fingerprint"), *(each.values() for each in enrolled["devices"])]
@@ -70,7 +87,7 @@ def enrol(as_json: bool, **arguments: Any) -> None:
 @click.option("--name", help="The device's name.  [default: the folder's]")
 @options.as_json
 def keygen(folder: Path, name: str | None, as_json: bool) -> None:
-    """On a device: make its own keys, and a request for `enrol`."""
+    """On a device or custodian: make its own keys, and a request for `enrol`."""
     made = wattveil.keygen(folder, name=name)
     if as_json:
         print_json(made)

@@ -1,4 +1,4 @@
-"""`serve`, `edge`, `replay`, `status` and `report`."""
+"""`serve`, `edge`, `custodian`, `replay`, `status` and `report`."""
 
 import functools
 import os
@@ -42,6 +42,7 @@ def serve(folder: Path, rehearse: bool, settings: dict[str, object], as_json: bo
     "--data", type=options.PATH, help="The readings or, with [live], their history. Reread on change."
 )
 @click.option("--labels", type=options.PATH, help="Inspection results: a CSV file with an id and a label.")
+@click.option("--once", is_flag=True, help="Answer the open round or take the finished model, and exit.")
 @options.settings
 @options.as_json
 def edge(folder: Path, as_json: bool, **arguments: Any) -> None:
@@ -50,6 +51,18 @@ def edge(folder: Path, as_json: bool, **arguments: Any) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with stop_signals() as stop:
         wattveil.edge(folder, **arguments, log=_log, stop=stop.is_set)
+    if as_json:
+        print_json(wattveil.status(folder))
+
+
+@click.command(epilog=options.example("custodian trial/custodian"))
+@_folder
+@options.settings
+@options.as_json
+def custodian(folder: Path, settings: dict[str, object], as_json: bool) -> None:
+    """Run a fleet's custodian, until it is stopped."""
+    with stop_signals() as stop:
+        wattveil.custodian(folder, settings=settings, log=_log, stop=stop.is_set)
     if as_json:
         print_json(wattveil.status(folder))
 
@@ -71,7 +84,7 @@ def replay(as_json: bool, **arguments: Any) -> None:
 @_folder
 @options.as_json
 def status(folder: Path, as_json: bool) -> None:
-    """Show how a study or a device stands."""
+    """Show how a study, a device or a custodian stands."""
     (print_json if as_json else print_status)(wattveil.status(folder))
 
 

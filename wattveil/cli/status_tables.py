@@ -12,7 +12,9 @@ _MAX_NAMED = 20
 
 def print_status(status: Mapping[str, Any]) -> None:
     """Prints the status of a study or of a device."""
-    rows = list(_device_rows(status) if status["kind"] == "device" else _study_rows(status))
+    rows = list(
+        {"device": _device_rows, "custodian": _custodian_rows, "study": _study_rows}[status["kind"]](status)
+    )
     error = status["last_error"]
     print_table([*rows, ("last error", f"{error['time']} {error['text']}" if error else "none")])
 
@@ -50,6 +52,14 @@ def _study_rows(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "time to finish", f"about {_duration(status['seconds_left'])} of running (modelled)"
     online = f", {len(status['online'])} online" if status["running"] else ""
     yield "devices", f"{status['devices']}{online}"
+    if shares := status["participation"]:
+        yield (
+            "took part",
+            f"{shares['took_part']:,} of {shares['enrolled']:,}, and "
+            f"{shares['share_in_a_round']:.0%} in an average round",
+        )
+    if custodian := status["custodian"]:
+        yield "custodian", f"{custodian['name']}, with the fingerprint {custodian['fingerprint']}"
     headings = {"other_data": "other kind of data", "lack_the_model": "lack the model"}
     for key in ("online", "offline", "late", *headings):
         if status[key]:
@@ -76,6 +86,8 @@ def _device_rows(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             "live readings",
             f"{'connected' if live['connected'] else 'no broker'}; since the start, {counts}",
         )
+    if status["custodian"]:
+        yield "custodian", f"pinned, with the fingerprint {status['custodian']}"
     yield "rounds answered", str(status["rounds_answered"])
     for task, privacy in status["privacy"].items():
         yield f"budget, {task}", _budget(privacy)
@@ -88,6 +100,18 @@ def _device_rows(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield key, f"{status[key]['path']}, of {status[key]['time']}" if status[key] else "none yet"
     if status["model"] and not status["model_finished"]:
         yield "", "the model was still being trained, so these scores are provisional"
+    if status["certificate_expires"]:
+        yield "certificate", f"ends on {status['certificate_expires']}"
+
+
+def _custodian_rows(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    link = "connected" if status["connected"] else "no broker"
+    yield "custodian", f"{status['name']}: " + (f"running, {link}" if status["running"] else "not running")
+    yield "fingerprint", status["fingerprint"]
+    yield "key", status["key"]
+    yield "rounds answered", str(status["rounds_answered"])
+    if last := status["last_answer"]:
+        yield "last answer", f"{last['time']}, round {last['round']}, for {last['uploads']:,} uploads"
     if status["certificate_expires"]:
         yield "certificate", f"ends on {status['certificate_expires']}"
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import Ledger, OverCapError, Release, cost
+from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Entry
+from wattveil_protocol.messages import MaskedUpload
 from wattveil_protocol.secure_sum.pairwise.sizing import count_colluders
 from wattveil_protocol.settings.study import Noise, Settings, Unit
 from wattveil_protocol.settings.toml_file import fixed_differences
@@ -37,11 +39,14 @@ class Policy:
     noise: tuple[Noise, ...] = ("distributed", "local")
     in_clear: bool = False
     least_colluders: int = 0
+    custodian: PublicIdentity | None = None
 
     def objection(self, settings: Settings) -> str | None:
         """Why the owner allows no study with these settings."""
         if settings.privacy.noise not in self.noise:
             return f"its policy does not allow the noise mode {settings.privacy.noise}"
+        if settings.has_custodian and self.custodian is None:
+            return "its policy has pinned no custodian"
         if settings.in_clear and not self.in_clear:
             return "its policy does not allow values to leave in clear, as a paper's preset has them"
         if settings.is_capped and settings.task not in self.caps:
@@ -87,13 +92,27 @@ class Refused(Entry):
     reason: str
 
 
+@dataclass(frozen=True)
+class Uploaded(Entry):
+    """A ledger entry for an upload to a custodian's sum, with its charge. A retry repeats these bytes."""
+
+    study: bytes
+    number: int
+    upload: MaskedUpload
+    charge: Charged | None = None
+
+
 class DeviceBudget:
     """The owner's policy, and what the device has spent and agreed to so far."""
 
     def __init__(
-        self, policy: Policy, charges: Iterable[Charged] = (), joined: Iterable[Joined] = ()
+        self,
+        policy: Policy,
+        charges: Iterable[Charged] = (),
+        joined: Iterable[Joined] = (),
+        uploaded: Uploaded | None = None,
     ) -> None:
-        self._policy = policy
+        self.policy, self.uploaded = policy, uploaded
         self._totals: defaultdict[tuple[str, Unit], float] = defaultdict(float)
         self._by_study: defaultdict[bytes, float] = defaultdict(float)
         self._latest: dict[bytes, Charged] = {}
@@ -110,12 +129,13 @@ class DeviceBudget:
         )
 
     def last_round(self, study: bytes) -> int:
-        """The latest round of this study that it has paid for."""
-        return self._latest[study].number if study in self._latest else 0
+        """The latest round of this study that it has paid for, or uploaded to."""
+        known = (self._latest.get(study), self.uploaded)
+        return max((each.number for each in known if each and each.study == study), default=0)
 
     def objection_to_study(self, study: bytes, settings: Settings) -> str | None:
         """Why the device may not join. This is asked before any data is read."""
-        if reason := self._policy.objection(settings):
+        if reason := self.policy.objection(settings):
             return reason
         if changed := fixed_differences(settings, self._pinned.get(study, settings)):
             return f"{', '.join(changed)} changed after it joined this study"
@@ -138,7 +158,7 @@ class DeviceBudget:
 
         `cohort` is how many share its secure sum, if there is one.
         """
-        policy, privacy = self._policy, settings.privacy
+        policy, privacy = self.policy, settings.privacy
         if reason := policy.objection(settings):
             return reason
         if cohort is not None and cohort < policy.least_cohort:

@@ -6,21 +6,27 @@ from dataclasses import dataclass
 
 from wattveil_edge.engine.budget import DeviceBudget, Refused
 from wattveil_edge.engine.contributor import Contributor
-from wattveil_edge.engine.pairwise import Answer, PairwiseExchange
+from wattveil_edge.engine.sums.base import Answer, Exchange
+from wattveil_edge.engine.sums.custodian import CustodianExchange
+from wattveil_edge.engine.sums.pairwise import PairwiseExchange
 from wattveil_protocol import RELEASE
 from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.identity import Identity, PublicIdentity
-from wattveil_protocol.machine import Effect, Entry, LogMessage, Topics, earliest
+from wattveil_protocol.machine import Effect, Entry, LogMessage, Topics, earliest, log_dropped
 from wattveil_protocol.messages import (
     HEARTBEAT_S,
+    MAX_HEARTBEAT_S,
     REVISION,
+    Acknowledgement,
     Call,
     Declaration,
     Hello,
     Kept,
     Message,
     Plan,
+    Receipt,
     Refusal,
+    Reminder,
     Result,
     StudyConfig,
 )
@@ -59,6 +65,7 @@ class _Membership:
     """Rounds up to `last_round` are over for this device, or under way. It never enters one twice.
 
     With an `objection` it has declined the study, has no `declaration`, and takes only the finished model.
+    `reply` is its latest answer and that round's number. The server has `acknowledged` rounds up to that one.
     """
 
     study: bytes
@@ -68,6 +75,9 @@ class _Membership:
     beat: int
     last_round: int
     objection: str = ""
+    max_heartbeat_s: float = MAX_HEARTBEAT_S
+    reply: tuple[int, Message] | None = None
+    acknowledged: int = -1
 
 
 class Device:
@@ -86,7 +96,7 @@ class Device:
         held_model: Callable[[], FinishedStudy | None] = lambda: None,
     ) -> None:
         self.subscriptions = (topics.to_all, topics.to_device(name))
-        self.rejected_frames = 0
+        self.rejected_frames, self.heard_at = 0, 0.0
         self._name = name
         self._contributor = contributor
         self._budget = budget
@@ -94,7 +104,7 @@ class Device:
         channel = Channel(identity, server, name, at_server=False)
         self._channel = ReliableChannel(channel, topics.from_device(name), MIN_FRAME_BYTES)
         self._member: _Membership | None = None
-        self._round: PairwiseExchange | None = None
+        self._round: Exchange | None = None
         self._challenge, self._instance = os.urandom(8), os.urandom(4)
         self._held_model = held_model
         self._serial = held.serial if (held := held_model()) else 0
@@ -108,6 +118,22 @@ class Device:
     def is_busy(self, now: float) -> bool:
         """Whether the server may be about to wait for it."""
         return self._round is not None and now < self._busy_until
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the server needs nothing more of it for now, so that it may sleep."""
+        return self._member is not None and self._member.acknowledged >= self._member.last_round
+
+    def is_waiting(self, now: float) -> bool:
+        """Whether it has answered a round lately, and the server may not be done with that answer."""
+        return now < self._busy_until and not self.is_done
+
+    def announce(self) -> None:
+        """Says Hello at once. It may have missed a call while it had no connection."""
+        self._hello_at, self._hello_wait_s = (
+            self._quiet_until,
+            HEARTBEAT_S if self._member else _FIRST_HELLO_S,
+        )
 
     def try_again(self) -> None:
         """What kept it from joining a study may have been mended."""
@@ -125,26 +151,57 @@ class Device:
             arrival = self._channel.receive(payload, now, self._wants)
         except PeerError as error:
             self.rejected_frames += 1
-            # Powers of two only, so that a flood cannot fill the log.
-            loud = self.rejected_frames.bit_count() == 1
-            return (
-                [LogMessage(f"dropped {error} ({self.rejected_frames} so far)", warning=True)] if loud else []
-            )
+            return log_dropped(str(error), self.rejected_frames)
+        self.heard_at = now
         label, message, member = arrival.label, arrival.message, self._member
         if isinstance(message, StudyConfig):
             return self._join(label.study, message, now)
-        if label.kind is Call or member is None or label.study != member.study:
+        if member is None or label.study != member.study:
             self._say_hello_soon(now)
+        elif isinstance(message, Call):
+            if message.session != member.session or label.number > member.acknowledged:
+                self._say_hello_soon(now)
+        elif isinstance(message, Acknowledgement):
+            member.acknowledged = label.number
+            if label.number == member.last_round and self._is_sending:
+                self._channel.settle()
+        elif isinstance(message, Reminder):
+            return self._repeat(member, label.number, now)
+        elif message is not None:
+            return self._answer(member, label, message, now)
+        elif label.kind is Receipt and member.settings.has_custodian and not self._is_sending:
+            self._say_hello_soon(now)  # Only an Acknowledgement says that the answer is on the server's disk.
+        return arrival.replies if member and label.study == member.study else []
+
+    @property
+    def _is_sending(self) -> bool:
+        return self._channel.next_wake() is not None
+
+    def _repeat(self, member: _Membership, number: int, now: float) -> Sequence[Effect]:
+        if self._is_sending:
             return []
-        if message is None:
-            return arrival.replies
-        return self._answer(member, label, message, now)
+        answered, reply = member.reply or (0, None)
+        reply = (
+            reply if reply and answered == number else Refusal("it no longer has its answer to this round")
+        )
+        return self._send(member, number, reply, now)
+
+    def _send(self, member: _Membership, number: int, reply: Message, now: float) -> Sequence[Effect]:
+        self._hello_at, self._hello_wait_s = now + HEARTBEAT_S, HEARTBEAT_S
+        self._busy_until = until = now + 2 * member.settings.rounds.deadline_s
+        if member.settings.has_custodian:
+            member.reply = number, reply
+        elif self._round is None:  # A pairwise sum has no acknowledgement, and this is its last message.
+            member.acknowledged = number
+        return self._channel.send(reply, member.study, number, now, until)
 
     def _wants(self, label: Label) -> bool:
-        if label.kind is StudyConfig:
+        if label.kind in (StudyConfig, Call):
             return True
         if self._member is None or label.study != self._member.study:
             return False
+        if label.kind in (Acknowledgement, Reminder):
+            return label.number >= self._member.last_round and self._round is None
         if label.kind is Result or (label.kind is Plan and not self._member.objection):
             return label.number > self._member.last_round
         return bool(
@@ -156,9 +213,10 @@ class Device:
 
     def _hello(self, now: float) -> Sequence[Effect]:
         self._quiet_until = now + _FIRST_HELLO_S
-        self._hello_at = now + self._hello_wait_s
-        self._hello_wait_s = min(2 * self._hello_wait_s, HEARTBEAT_S)
-        if (member := self._member) is None:
+        member, wait_s = self._member, self._hello_wait_s
+        self._hello_at = now + wait_s
+        self._hello_wait_s = min(2 * wait_s, member.max_heartbeat_s if member else MAX_HEARTBEAT_S)
+        if member is None:
             hello = Hello(self._challenge, b"", 0, 0, RELEASE, None, REVISION)
             return self._channel.post(hello, bytes(STUDY_BYTES), greeting_number())
         member.beat += 1
@@ -174,6 +232,7 @@ class Device:
             self._instance,
             self._serial,
             member.objection,
+            wait_s,
         )
         return self._channel.post(hello, member.study, greeting_number())
 
@@ -193,14 +252,19 @@ class Device:
             try:
                 declaration = self._contributor.join(study, settings)
             except InputError as error:
-                self._hello_at = self._quiet_until = now + HEARTBEAT_S
+                self._hello_wait_s = max(self._hello_wait_s, HEARTBEAT_S)
+                self._hello_at, self._quiet_until = now + self._hello_wait_s, now + HEARTBEAT_S
                 return [*entries, LogMessage(f"cannot join study {study.hex()}: {error}", warning=True)]
             entries.append(LogMessage(f"joined study {study.hex()} with up to {declaration.rows} rows"))
         seen = old.last_round if old and old.study == study else 0
         last_round = max(config.last_round, seen, self._budget.last_round(study))
-        self._member = _Membership(
+        self._member = member = _Membership(
             study, config.session, settings, declaration, config.beat, last_round, objection or ""
         )
+        if config.revision < REVISION:  # A server of release 0.1.0 soon takes a quiet device for gone.
+            member.max_heartbeat_s = HEARTBEAT_S
+        if (uploaded := self._budget.uploaded) and uploaded.study == study:
+            member.reply = uploaded.number, uploaded.upload
         self._hello_wait_s = HEARTBEAT_S
         return [*entries, *self._hello(now)]
 
@@ -211,7 +275,7 @@ class Device:
                 entries, reply = self._consider(member, label.number, message, now)
             elif isinstance(message, Result):
                 member.last_round, self._round = label.number, None
-                if self._name not in message.names:
+                if message.names and self._name not in message.names:
                     return []
                 entries, reply = self._take_model(member, message)
             elif self._round:
@@ -224,9 +288,7 @@ class Device:
             entries.append(Refused(member.study, label.number, reply.reason))
         effects: list[Effect] = [*entries]
         if reply is not None:
-            self._hello_at = now + HEARTBEAT_S
-            self._busy_until = until = now + 2 * member.settings.rounds.deadline_s
-            effects += self._channel.send(reply, member.study, label.number, now, until)
+            effects += self._send(member, label.number, reply, now)
         if isinstance(message, Plan) and message.weight_bits and message.model.trained_rounds:
             effects.append(ModelReceived(message.model))
         return effects
@@ -240,19 +302,16 @@ class Device:
 
     def _consider(self, member: _Membership, number: int, plan: Plan, now: float) -> Answer:
         member.last_round, self._round = number, None
-        if self._name not in plan.cohort:
+        way = CustodianExchange if member.settings.has_custodian else PairwiseExchange
+        exchange = way(member.study, number, member.settings, plan, self._budget, self._randomness)
+        if not exchange.invites(self._name):
             self._say_hello_soon(now)  # The server may take this device for gone.
             return [], None
-        settings = member.settings
-        summed_with = min(len(plan.cohort), settings.groups.size or len(plan.cohort)) if plan.blocks else None
-        objection = self._budget.objection(member.study, settings, summed_with, plan.releases(settings))
-        if reason := objection or self._contributor.check_plan(plan):
+        if reason := exchange.objection() or self._contributor.check_plan(plan):
             return [], Refusal(reason)
         # From here on, the messages are the same whatever the data.
         contribution = self._contributor.contribute(plan, self._randomness(f"training {number}"))
-        self._round = PairwiseExchange(
-            member.study, number, settings, plan, contribution, self._budget, self._randomness
-        )
-        entries, offer = self._round.offer()
+        self._round = exchange
+        entries, offer = exchange.start(contribution)
         notes = (LogMessage(f"round {number}: {remark}") for remark in contribution.remarks)
         return [*notes, *contribution.entries, *entries], offer

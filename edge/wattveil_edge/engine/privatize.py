@@ -1,12 +1,13 @@
-"""The only two ways in which anything that depends on a device's data is made fit to leave it."""
+"""The only ways in which anything that depends on a device's data is made fit to leave it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from wattveil_edge.learning.task import BoundedValues
 from wattveil_protocol.arrays import Doubles, Integers
-from wattveil_protocol.mechanism import Block, Mechanism
+from wattveil_protocol.custodian_terms import CustodianTerms
+from wattveil_protocol.mechanism import STEPS_PER_DEVIATION, Block, Mechanism
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
 
@@ -22,16 +23,19 @@ def for_secure_sum(
     stream: Stream,
 ) -> Integers:
     """The clipped vector with this device's share of the noise, rounded. Nothing is clamped afterwards."""
-    steps, start = np.empty(sum(block.values for block in blocks), dtype=np.int64), 0
-    for values, block in zip(clipped, blocks, strict=True):
-        deviation = mechanism.device_deviation(block, sizing)
-        noised = stream.normal(block.values)
-        noised *= deviation * block.factors()
-        noised += values
-        noised /= mechanism.step(block, sizing)
-        steps[start : start + block.values] = np.rint(noised, out=noised)
-        start += block.values
-    return steps
+    deviations = (mechanism.device_deviation(block, sizing) * block.factors() for block in blocks)
+    return _noised_steps(
+        clipped, blocks, deviations, [mechanism.step(block, sizing) for block in blocks], stream
+    )
+
+
+def for_custodian(clipped: Sequence[Doubles], terms: CustodianTerms, stream: Stream) -> Integers:
+    """The clipped vector, rounded after just enough noise that rounding costs no privacy.
+
+    The noise that gives the guarantee is added later, by the custodian and by the server.
+    """
+    steps = terms.plan.steps
+    return _noised_steps(clipped, terms.blocks, (STEPS_PER_DEVIATION * step for step in steps), steps, stream)
 
 
 def for_offer(exact: BoundedValues, multiplier: float, stream: Stream) -> tuple[float, ...]:
@@ -41,3 +45,21 @@ def for_offer(exact: BoundedValues, multiplier: float, stream: Stream) -> tuple[
     step = np.maximum(deviations / 1024, _FINEST_STEP)
     noised = exact.values + deviations * stream.normal(deviations.size)
     return tuple((np.rint(noised / step) * step).tolist())
+
+
+def _noised_steps(
+    clipped: Sequence[Doubles],
+    blocks: Sequence[Block],
+    deviations: Iterable[Doubles | float],
+    steps: Sequence[float],
+    stream: Stream,
+) -> Integers:
+    rounded, start = np.empty(sum(block.values for block in blocks), dtype=np.int64), 0
+    for values, block, deviation, step in zip(clipped, blocks, deviations, steps, strict=True):
+        noised = stream.normal(block.values)
+        noised *= deviation
+        noised += values
+        noised /= step
+        rounded[start : start + block.values] = np.rint(noised, out=noised)
+        start += block.values
+    return rounded

@@ -6,14 +6,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from wattveil_edge.engine.budget import Charged, Joined, Refused
+from wattveil_edge.engine.budget import Charged, DeviceBudget, Joined, Policy, Refused, Uploaded
 from wattveil_edge.engine.device import FinishedStudy
 from wattveil_edge.engine.seats import SEAT_BYTES
 from wattveil_edge.learning.local_state import LocalState, LocalStateChanged
 from wattveil_protocol.codec import converter, decode, encode
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.machine import Entry
-from wattveil_protocol.messages import Declaration
+from wattveil_protocol.machine import Entry, LogMessage
+from wattveil_protocol.messages import Declaration, MaskedUpload
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import from_table, to_table
@@ -33,6 +33,7 @@ CREATE TABLE memories (study BLOB PRIMARY KEY, memory BLOB NOT NULL);
 _VERSION_2 = """
 CREATE TABLE joined (study BLOB PRIMARY KEY, settings TEXT NOT NULL);
 CREATE TABLE serials (study BLOB PRIMARY KEY, serial INTEGER NOT NULL);
+CREATE TABLE upload (study BLOB NOT NULL, round INTEGER NOT NULL, message BLOB NOT NULL);
 CREATE TABLE seats (study BLOB PRIMARY KEY, seats BLOB NOT NULL);
 """
 _PINS = "SELECT declaration, data, seats FROM pins LEFT JOIN seats USING (study)"
@@ -65,7 +66,14 @@ class DeviceLedger:
         self._database = database = Database(path, FORMAT, writable=writable)
         try:
             database.check()
-            for read in (self.charges, self.joined, self.refusals, self.memory, self.latest_end):
+            for read in (
+                self.charges,
+                self.joined,
+                self.refusals,
+                self.memory,
+                self.latest_end,
+                self.uploaded,
+            ):
                 read()
             database.parsed(_pin, _PINS)
         except InputError:
@@ -77,7 +85,13 @@ class DeviceLedger:
 
     def keep(self, entry: Entry) -> None:
         """Stores an entry from the device's state machine."""
+        if isinstance(entry, LogMessage):
+            return
         with self._database.transaction() as sql:
+            if isinstance(entry, Uploaded):  # Only the latest can still be asked for.
+                upload = (entry.study, entry.number, encode(entry.upload))
+                sql.execute("REPLACE INTO upload (rowid, study, round, message) VALUES (1, ?, ?, ?)", upload)
+                entry = entry.charge or entry
             if isinstance(entry, Charged):
                 releases = json.dumps([dataclasses.astuple(release) for release in entry.releases])
                 about = (time.time(), entry.study, entry.number, entry.task, entry.unit, entry.noise)
@@ -98,6 +112,18 @@ class DeviceLedger:
     def charges(self) -> list[Charged]:
         """Every charge, oldest first."""
         return self._database.parsed(_charge, "SELECT * FROM charges ORDER BY rowid")
+
+    def uploaded(self) -> Uploaded | None:
+        """Its latest upload to a custodian's sum."""
+        found = self._database.parsed(
+            lambda study, number, body: Uploaded(study, number, decode(body, MaskedUpload)),
+            "SELECT * FROM upload",
+        )
+        return next(iter(found), None)
+
+    def budget(self, policy: Policy) -> DeviceBudget:
+        """What a device that starts now has spent and agreed to."""
+        return DeviceBudget(policy, self.charges(), self.joined(), self.uploaded())
 
     def joined(self) -> list[Joined]:
         """The studies that it has joined, with their pinned settings."""

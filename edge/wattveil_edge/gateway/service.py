@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wattveil_edge.engine.budget import DeviceBudget, Refused
+from wattveil_edge.engine.budget import Refused
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.engine.device import Device, ModelReceived
 from wattveil_edge.gateway.folder import MODEL, DeviceFolder, open_ledger
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 # However often the files change, reading and scoring them takes at most this share of the time.
 _MAX_HOUSEKEEPING_SHARE = 0.1
 _HOUSEKEEPING_GAP_S = 0.25
+# A device that wakes once gives the server this long to answer, and this long for each later frame.
+_ONCE_PATIENCE_S = 10.0
 
 
 def run_device(
@@ -38,14 +40,18 @@ def run_device(
     labels: Path | None,
     log: Callable[[str], None],
     stop: Callable[[], bool],
+    *,
+    once: bool = False,
 ) -> None:
-    """Runs the device in `folder` until `stop` is true."""
+    """Runs the device in `folder` until `stop` is true or, with `once`, until it may sleep."""
     with (
         locked(folder.path, f"another `wattveil edge` is running on {folder.path}: stop it first"),
         StatusFile(folder.path) as status,
         contextlib.closing(open_ledger(folder, writable=True)) as store,
     ):
-        _Service(folder, source, labels, store, status, ServiceLogger("wattveil.edge", log, status)).run(stop)
+        _Service(folder, source, labels, store, status, ServiceLogger("wattveil.edge", log, status)).run(
+            stop, once=once
+        )
 
 
 class _Service:
@@ -82,7 +88,7 @@ class _Service:
             PublicIdentity.from_hex(folder.enrolment.server),
             settings.broker.topics,
             self._contributor,
-            DeviceBudget(folder.policy.binding(), store.charges(), store.joined()),
+            store.budget(folder.policy.binding()),
             held_model=self._models.held,
         )
         self._node = Node(name, self._device, self._keep)
@@ -90,16 +96,41 @@ class _Service:
         self._housekeeping_at = self._score_at = 0.0
         self._refreshed_at, self._taken = time.monotonic(), 0
 
-    def run(self, stop: Callable[[], bool]) -> None:
+    def run(self, stop: Callable[[], bool], *, once: bool) -> None:
+        was_ready, started = False, time.time()
+
         def between_events() -> bool:
-            self._do_housekeeping()
+            nonlocal was_ready
+            if (is_ready := self._link.ready) and not was_ready:
+                self._device.announce()
+            was_ready = is_ready
+            if not once:
+                self._do_housekeeping()
             self._status.update(self._state)
-            return stop()
+            return stop() or (once and self._may_sleep(started))
 
         self._logger.info(f"{self._name} has started")
         with self._link, self._live or contextlib.nullcontext():
+            if once:
+                self._link.wait_until_ready()
+                started = time.time()
             self._link.run(between_events)
+            if once:
+                self._do_housekeeping(at_once=True)
         self._logger.info(f"{self._name} has stopped")
+
+    def _may_sleep(self, started: float) -> bool:
+        device = self._device
+        if (
+            device.is_done
+            or time.time() < max(started, device.heard_at) + _ONCE_PATIENCE_S
+            or device.is_waiting(time.time())
+        ):
+            return device.is_done
+        self._logger.info(
+            "the server has nothing for it now" if device.heard_at else "no server has answered"
+        )
+        return True
 
     def _listener(self) -> "Listener":
         from wattveil_edge.readings.live.listener import Listener
@@ -140,13 +171,13 @@ class _Service:
             what = f"round {entry.number}" if entry.number else f"study {entry.study.hex()}"
             self._logger.warning(f"{what}: refused, as {entry.reason}")
 
-    def _do_housekeeping(self) -> None:
+    def _do_housekeeping(self, *, at_once: bool = False) -> None:
         started, live = time.monotonic(), self._live
         while live and live.notes:
             self._logger.write(live.notes.popleft())
         if live and not live.is_alive:
             raise RuntimeError("the thread that takes live readings has died")
-        if started < self._housekeeping_at or self._device.is_busy(time.time()):
+        if not at_once and (started < self._housekeeping_at or self._device.is_busy(time.time())):
             return
         if self._files.changed(started):
             self._score_at = 0.0

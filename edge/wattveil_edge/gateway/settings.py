@@ -9,6 +9,7 @@ from wattveil_edge.engine.budget import Cap, Policy
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.messages import MAX_DECLARED_ROWS
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Noise, Unit
@@ -64,6 +65,9 @@ class OwnersPolicy:
     noise: Annotated[
         tuple[Noise, ...], About("The noise modes allowed. central trusts the server; none has no guarantee.")
     ] = Policy.noise
+    custodian: Annotated[
+        str | None, About("The public keys of the one custodian that it trusts, in hex.")
+    ] = None
     paper_presets: Annotated[
         bool, About("Let values leave in clear, as the papers' presets have them. No ε covers those.")
     ] = False
@@ -80,6 +84,15 @@ class OwnersPolicy:
             raise InputError(
                 f"epsilon and unit are set by task, and {task!r} is none: use {', '.join(TASKS)}"
             )
+        self.pinned_custodian()
+
+    def pinned_custodian(self) -> PublicIdentity | None:
+        try:
+            return PublicIdentity.from_hex(self.custodian) if self.custodian else None
+        except ValueError:
+            raise InputError(
+                "custodian must be the 128 hex digits that `wattveil status` shows on the custodian"
+            ) from None
 
     def cap_epsilon(self, task: str) -> float:
         default = load_settings(task).privacy
@@ -92,4 +105,11 @@ class OwnersPolicy:
 
     def binding(self) -> Policy:
         caps = {task: self.cap(task) for task in TASKS}
-        return Policy(caps, self.least_cohort, self.noise, self.paper_presets, self.least_colluders or 0)
+        return Policy(
+            caps,
+            self.least_cohort,
+            self.noise,
+            self.paper_presets,
+            self.least_colluders or 0,
+            self.pinned_custodian(),
+        )

@@ -45,6 +45,7 @@ def device_status(path: Path) -> dict[str, Any]:
         "live": shown.get("live") if running else None,
         "rounds_answered": len({(charge.study, charge.number) for charge in charges}),
         "privacy": budgets,
+        "custodian": pinned.fingerprint if (pinned := policy.custodian) else None,
         "refusals": [
             {"time": timestamp(time), "study": each.study.hex(), "round": each.number, "reason": each.reason}
             for time, each in refusals[-_SHOWN_REFUSALS:]

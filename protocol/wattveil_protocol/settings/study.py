@@ -17,7 +17,7 @@ from wattveil_protocol.settings.task_spec import TASK_SPECS, TaskSections, spec_
 
 T = TypeVar("T")
 Unit: TypeAlias = Literal["household", "device"]
-Noise: TypeAlias = Literal["distributed", "local", "central", "none"]
+Noise: TypeAlias = Literal["distributed", "local", "custodian", "central", "none"]
 DESCRIPTORS, DIAGNOSTICS = 5, 3
 PAPER_A = "paper-a"
 
@@ -143,7 +143,9 @@ class Privacy:
     """The `[privacy]` section: the guarantee, and how its budget is shared out."""
 
     unit: Annotated[Unit, About("Whom ε protects: one row, or all of a device's data.")] = "household"
-    noise: Annotated[Noise, About("Who adds the noise. With none there is no guarantee.")] = "distributed"
+    noise: Annotated[
+        Noise, About("Who adds the noise. With none there is no guarantee.", value_revisions={"custodian": 2})
+    ] = "distributed"
     epsilon: Annotated[float, About("The cap on ε for the whole study.", 0.01, 1000)] = 2.31
     delta: Annotated[float, About("The δ of the guarantee.", 1e-12, 0.1)] = 1e-5
     accountant: Annotated[
@@ -265,6 +267,15 @@ class Rounds:
     least_cohort: Annotated[
         int, About("No round runs with fewer devices. Only paper-a allows 2.", 2, 10_000)
     ] = 5
+    quorum: Annotated[
+        float | None,
+        About(
+            "The share of the fleet that a round waits for. Unset: none, or 0.8 with a custodian.",
+            0.001,
+            1,
+            server_only=True,
+        ),
+    ] = None
     most_rows: Annotated[
         int | None,
         About(
@@ -372,7 +383,7 @@ class Settings:
                 rounds.cohort is None or rounds.cohort >= rounds.least_cohort
             ),
         }
-        for rule, holds in (rules | self._paper_rules()).items():
+        for rule, holds in (rules | self._custodian_rules() | self._paper_rules()).items():
             if not holds:
                 raise InputError(rule)
 
@@ -390,6 +401,11 @@ class Settings:
         return self.privacy.noise != "none" and not self.paper_a.on
 
     @property
+    def has_custodian(self) -> bool:
+        """Whether it sums through a custodian, and so has no cohort."""
+        return self.privacy.noise == "custodian"
+
+    @property
     def in_clear(self) -> bool:
         """Whether values leave a device with no noise, as in the papers' presets."""
         return self.cold_start.in_clear or self.paper_a.on
@@ -398,6 +414,21 @@ class Settings:
     def task_key(self) -> str:
         """The name under which this study's task is found: `task`, or `task/preset` for a variant."""
         return f"{self.task}/{PAPER_A}" if self.paper_a.on else self.task
+
+    def _custodian_rules(self) -> dict[str, bool]:
+        need_a_cohort = {
+            f"gate.rule={self.gate.rule}": self.gate.rule not in ("auto", "off"),
+            "groups.size": self.groups.size,
+            "cold_start.anchor=neighbours": self.cold_start.anchor == "neighbours",
+            "rounds.cohort": self.rounds.cohort,
+            "a paper's preset": self.in_clear,
+        }
+        return {
+            f"{what} needs a cohort, and privacy.noise=custodian has none: leave one of them out": not (
+                used and self.has_custodian
+            )
+            for what, used in need_a_cohort.items()
+        }
 
     def _paper_rules(self) -> dict[str, bool]:
         paper, sparsity = self.paper_a, self.sparsity

@@ -33,6 +33,8 @@ class Format:
     remedy: str
     checked: tuple[str, ...] = ()
     busy: bool = False
+    # Only its owner may read it.
+    private: bool = False
 
     def damaged(self, path: Path | None, cause: object) -> InputError:
         """The error for a damaged store, with its remedy."""
@@ -127,7 +129,7 @@ class Database:
             self._migrate(draft, 0)
             for suffix in ("-journal", "-wal", "-shm"):  # SQLite would apply a deleted store's to this one.
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
-            write_file(path, draft.serialize())
+            write_file(path, draft.serialize(), private=self._kind.private)
 
     def _prepare(self, writable: bool) -> None:
         sql, kind = self._connection, self._kind

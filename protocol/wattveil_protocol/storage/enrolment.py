@@ -15,6 +15,7 @@ T = TypeVar("T")
 VERSION = 1
 # The files of an enrolled folder.
 ENROLMENT, SETTINGS, POLICY = "enrolment.json", "device.toml", "policy.toml"
+CUSTODIAN_SETTINGS = "custodian.toml"
 IDENTITY, TLS_KEY, CERTIFICATE, AUTHORITY = "identity.key", "client.key", "client.crt", "authority.crt"
 _MAX_BYTES = 10_000
 

@@ -3,7 +3,7 @@
 import os
 import re
 import ssl
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -105,3 +105,10 @@ def _tls(authority: Path | None, certificate: Path | None, key: Path | None) -> 
             "correct broker.certificate_file and broker.key_file"
         ) from None
     return context
+
+
+@dataclass(frozen=True)
+class BrokerFile:
+    """A settings file with only a `[broker]` section: a fleet's, or a custodian's."""
+
+    broker: Broker = field(default_factory=Broker)

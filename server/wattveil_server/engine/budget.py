@@ -32,9 +32,9 @@ class Allocation:
 class BudgetSchedule:
     """The server's ledger for each device. The server knows whom it picks, so sampling earns no discount."""
 
-    def __init__(self, settings: Settings, spent: Mapping[str, float]) -> None:
+    def __init__(self, settings: Settings, spent: Mapping[str, float], min_cohort: int | None = None) -> None:
         privacy = settings.privacy
-        self._settings = settings
+        self._settings, self._min_cohort = settings, min_cohort or settings.rounds.least_cohort
         self._noised = settings.is_capped
         self._cap = study_cap(privacy)
         self._ledgers = {name: Ledger(self._cap, total) for name, total in spent.items() if self._noised}
@@ -59,7 +59,7 @@ class BudgetSchedule:
         It is None if the names are too few for a round.
         """
         cohort = names[:MAX_DEVICES]
-        if len(cohort) < (min_cohort or self._settings.rounds.least_cohort):
+        if len(cohort) < (min_cohort or self._min_cohort):
             return None
         most_charged = max(map(self._ledger, cohort), key=lambda ledger: ledger.spent)
         mu_squared = min(share * self._cap, most_charged.spread(turns, self._reserved(from_reserve)))

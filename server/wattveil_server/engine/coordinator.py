@@ -1,27 +1,34 @@
 """The server's state machine: gather devices, and open and close rounds until the study is done."""
 
 import functools
-import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from wattveil_accounting.ledger import cost
-from wattveil_edge.learning.privacy_units import UNITS
-from wattveil_protocol.errors import PeerError
+from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.identity import PublicIdentity
-from wattveil_protocol.machine import Effect, LogMessage, Publish, device_of, earliest, packet_bytes
-from wattveil_protocol.messages import HEARTBEAT_S, REVISION, Hello, Plan, Result
+from wattveil_protocol.machine import (
+    Effect,
+    LogMessage,
+    Publish,
+    device_of,
+    earliest,
+    log_dropped,
+    packet_bytes,
+)
+from wattveil_protocol.messages import HEARTBEAT_S, Declaration, Hello, Result
+from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import Randomness, system_randomness
-from wattveil_protocol.transport.frames import Label, Signer
-from wattveil_server.engine.budget import BudgetSchedule
+from wattveil_protocol.transport.frames import Label
 from wattveil_server.engine.fleet import Fleet, Study
-from wattveil_server.engine.flood import STRANGERS, FloodGuard
+from wattveil_server.engine.flood import STRANGERS
 from wattveil_server.engine.planner import Planner
-from wattveil_server.engine.round import Delivery, Round
-from wattveil_server.engine.round_driver import RoundDriver
 from wattveil_server.engine.rounds.base import ReleasedSum, RoundContext
 from wattveil_server.engine.rounds.queries import has_concluded
 from wattveil_server.engine.scheduler import RoundScheduler
-from wattveil_server.engine.state import History, RoundClosed, RoundOpened, StudyEnded, StudyState, holder
+from wattveil_server.engine.state import History, RoundClosed, RoundOpened, StudyEnded, StudyState
+from wattveil_server.engine.sums.base import Driver, Summation, Wait
+from wattveil_server.engine.sums.custodian import CustodianSummation
+from wattveil_server.engine.sums.pairwise import PairwiseSummation
 
 # A device's word may move a round's number or the fleet's count of studies by at most this much.
 _MAX_SKIP = 10_000
@@ -50,23 +57,27 @@ class Coordinator:
         self.state = history.state
         self.finished = False
         self.stopped: str | None = None
-        self.activity = "waiting for devices"
         self.rejected_frames = 0
-        self.fleet, self.guard = Fleet(study), FloodGuard(study.topics)
-        self.scheduler = RoundScheduler(study.settings.rounds, history)
+        self.fleet = fleet = Fleet(study)
+        self.guard, self.scheduler = fleet.guard, RoundScheduler(study.settings.rounds, history)
+        self.oversized: dict[str, str] = {}
         self._study, self._settings = study, study.settings
         self._planner, self._randomness, self._rehearsal_only = planner, randomness, rehearsal_only
-        self._signer = Signer(study.identity)
-        self._budget = BudgetSchedule(study.settings, history.spent)
+        self._summation = _summation_for(study, fleet, history, randomness)
         self._last_round, self._opened = history.last_round, history.opened.copy()
         self._served, self._ended, self._previous = history.served, history.ended, previous or StudyEnded()
-        self.oversized: dict[str, str] = {}
-        self._driver: RoundDriver | None = None
         self._tried: set[object] = set()
         self._bytes_up = self._bytes_down = 0
-        self._consider_at, self._gathered_by = 0.0, math.inf
+        self._consider_at, self._looked_at, self._waiting_for = 0.0, 0.0, "waiting for devices"
         self._enrolled: Mapping[str, PublicIdentity] | None = enrolled
         self._follow_enrolment()
+        if history.open_round:
+            self.state = self.state or planner.first_state(history.open_round.plan.model.schema)
+        self._driver = self._summation.resume(self.state) if self.state else None
+
+    @property
+    def activity(self) -> str:
+        return self._driver.activity if self._driver else self._waiting_for
 
     @property
     def subscriptions(self) -> Sequence[str]:
@@ -75,12 +86,12 @@ class Coordinator:
     @property
     def concluded(self) -> bool:
         """Whether the model is final. It may still have to be handed out."""
-        in_round = self._driver is not None and isinstance(self._driver.round, Round)
+        in_round = self._driver is not None and self._driver.plan is not None
         return self.state is not None and has_concluded(self.state, self._opened) and not in_round
 
     @property
     def has_served_all(self) -> bool:
-        return self._served.issuperset(self._holders().values())
+        return self._served.issuperset(self.fleet.holders().values())
 
     def enrol(self, enrolled: Mapping[str, PublicIdentity]) -> None:
         """These and no others take part, from the next round on."""
@@ -106,23 +117,19 @@ class Coordinator:
         if self.finished or self.stopped or now < self._consider_at:
             return []
         notes = [*self._follow_enrolment(), *self.fleet.drop_the_quiet(now), *self._check_sizes()]
+        self._looked_at = now
         return self._counted([*notes, *self._between_rounds(now)])
 
     def receive(self, topic: str, payload: bytes, now: float) -> Sequence[Effect]:
         name, driver = device_of(topic), self._driver
-        sender = name if name in self.fleet.members else STRANGERS
+        sender = name if self.fleet.channel_of(name) else STRANGERS
         if sender in self.guard.muted_until:
             return []
         try:
             effects, news = self._take(name, topic, payload, now)
         except PeerError as error:
             self.rejected_frames += 1
-            # Powers of two only, so that a flood cannot fill the log.
-            text = f"dropped {error}, sent as {name[:64]!r} ({self.rejected_frames} so far)"
-            effects, news = (
-                [LogMessage(text, warning=True)] if self.rejected_frames.bit_count() == 1 else [],
-                False,
-            )
+            effects, news = [*log_dropped(f"{error}, sent as {name[:64]!r}", self.rejected_frames)], False
         if not news and (muted := self.guard.count(sender, len(payload), now)):
             effects += muted
             if member := self.fleet.members.get(sender):
@@ -131,23 +138,26 @@ class Coordinator:
 
     def _take(self, name: str, topic: str, payload: bytes, now: float) -> tuple[list[Effect], bool]:
         """What a frame leads to, and whether it brought the round something new."""
-        member, driver = self.fleet.members.get(name), self._driver
-        if member is None:
+        member, channel, driver = self.fleet.members.get(name), self.fleet.channel_of(name), self._driver
+        if channel is None:
             raise PeerError("a frame from a device that is not enrolled")
 
         def wanted(label: Label) -> bool:
-            return label.kind is Hello or (driver is not None and driver.wants(name, label))
+            return (label.kind is Hello and member is not None) or (
+                driver is not None and driver.wants(name, label)
+            )
 
-        arrival = member.channel.receive(payload, now, wanted)
+        arrival = channel.receive(payload, now, wanted)
         self._bytes_up += packet_bytes(topic, payload)
         effects: list[Effect] = [*arrival.replies]
         if isinstance(arrival.message, Hello):
             effects += self._greet(name, arrival.message, now)
         elif driver and arrival.message:
-            member.heard_at = now
-            driver.take(name, arrival.message, now)
+            if member:
+                member.heard_at = now
+            effects += driver.take(name, arrival.message, now)
         elif driver and arrival.replies:
-            driver.look_again(now)
+            driver.look_again(name, now)
         return effects, arrival.news and arrival.label.kind is not Hello
 
     def _greet(self, name: str, hello: Hello, now: float) -> Sequence[Effect]:
@@ -157,18 +167,25 @@ class Coordinator:
             text = f"{name} is running on two gateways: stop one, and enrol it under a name of its own"
             return [LogMessage(text, warning=True)]
         if not self.fleet.take_hello(member, hello, now):
-            return self.fleet.config_for(name, hello, self._last_round, now)
-        if self._driver and hello.done_with >= self._last_round:
-            self._driver.give_up_on(name)  # It has restarted, and lost this round's keys.
+            last_round = self._driver.joinable_after if self._driver else self._last_round
+            return self.fleet.config_for(name, hello, last_round, now)
         if hello.done_with > self._last_round:
             self._notice_lost_rounds(name, hello.done_with)
+        effects: list[Effect] = []
+        if self._driver:
+            effects += self._driver.greet(name, hello, now)
+        elif not self.concluded:
+            effects += self._summation.greet(name, self._last_round)
         if not restarted and (was_online or member.objection):
-            return []
+            return effects
         self.scheduler.welcome(name, restarted=restarted)
-        self._consider_at = min(self._consider_at, now)
+        # Looking the fleet over takes time in proportion to its size, so a large one is looked at less often.
+        self._consider_at = min(
+            self._consider_at, max(now, self._looked_at + len(self.fleet.members) // 1000 * 0.05)
+        )
         if member.objection:
-            return [LogMessage(f"{name} refused this study, as {member.objection}", warning=True)]
-        return [LogMessage(f"{name} is online")]
+            return [LogMessage(f"{name} refused this study, as {member.objection}", warning=True), *effects]
+        return [LogMessage(f"{name} is online"), *effects]
 
     def _notice_lost_rounds(self, name: str, seen: int) -> None:
         """A device knows of rounds that the record lacks. After the last release, those cost nothing."""
@@ -185,78 +202,61 @@ class Coordinator:
         enrolled, self._enrolled = self._enrolled, None
         if enrolled is None:
             return []
-        self.guard.listen_to(enrolled)
         return self.fleet.enrol(enrolled)
 
     def _check_sizes(self) -> list[LogMessage]:
-        known, self.oversized = self.oversized, self.fleet.oversized()
+        known, self.oversized = self.oversized, self.fleet.oversized(self._summation.available())
         news = sorted(self.oversized.keys() - known.keys())
         return [LogMessage(f"{name} is left out, as {self.oversized[name]}", warning=True) for name in news]
 
     def _between_rounds(self, now: float) -> Sequence[Effect]:
         if self.state and self.concluded:
             return [*self._end(now), *self._deliver(self.state, now)]
-        least, online = self._settings.rounds.least_cohort, self.fleet.online()
-        schema = self.state.model.schema if self.state else self.fleet.usual_schema()
-        names = [
-            name
-            for name, declared in online.items()
-            if declared.schema == schema and name not in self.oversized
-        ]
-        shortage = f"{len(names)} devices with the same kind of data are online, and a round needs {least}"
-        if len(names) < least and not self._rehearsal_only:
-            self._gathered_by = math.inf
-            return self._wait(f"waiting for devices: {shortage}", now, math.inf)
-        if self._is_gathering(now):
-            return self._wait("waiting for the rest of the fleet", now, self._gathered_by)
-        if schema is None or len(names) < least:
-            self.stopped = shortage
+        summation, patient, available = self._summation, not self._rehearsal_only, self._summation.available()
+        schema = self.state.model.schema if self.state else _usual_schema(available)
+        usable = {
+            name: each
+            for name, each in available.items()
+            if each.schema == schema and name not in self.oversized
+        }
+        needed = self._settings.rounds.least_cohort
+        if wait := summation.wait_for_fleet(len(usable), now, patient=patient):
+            return self._wait(wait, now)
+        if schema is None or len(usable) < needed:
+            self.stopped = (
+                f"{len(usable)} devices with the same kind of data are online, and a round needs {needed}"
+            )
             return []
-        if not self._rehearsal_only and (start_at := self.scheduler.start_at(now)) > now:
-            self.activity = "waiting for the next round's time"
-            self._consider_at = min(start_at, now + HEARTBEAT_S)
+        if patient and (start_at := self.scheduler.start_at(now)) > now:
+            self._waiting_for, self._consider_at = (
+                "waiting for the next round's time",
+                min(start_at, now + HEARTBEAT_S),
+            )
             return []
+        if wait := summation.wait_for_roll_call(now):
+            return self._wait(wait, now)
         self.state = state = self.state or self._planner.first_state(schema)
-        stream = self._randomness(f"cohort {self._last_round + 1}")
+        stream, online = self._randomness(f"cohort {self._last_round + 1}"), summation.candidates(usable)
         context = RoundContext(
-            state, self._budget, stream.shuffled(names), online, stream, self._opened, self._tried
+            state, summation.budget, stream.shuffled(list(online)), online, stream, self._opened, self._tried
         )
-        if plan := self._planner.next_plan(
-            context, rehearse=self._rehearsal_only or bool(self.scheduler.paused)
+        if not (
+            plan := self._planner.next_plan(context, rehearse=not patient or bool(self.scheduler.paused))
         ):
-            return self._open(plan, state, now)
-        self.stopped = "aborted rounds have used up the privacy budget"
-        return []
+            self.stopped = "aborted rounds have used up the privacy budget"
+            return []
+        admit = functools.partial(self._planner.admit, state, plan)
+        opened, driver = summation.open(self._last_round + 1, plan, admit, now, patient=patient)
+        self.scheduler.opened(driver.plan or plan, now)
+        return self._drive(opened, driver)
 
-    def _is_gathering(self, now: float) -> bool:
-        """After a start or an abort, the absent have one deadline to appear."""
-        absent = any(
-            not (member.online or member.objection or name in self.guard.muted_until)
-            for name, member in self.fleet.members.items()
+    def _wait(self, wait: Wait, now: float) -> Sequence[Effect]:
+        calls = self.fleet.call(now)
+        self._waiting_for, self._consider_at = (
+            wait.activity,
+            min(wait.until, self.fleet.call_at, now + HEARTBEAT_S),
         )
-        self._gathered_by = min(self._gathered_by, now + self._settings.rounds.deadline_s * absent)
-        return now < self._gathered_by
-
-    def _wait(self, activity: str, now: float, until: float) -> Sequence[Effect]:
-        calls = self.fleet.call(self._signer, now)
-        self.activity, self._consider_at = activity, min(until, self.fleet.call_at, now + HEARTBEAT_S)
         return calls
-
-    def _open(self, plan: Plan, state: StudyState, now: float) -> list[Effect]:
-        settings, online = self._settings, self.fleet.online()
-        releases = plan.releases(settings) if plan.charged else ()
-        self._budget.charge(plan.cohort, cost(releases))
-        self._last_round += 1
-        self._opened[plan.kind] += 1
-        whole_device = UNITS[settings.privacy.unit].whole_device
-        units = {name: 1 if whole_device else online[name].rows for name in plan.cohort}
-        judge = functools.partial(self._planner.admit, state, plan, units)
-        robust = all(self.fleet.members[name].revision >= REVISION for name in plan.cohort)
-        round_ = Round(
-            self._study.id, self._last_round, plan, units, judge, settings, self._randomness, robust=robust
-        )
-        self.scheduler.opened(round_, now)
-        return self._drive(round_, RoundOpened(self._last_round, plan.kind, plan.cohort, releases, now))
 
     def _end(self, now: float) -> list[StudyEnded]:
         """Gives a study that has just concluded its serial number. Devices know if the register is behind."""
@@ -268,58 +268,59 @@ class Coordinator:
         return [self._ended]
 
     def _deliver(self, state: StudyState, now: float) -> Sequence[Effect]:
-        """To every device, even one that had the model before: its copy may be damaged."""
-        if self._is_gathering(now):
-            return self._wait("waiting for devices, to hand out the model", now, self._gathered_by)
-        reachable = {name for name, member in self.fleet.members.items() if member.is_reachable}
-        names = tuple(sorted(reachable - self.guard.muted_until.keys()))
-        if not (names and self._ended):
-            self.finished = True
-            return []
-        self._last_round += 1
-        opened = RoundOpened(self._last_round, "delivery", names, (), now)
-        result = Result(state.model, names, self._ended.time, self._ended.serial)
-        return self._drive(Delivery(self._last_round, result, self._holders()), opened)
-
-    def _holders(self) -> dict[str, str]:
-        return {name: holder(name, member.public) for name, member in self.fleet.members.items()}
-
-    def _drive(self, round_: Round | Delivery, opened: RoundOpened) -> list[Effect]:
-        study, self.activity = self._study, f"in round {opened.number} ({opened.kind})"
-        self._driver = RoundDriver(
-            round_, study.id, self.fleet.members, study.settings, self._signer, study.topics
+        if wait := self._summation.wait_to_deliver(now):
+            return self._wait(wait, now)
+        ended = self._ended or StudyEnded()
+        delivery = self._summation.deliver(
+            self._last_round + 1, Result(state.model, (), ended.time, ended.serial), now
         )
-        return [opened, *self._advance(self._driver, opened.time)]
+        self.finished = delivery is None
+        return self._drive(*delivery) if delivery else []
 
-    def _advance(self, driver: RoundDriver, now: float) -> list[Effect]:
-        effects = driver.advance(now, self.guard.muted_until)
-        round_, outcome, state, health, notes = driver.round, driver.outcome, None, None, []
+    def _drive(self, opened: RoundOpened, driver: Driver) -> list[Effect]:
+        self._last_round, self._driver = opened.number, driver
+        return [opened, *self._advance(driver, opened.time)]
+
+    def _advance(self, driver: Driver, now: float) -> list[Effect]:
+        effects = driver.advance(now)
+        plan, outcome, state, health, notes = driver.plan, driver.outcome, None, None, []
         if outcome is None or self.state is None:
             return effects
         self._driver, self._consider_at = None, now
         error = None if isinstance(outcome, ReleasedSum) else outcome
-        if isinstance(round_, Round):
-            self.fleet.take_attendance(round_.plan.cohort, round_.attendance.silent, aborted=bool(error))
+        if plan:
+            self._summation.closed(driver, now)
             self.fleet.call_afresh()
-            self._gathered_by = math.inf if error else now
-            notes = [] if self._rehearsal_only else self.scheduler.closed(round_, error, now)
-            if isinstance(outcome, ReleasedSum) and round_.plan.charged:
-                state, health = self._planner.absorb(self.state, round_.plan, outcome)
+            self._opened[plan.kind] += driver.has_cost
+            notes = [] if self._rehearsal_only else self.scheduler.closed(plan, driver.survivors, error, now)
+            if isinstance(outcome, ReleasedSum) and plan.charged:
+                state, health = self._planner.absorb(self.state, plan, outcome)
                 self.state = state
-        self.finished = self._rehearsal_only or isinstance(round_, Delivery)
+        self.finished = self._rehearsal_only or plan is None
         self.stopped = self.stopped or self.scheduler.stopped
         up, down, self._bytes_up, self._bytes_down = self._bytes_up, self._bytes_down, 0, 0
         failure = str(error) if error else None
-        return [
-            *effects,
-            RoundClosed(round_.number, failure, state, health, round_.attendance, up, down, now),
-            *self._end(now),
-            *notes,
-        ]
+        closed = RoundClosed(driver.number, failure, state, health, driver.attendance, up, down, now)
+        return [*effects, closed, *self._end(now), *notes]
 
     def _counted(self, effects: Sequence[Effect]) -> Sequence[Effect]:
         for effect in effects:
             if isinstance(effect, Publish):
-                receivers = len(self.fleet.online()) if effect.topic == self._study.topics.to_all else 1
+                receivers = self.fleet.count_online() if effect.topic == self._study.topics.to_all else 1
                 self._bytes_down += receivers * packet_bytes(effect.topic, effect.payload)
         return effects
+
+
+def _summation_for(study: Study, fleet: Fleet, history: History, randomness: Randomness) -> Summation:
+    if not study.settings.has_custodian:
+        return PairwiseSummation(study, fleet, history, randomness)
+    if fleet.custodian is None:
+        raise InputError(
+            "this study needs a custodian: enrol one with `wattveil enrol STUDY --custodian NAME`"
+        )
+    return CustodianSummation(study, fleet, fleet.custodian, history, randomness)
+
+
+def _usual_schema(declared: Mapping[str, Declaration]) -> Schema | None:
+    counts = Counter(each.schema for each in declared.values())
+    return max(counts, key=counts.__getitem__, default=None)

@@ -1,8 +1,8 @@
 """The enrolled devices as the server sees them: a channel to each, and who is there."""
 
+import math
 import os
 import statistics
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,27 +12,48 @@ from wattveil_protocol.machine import SERVER, Effect, LogMessage, Publish, Topic
 from wattveil_protocol.messages import (
     HEARTBEAT_S,
     MAX_DECLARED_ROWS,
+    MAX_HEARTBEAT_S,
     REVISION,
     Call,
     Declaration,
     Hello,
     StudyConfig,
 )
-from wattveil_protocol.model import Schema
 from wattveil_protocol.settings.compatibility import too_new
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import Channel, Signer, cut, greeting_number
 from wattveil_protocol.transport.reliable import ReliableChannel
+from wattveil_server.engine.flood import FloodGuard
+from wattveil_server.engine.state import holder
 
 # A device is invited until it has been silent in this many rounds in a row; a Hello brings it back.
 _MAX_MISSED = 2
-_MAX_QUIET_S = 3.5 * HEARTBEAT_S
+# A device is offline once this many of the gaps that it announced have passed with no Hello.
+_MAX_QUIET_GAPS = 3.5
 _CONFIG_GAP_S = 0.5
 # The test for an impossible sum trusts the declared sizes, so one far above the others is not believed.
 _MAX_ROWS_OVER_MEDIAN, _ALWAYS_CREDIBLE_ROWS = 20, 30_000
 # How much longer a device's own topic may be than the server's.
 _LONGEST_NAME = 64 + len("from") - len("to") - len(SERVER)
-_FIRST_CALL_GAP_S, _LONGEST_CALL_GAP_S = 1.0, 600.0
+_FIRST_CALL_GAP_S, _LONGEST_CALL_GAP_S = 1.0, MAX_HEARTBEAT_S
+
+
+@dataclass(frozen=True)
+class EnrolledCustodian:
+    """A fleet's custodian. It is `independent` if its own operator made its keys."""
+
+    name: str
+    public: PublicIdentity
+    independent: bool
+
+
+@dataclass(frozen=True)
+class CustodianMember:
+    """The custodian, with the server's channel to it."""
+
+    name: str
+    public: PublicIdentity
+    channel: ReliableChannel
 
 
 @dataclass(frozen=True)
@@ -44,13 +65,14 @@ class Study:
     identity: Identity
     topics: Topics
     trusts_sizes: bool = False
+    custodian: EnrolledCustodian | None = None
 
     def largest_packet(self) -> Publish:
         """For trying a broker's limit. Nobody reads it."""
         return Publish(self.topics.to_device(SERVER), bytes(self.settings.link.chunk_bytes + _LONGEST_NAME))
 
 
-@dataclass
+@dataclass(slots=True)
 class Member:
     """An enrolled device. With an `objection` it has declined this study."""
 
@@ -61,6 +83,8 @@ class Member:
     beat: int = 0
     missed: int = 0
     heard_at: float = 0.0
+    joined_at: float = 0.0
+    next_hello_s: float = HEARTBEAT_S
     next_config_at: float = 0.0
     # It has been sent a StudyConfig, and has not yet answered it.
     rejoining: bool = False
@@ -77,7 +101,12 @@ class Member:
 
     @property
     def is_reachable(self) -> bool:
-        return bool(self.declaration or self.objection) and self.missed < _MAX_MISSED
+        return self.has_joined and self.missed < _MAX_MISSED
+
+    @property
+    def has_joined(self) -> bool:
+        """Whether it has answered this server's StudyConfig, if only to decline."""
+        return bool(self.declaration or self.objection)
 
     def shows_twin(self, instance: bytes) -> bool:
         """True the first time that an earlier start of the device speaks again after a later one."""
@@ -100,18 +129,45 @@ class Fleet:
         self._study, self._call_gap_s = study, _FIRST_CALL_GAP_S
         # New at every start, so that no Hello from before it counts.
         self._session = os.urandom(8)
+        self.signer, self.guard = Signer(study.identity), FloodGuard(study.topics)
+        self.is_one_unit_each = UNITS[study.settings.privacy.unit].whole_device
+        keeper = study.custodian
+        self.custodian = (
+            CustodianMember(keeper.name, keeper.public, self._channel_to(keeper.name, keeper.public))
+            if keeper
+            else None
+        )
 
     def enrol(self, enrolled: Mapping[str, PublicIdentity]) -> list[LogMessage]:
         """These and no others are the members from now on."""
-        study = self._study
+        self.guard.listen_to([*enrolled, *([self.custodian.name] if self.custodian else [])])
         revoked = [name for name, member in self.members.items() if enrolled.get(name) != member.public]
         for name in revoked:
             del self.members[name]
         for name in sorted(enrolled.keys() - self.members.keys()):
-            channel = Channel(study.identity, enrolled[name], name, at_server=True)
-            reliable = ReliableChannel(channel, study.topics.to_device(name), study.settings.link.chunk_bytes)
-            self.members[name] = Member(enrolled[name], reliable)
+            self.members[name] = Member(enrolled[name], self._channel_to(name, enrolled[name]))
         return [LogMessage(f"{name} is revoked") for name in revoked]
+
+    def _channel_to(self, name: str, public: PublicIdentity) -> ReliableChannel:
+        study = self._study
+        channel = Channel(study.identity, public, name, at_server=True)
+        return ReliableChannel(channel, study.topics.to_device(name), study.settings.link.chunk_bytes)
+
+    def channel_of(self, name: str) -> ReliableChannel | None:
+        party = self.custodian if self.custodian and name == self.custodian.name else self.members.get(name)
+        return party.channel if party else None
+
+    def holders(self) -> dict[str, str]:
+        return {name: holder(name, member.public) for name, member in self.members.items()}
+
+    def units(self, name: str) -> int:
+        """The most terms that this device can add to a sum."""
+        declared = self.members[name].declaration
+        return declared.rows if declared and not self.is_one_unit_each else 1
+
+    def quorum(self, share: float) -> int:
+        """This share of the enrolled devices, leaving out those that have declined the study."""
+        return math.ceil(share * (len(self.members) - len(self.objections())) - 1e-9)
 
     def online(self) -> dict[str, Declaration]:
         return {
@@ -120,25 +176,28 @@ class Fleet:
             if member.online and member.declaration
         }
 
-    def oversized(self) -> dict[str, str]:
+    def count_online(self) -> int:
+        return sum(member.online for member in self.members.values())
+
+    def max_rows(self, declared: Mapping[str, Declaration]) -> int:
+        """The largest size that is credible beside these."""
+        if self.is_one_unit_each or not declared:
+            return MAX_DECLARED_ROWS
+        usual = _MAX_ROWS_OVER_MEDIAN * statistics.median_low(each.rows for each in declared.values())
+        credible = MAX_DECLARED_ROWS if self._study.trusts_sizes else max(usual, _ALWAYS_CREDIBLE_ROWS)
+        return self._study.settings.rounds.most_rows or credible
+
+    def oversized(self, declared: Mapping[str, Declaration]) -> dict[str, str]:
         """The devices that declare more rows than is credible, each with the reason to leave it out."""
-        settings, rows = self._study.settings, {name: each.rows for name, each in self.online().items()}
-        if not rows or UNITS[settings.privacy.unit].whole_device:
-            return {}
-        usual = max(_MAX_ROWS_OVER_MEDIAN * statistics.median_low(rows.values()), _ALWAYS_CREDIBLE_ROWS)
-        limit = settings.rounds.most_rows or (MAX_DECLARED_ROWS if self._study.trusts_sizes else usual)
+        limit = self.max_rows(declared)
         return {
-            name: f"it declares {count:,} rows, and the limit is {limit:,} (see rounds.most_rows)"
-            for name, count in rows.items()
-            if count > limit
+            name: f"it declares {each.rows:,} rows, and the limit is {limit:,} (see rounds.most_rows)"
+            for name, each in declared.items()
+            if each.rows > limit
         }
 
     def objections(self) -> dict[str, str]:
         return {name: member.objection for name, member in self.members.items() if member.objection}
-
-    def usual_schema(self) -> Schema | None:
-        counts = Counter(declared.schema for declared in self.online().values())
-        return max(counts, key=counts.__getitem__, default=None)
 
     def take_hello(self, member: Member, hello: Hello, now: float) -> bool:
         """Whether this is news that the device is there, and no repeat or request for a StudyConfig."""
@@ -148,6 +207,10 @@ class Fleet:
         member.version = "".join(filter(str.isprintable, hello.version[:40]))
         member.objection = "".join(filter(str.isprintable, hello.objection[:300]))
         member.revision, member.serial = hello.revision, hello.serial
+        member.next_hello_s = (
+            min(hello.next_hello_s, MAX_HEARTBEAT_S) if hello.next_hello_s > HEARTBEAT_S else HEARTBEAT_S
+        )
+        member.joined_at = now if member.rejoining else member.joined_at
         member.heard_at, member.rejoining = now, False
         return True
 
@@ -159,7 +222,9 @@ class Fleet:
         if hello.revision < REVISION and (unknown := too_new(self._study.settings, hello.revision)):
             return self._turn_away(name, hello, unknown)
         member.rejoining = True
-        config = StudyConfig(hello.challenge, self._session, member.beat, last_round, self._study.settings)
+        config = StudyConfig(
+            hello.challenge, self._session, member.beat, last_round, self._study.settings, REVISION
+        )
         return member.channel.post(config, self._study.id, greeting_number())
 
     def _turn_away(self, name: str, hello: Hello, unknown: Sequence[str]) -> list[LogMessage]:
@@ -185,20 +250,36 @@ class Fleet:
                 member.missed += 1
 
     def drop_the_quiet(self, now: float) -> list[LogMessage]:
-        since = now - _MAX_QUIET_S - self._study.settings.rounds.deadline_s
-        quiet = [name for name, member in self.members.items() if member.online and member.heard_at < since]
+        """Takes for gone those that have missed several of the Hellos that they announced."""
+        return [LogMessage(f"{name} is offline") for name in self._drop(now, MAX_HEARTBEAT_S)]
+
+    def doubt_the_quiet(self, now: float) -> bool:
+        """Takes for gone, and calls, all that have not been heard lately. It tells whether there were any."""
+        if quiet := self._drop(now, HEARTBEAT_S):
+            self.call_afresh()
+        return bool(quiet)
+
+    def _drop(self, now: float, max_gap_s: float) -> list[str]:
+        since = now - self._study.settings.rounds.deadline_s
+        quiet = [
+            name
+            for name, member in self.members.items()
+            if member.online
+            and member.heard_at < since - _MAX_QUIET_GAPS * min(member.next_hello_s, max_gap_s)
+        ]
         for name in quiet:
             self.members[name].take_for_gone()
-        return [LogMessage(f"{name} is offline") for name in quiet]
+        return quiet
 
-    def call_afresh(self) -> None:
-        self.call_at, self._call_gap_s = 0.0, _FIRST_CALL_GAP_S
+    def call_afresh(self, at: float = 0.0) -> None:
+        self.call_at, self._call_gap_s = at, _FIRST_CALL_GAP_S
 
-    def call(self, signer: Signer, now: float) -> list[Publish]:
-        """Ask every device to say Hello, ever more rarely."""
+    def call(self, now: float, unanswered: int = 0) -> list[Publish]:
+        """Asks devices to say Hello, ever more rarely: all, or those that owe an answer to this round."""
         if now < self.call_at:
             return []
         self.call_at = now + self._call_gap_s
         self._call_gap_s = min(1.5 * self._call_gap_s, _LONGEST_CALL_GAP_S)
-        frames = cut(Call(), self._study.id, 0, signer, self._study.settings.link.chunk_bytes)
+        call = Call(self._session if unanswered else b"")
+        frames = cut(call, self._study.id, unanswered, self.signer, self._study.settings.link.chunk_bytes)
         return [Publish(self._study.topics.to_all, frame) for frame in frames]

@@ -2,6 +2,8 @@
 
 Dropping junk is cheap, but all devices share the server's one connection, and a broker drops their messages
 once that backs up. So the server has the broker stop sending that topic, for ever longer spells.
+MQTT can do that only by subscribing to every other topic. In a fleet too large for that, the server stays
+on its wildcard, and drops the sender's frames unread.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,7 +14,9 @@ from wattveil_protocol.machine import LogMessage, Topics
 # In frames that bring a round nothing new; a large one counts as several.
 _BURST, _PER_SECOND, _BYTES_PER_FRAME = 5_000, 200, 20_000
 _FIRST_SPELL_S, _LONGEST_SPELL_S = 60.0, 3_600.0
-# All names that are not enrolled share one allowance.
+# AWS IoT Core allows a connection 50 subscriptions, and the wildcard is left only after the others are made.
+MAX_SUBSCRIPTIONS = 48
+# All names that are not enrolled share one limit.
 STRANGERS = "a sender that is not enrolled"
 
 
@@ -35,7 +39,8 @@ class FloodGuard:
 
     def listen_to(self, names: Iterable[str]) -> None:
         self._names = sorted(names)
-        heard = [name for name in self._names if name not in self.muted_until] if self.muted_until else ["+"]
+        by_name = self.muted_until and len(self._names) <= MAX_SUBSCRIPTIONS
+        heard = [name for name in self._names if name not in self.muted_until] if by_name else ["+"]
         self.subscriptions = tuple(map(self._topics.from_device, heard))
 
     def count(self, sender: str, size: int, now: float) -> list[LogMessage]:

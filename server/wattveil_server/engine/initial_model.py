@@ -9,6 +9,10 @@ from wattveil_protocol.model import MAX_PARAMETERS, Guarantee, Model, Schema, co
 from wattveil_protocol.settings.study import Settings
 
 _OUTSIDE = " The data behind its warm start is outside any guarantee."
+_AGAINST = {
+    "central": "everyone but the server",
+    "custodian": "the server or the custodian, as long as one of the two is honest",
+}
 
 
 def state_guarantee(settings: Settings) -> Guarantee:
@@ -29,7 +33,7 @@ def state_guarantee(settings: Settings) -> Guarantee:
     elif settings.simulation.seed_noise:
         epsilon, statement = None, "No guarantee: this simulation drew its noise from a known seed."
     else:
-        against = "everyone but the server" if privacy.noise == "central" else "the server too"
+        against = _AGAINST.get(privacy.noise, "the server too")
         epsilon = privacy.epsilon
         statement = (
             f"(ε = {epsilon:g}, δ = {privacy.delta:g})-differential privacy for zeroing one "

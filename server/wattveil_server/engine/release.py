@@ -1,4 +1,4 @@
-"""From a secure sum to released values: add central noise, then check that the sum is possible."""
+"""From a secure sum to released values: check that the noised sum is possible."""
 
 import math
 from collections.abc import Sequence
@@ -7,50 +7,51 @@ import numpy as np
 
 from wattveil_edge.learning.task import NoisedSum
 from wattveil_protocol.arrays import Integers
-from wattveil_protocol.mechanism import Block, Mechanism
-from wattveil_protocol.randomness import Stream
-from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
+from wattveil_protocol.mechanism import Block
 
 # A Gaussian vector's norm exceeds √values by this many deviations with a chance below e^-32.
 _NORM_DEVIATIONS = 8
+
+
+class AbortError(Exception):
+    """The reason why a round cannot go on."""
 
 
 class ImpossibleSumError(Exception):
     """A sum that no set of honest devices could have produced."""
 
 
-def server_noise(
-    blocks: Sequence[Block], mechanism: Mechanism, sizing: SumParameters, stream: Stream
-) -> Integers:
-    """The full noise, in steps. Adding it to whole steps equals rounding the noised sum."""
-    steps = [
-        block.deviation / mechanism.step(block, sizing) * block.factors() * stream.normal(block.values)
-        for block in blocks
-    ]
-    return np.rint(np.concatenate(steps)).astype(np.int64)
-
-
 def release_sum(
-    steps: Integers,
+    summed: Integers,
     blocks: Sequence[Block],
-    mechanism: Mechanism,
-    sizing: SumParameters,
-    survivors: int,
+    steps: Sequence[float],
+    deviations: Sequence[float],
     units: int,
+    bare_roundings: int = 0,
 ) -> dict[str, NoisedSum]:
-    """The totals of a sum that already carries all of its noise, so that no test here can leak."""
+    """The totals of a sum that already carries all of its noise, so that no test here can leak.
+
+    Rounding after noise acts as a little more noise. Each of the `bare_roundings`, which had no noise
+    before it, may move a value by half a step.
+    """
     totals, start = {}, 0
-    for block in blocks:
-        step = mechanism.step(block, sizing)
-        values = steps[start : start + block.values].astype(np.float64) * step
+    for block, step, deviation in zip(blocks, steps, deviations, strict=True):
+        values = summed[start : start + block.values].astype(np.float64) * step
         start += block.values
         root = math.sqrt(block.values)
-        shares = mechanism.device_deviation(block, sizing) * math.sqrt(survivors)
-        deviation = block.deviation if mechanism.server_adds else shares
-        # Rounding after noise acts as a little more noise. Without noise, it is at most half a step each.
         spread = math.sqrt(np.mean(np.square(block.factors()))) * root + block.loudest * _NORM_DEVIATIONS
-        slack = 1.01 * deviation * spread + (0.0 if shares else (survivors + 1) * root * step / 2)
+        slack = 1.01 * deviation * spread + bare_roundings * root * step / 2
         if np.linalg.norm(values) > units * block.bound + slack:
             raise ImpossibleSumError(f"the sum of {block.name} is larger than clipped uploads can make it")
         totals[block.name] = NoisedSum(values, deviation)
     return totals
+
+
+def unwrapped(summed: Integers | None, ring_bits: int) -> Integers:
+    """A decoded sum, unless it failed its checksum."""
+    if summed is None:
+        raise ImpossibleSumError(
+            f"the sum fails its checksum: it wrapped around {ring_bits} bits (see "
+            "secure_sum.ring_bits), or a device sent false values"
+        )
+    return summed

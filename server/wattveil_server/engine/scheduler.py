@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from wattveil_protocol.machine import LogMessage
+from wattveil_protocol.messages import Plan
 from wattveil_protocol.settings.hours import next_allowed, parse_hours
 from wattveil_protocol.settings.study import Rounds
-from wattveil_server.engine.release import ImpossibleSumError
-from wattveil_server.engine.round import AbortError, Round
+from wattveil_server.engine.release import AbortError, ImpossibleSumError
 from wattveil_server.engine.state import History
 
 MAX_ABORTS = 3
 _MAX_IMPOSSIBLE_SUMS = 3
+_MAX_NAMED = 100
 _FIRST_REHEARSAL_GAP_S, _LONGEST_REHEARSAL_GAP_S = 2.0, 3_600.0
 
 
@@ -28,7 +29,7 @@ class RoundScheduler:
         self._aborts, self._reason = len(history.aborts), "".join(history.aborts[-1:])
         self._cleared = False
         self._rehearse_at, self._gap_s = 0.0, _FIRST_REHEARSAL_GAP_S
-        self._last_cohort: Sequence[str] = ()
+        self._last_cohort: set[str] = set()
         self._suspects: list[set[str]] = []
 
     @property
@@ -47,21 +48,21 @@ class RoundScheduler:
 
     def welcome(self, name: str, *, restarted: bool) -> None:
         """A device that is new, or whose owner may have mended it, is worth a rehearsal at once."""
-        if restarted or name not in self._last_cohort:
+        if self._last_cohort and (restarted or name not in self._last_cohort):
             self._rehearse_at = 0.0
 
-    def opened(self, round_: Round, now: float) -> None:
-        self._last_cohort = round_.plan.cohort
-        if round_.plan.traits.scheduled:
+    def opened(self, plan: Plan, now: float) -> None:
+        self._last_cohort = set(plan.cohort)
+        if plan.traits.scheduled:
             self.last_opened = now
 
     def closed(
-        self, round_: Round, error: AbortError | ImpossibleSumError | None, now: float
+        self, plan: Plan, survivors: Sequence[str], error: AbortError | ImpossibleSumError | None, now: float
     ) -> list[LogMessage]:
         was_paused = self.paused
         if isinstance(error, ImpossibleSumError):
-            self._suspect(round_.survivors, error)
-        if not round_.plan.charged:
+            self._suspect(survivors, error)
+        if not plan.charged:
             self._cleared, self.failed_rehearsals = not error, self.failed_rehearsals + 1 if error else 0
         elif error:
             self._aborts, self._reason, self._cleared = self._aborts + 1, str(error), False
@@ -79,7 +80,10 @@ class RoundScheduler:
         self._suspects.append(set(survivors))
         if len(self._suspects) >= _MAX_IMPOSSIBLE_SUMS:
             names = sorted(set.intersection(*self._suspects) or set.union(*self._suspects))
+            named = ", ".join(names[:_MAX_NAMED]) + f" and {len(names) - _MAX_NAMED:,} more" * (
+                len(names) > _MAX_NAMED
+            )
             self.stopped = (
                 f"{len(self._suspects)} sums were impossible, the last because {error}. "
-                f"They came from {', '.join(names)}: find the faulty device and revoke it"
+                f"They came from {named}: find the faulty device and revoke it"
             )

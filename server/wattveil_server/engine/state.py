@@ -13,6 +13,7 @@ from wattveil_protocol import codec
 from wattveil_protocol.arrays import Floats, no_floats
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Entry
+from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import Model
 from wattveil_protocol.round_kinds import RecordedKind
 
@@ -93,13 +94,49 @@ class Health:
 
 @dataclass(frozen=True)
 class RoundOpened(Entry):
-    """The charge, to each of the cohort. It stands even if the round goes no further."""
+    """An entry for a round's plan. Its `releases` are charged to the cohort at once, but for the `deferred`.
+
+    Those channels are in the secure sum, and wait for a `SumCharged`. A round with a custodian has no cohort,
+    and is `resumable`. `enrolled` is the size of the fleet.
+    """
 
     number: int
     kind: RecordedKind
     cohort: tuple[str, ...]
     releases: tuple[Release, ...]
     time: float
+    deferred: tuple[str, ...] = ()
+    enrolled: int = 0
+    resumable: "OpenRound | None" = None
+
+
+@dataclass(frozen=True)
+class SumCharged(Entry):
+    """An entry that charges a round's secure sum to these devices. It stands even if the round is aborted."""
+
+    number: int
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class AnswersStored(Entry):
+    """An entry for a batch of answers, each a name and a public key, with the running sum of all so far."""
+
+    number: int
+    keys: Mapping[str, bytes]
+    packed: bytes = b""
+    units: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class OpenRound:
+    """A round with a custodian, as far as it has come. It takes no device that declares over `max_rows`."""
+
+    plan: Plan
+    max_rows: int
+    opened: float
+    stored: AnswersStored
+    is_listed: bool = False
 
 
 @dataclass(frozen=True)
@@ -173,6 +210,11 @@ class History:
     aborts: tuple[str, ...] = ()
     served: frozenset[str] = frozenset()
     ended: StudyEnded | None = None
+    open_round: OpenRound | None = None
+    # The μ² of all plans together, which is what a device pays if it answers each.
+    planned: float = 0.0
+    # Those that have been in a sum.
+    took_part: frozenset[str] = frozenset()
 
     @property
     def evaluation_tries(self) -> int:

@@ -9,7 +9,7 @@ from wattveil_accounting.accountants import ACCOUNTANTS, PAPER_ESTIMATE, Usage, 
 from wattveil_accounting.gaussian import epsilon_for
 from wattveil_accounting.ledger import Release
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.record.store import RoundRow
+from wattveil_server.record.rounds import RoundRow
 
 # The one order at which the moments accountant gives the paper's Table 2.
 _PAPERS_ORDER = 2.5

@@ -1,6 +1,7 @@
 """A study's privacy figures, worked out from its record."""
 
 import math
+import statistics
 from typing import Any, TypeAlias
 
 from wattveil_accounting.accountants import PAPER_ESTIMATE
@@ -9,10 +10,17 @@ from wattveil_protocol.mechanism import size_sum, study_cap
 from wattveil_protocol.model import Guarantee
 from wattveil_protocol.secure_sum.pairwise.sizing import MAX_ROBUST_DEVICES
 from wattveil_protocol.settings.study import Settings
+from wattveil_server.engine.fleet import EnrolledCustodian
 from wattveil_server.record.paper_figures import paper_figures
-from wattveil_server.record.store import Record, RoundRow, spent_by_device
+from wattveil_server.record.rounds import RoundRow, spent_by_device
+from wattveil_server.record.store import Record
 
 Json: TypeAlias = dict[str, Any]
+NOT_INDEPENDENT = (
+    "the custodian is not independent: the server made its keys, so the guarantee holds only if the server "
+    "is honest"
+)
+_LOW_SHARE = 0.6
 
 
 def graph_warning(record: Record, settings: Settings) -> str | None:
@@ -37,6 +45,52 @@ def graph_warning(record: Record, settings: Settings) -> str | None:
     )
 
 
+def describe_custodian(found: EnrolledCustodian | None) -> Json | None:
+    """The study's custodian, if it has one: its name, its fingerprint, and whether it is independent."""
+    return (
+        {"name": found.name, "fingerprint": found.public.fingerprint, "independent": found.independent}
+        if found
+        else None
+    )
+
+
+def participation(record: Record) -> Json | None:
+    """How much of the enrolled fleet has been in a sum at all, and how much in an average training round."""
+    rounds = [row for row in record.rounds() if row.charged and row.completed and row.enrolled]
+    summed = {row.number: record.survivors(row.number) or row.cohort for row in rounds}
+    if not rounds:
+        return None
+    took_part = len(set().union(*summed.values()))
+    enrolled = max(rounds[-1].enrolled, took_part)
+    usual = [row for row in rounds if row.traits.trains] or rounds
+    in_a_round = statistics.fmean(len(summed[row.number]) / row.enrolled for row in usual)
+    return {
+        "enrolled": enrolled,
+        "took_part": took_part,
+        "share": took_part / enrolled,
+        "share_in_a_round": in_a_round,
+    }
+
+
+def study_warnings(record: Record, settings: Settings) -> list[str]:
+    """What `status` and the summary must say of the guarantee, and of who the model was learnt from."""
+    warnings, shares, custodian = [graph_warning(record, settings)], participation(record), record.custodian()
+    if custodian and not custodian.independent:
+        warnings.append(NOT_INDEPENDENT)
+    if shares and shares["share" if settings.rounds.cohort else "share_in_a_round"] < _LOW_SHARE:
+        remedy = (
+            "raise rounds.quorum"
+            if settings.has_custodian
+            else 'set rounds.quorum, or use privacy.noise = "custodian" if devices sleep'
+        )
+        warnings.append(
+            f"only {shares['took_part']:,} of {shares['enrolled']:,} enrolled devices took part, and "
+            f"{shares['share_in_a_round']:.0%} in an average round, so "
+            f"the model may not suit the rest: {remedy}"
+        )
+    return list(filter(None, warnings))
+
+
 def describe_privacy(guarantee: Guarantee, settings: Settings, rounds: list[RoundRow]) -> Json:
     """The privacy figures of a study's summary.
 
@@ -59,7 +113,7 @@ def describe_privacy(guarantee: Guarantee, settings: Settings, rounds: list[Roun
         figures["paper_estimate"] = paper_figures(settings, rounds)
     elif math.isfinite(spent) and rounds:
         ledger: dict[str, float] = {}
-        for release in (each for row in rounds if most_charged in row.cohort for each in row.releases):
+        for release in (each for row in rounds for each in row.paid_by(most_charged)):
             ledger[release.channel] = ledger.get(release.channel, 0.0) + release.mu_squared / 2
         figures["renyi_ledger"] = ledger
         if privacy.accountant == "renyi" and guarantee.epsilon is None:

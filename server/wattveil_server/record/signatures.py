@@ -13,7 +13,7 @@ from wattveil_protocol.model import Model
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.engine.state import Health
 
-OPENED, CLOSED, ENDED = "opened", "closed", "ended"
+OPENED, CHARGED, CLOSED, ENDED = "opened", "charged", "closed", "ended"
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,15 @@ def model_digest(model: Model) -> str:
     return hashlib.sha256(json.dumps(about, sort_keys=True).encode() + b"".join(arrays)).hexdigest()
 
 
-def of_opening(kind: str, cohort: Sequence[str], releases: Sequence[Release]) -> list[object]:
+def of_opening(
+    kind: str, cohort: Sequence[str], releases: Sequence[Release], deferred: Sequence[str]
+) -> list[object]:
     """The facts that are signed when a round opens."""
     return [
         kind,
         cohort,
         [(each.channel, float(each.sensitivity), float(each.deviation)) for each in releases],
+        *([deferred] if deferred else []),
     ]
 
 

@@ -8,31 +8,36 @@ import itertools
 import json
 import sqlite3
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from wattveil_accounting.ledger import Release, cost
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.identity import Identity
-from wattveil_protocol.machine import Entry
+from wattveil_protocol.identity import Identity, PublicIdentity
+from wattveil_protocol.machine import Entry, LogMessage
+from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import Model
-from wattveil_protocol.round_kinds import ROUND_TRAITS, RoundTraits
+from wattveil_protocol.secure_sum.ring import packed_bytes
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import from_table, to_table
 from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format, is_marked
+from wattveil_server.engine.fleet import EnrolledCustodian
 from wattveil_server.engine.state import (
+    AnswersStored,
     Attendance,
     Health,
     History,
+    OpenRound,
     RoundClosed,
     RoundOpened,
     StudyEnded,
     StudyState,
+    SumCharged,
     SurvivorsFixed,
 )
 from wattveil_server.record import signatures
+from wattveil_server.record.rounds import RoundRow, spent_by_device
 from wattveil_server.record.signatures import SignedEvent
 
 # The files of a study's folder.
@@ -58,6 +63,11 @@ CREATE TABLE seals (
 # A study that release 0.1.0 finished comes before all that have a serial number.
 _VERSION_2 = """
 CREATE TABLE robust_rounds (round INTEGER PRIMARY KEY);
+CREATE TABLE sums (round INTEGER PRIMARY KEY, deferred TEXT NOT NULL, enrolled INTEGER NOT NULL, payers TEXT);
+CREATE TABLE custodian (name TEXT NOT NULL, key TEXT NOT NULL, independent INTEGER NOT NULL);
+CREATE TABLE open_round (round INTEGER PRIMARY KEY, plan BLOB NOT NULL, max_rows INTEGER NOT NULL);
+CREATE TABLE running_sum (round INTEGER PRIMARY KEY, packed BLOB NOT NULL, units INTEGER NOT NULL);
+CREATE TABLE answers (round INTEGER, name TEXT, key BLOB NOT NULL, PRIMARY KEY (round, name)) WITHOUT ROWID;
 CREATE TABLE ending (serial INTEGER NOT NULL, time REAL NOT NULL);
 INSERT INTO ending SELECT 0, (SELECT max(opened) FROM rounds WHERE kind != 'delivery') FROM seals
 WHERE event = 'ended';
@@ -66,37 +76,8 @@ FORMAT = Format(
     (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
     "Restore it from a copy made since the study's last round, or start another study with "
     "`wattveil init NEW --fleet OLD`.",
-    checked=("study", "ending"),
+    checked=("study", "ending", "custodian", "open_round"),
 )
-
-
-@dataclass(frozen=True)
-class RoundRow:
-    """One round, as the record holds it."""
-
-    number: int
-    kind: str
-    cohort: list[str]
-    opened: float
-    closed: float | None
-    failure: str | None
-    bytes_up: int
-    bytes_down: int
-    releases: list[Release]
-    health: Health | None = None
-
-    @property
-    def completed(self) -> bool:
-        return self.closed is not None and self.failure is None
-
-    @property
-    def traits(self) -> RoundTraits:
-        """A kind that this release does not know counts as charged."""
-        return ROUND_TRAITS.get(self.kind, RoundTraits())
-
-    @property
-    def charged(self) -> bool:
-        return self.traits.charged
 
 
 class Record:
@@ -109,7 +90,7 @@ class Record:
     def check(self) -> None:
         """Refuses a record of which any part cannot be read, or does not match its checksum."""
         self._database.check()
-        for read in (self.study, self.history, self.signed):
+        for read in (self.study, self.history, self.signed, self.custodian):
             read()
         self.attendance(None)
 
@@ -154,7 +135,11 @@ class Record:
         """The first place where the rounds and the chain of signatures disagree."""
         events: dict[tuple[int, str], object] = {}
         for row in self.rounds():
-            events[row.number, signatures.OPENED] = signatures.of_opening(row.kind, row.cohort, row.releases)
+            events[row.number, signatures.OPENED] = signatures.of_opening(
+                row.kind, row.invited, row.releases, row.deferred
+            )
+            if row.payers is not None:
+                events[row.number, signatures.CHARGED] = row.payers
             if row.closed is not None:
                 survivors = self.survivors(row.number)
                 events[row.number, signatures.CLOSED] = signatures.of_closing(
@@ -209,20 +194,41 @@ class Record:
         )
         return next(iter(rows), None)
 
+    def custodian(self) -> EnrolledCustodian | None:
+        def parse(name: str, key: str, independent: int) -> EnrolledCustodian:
+            return EnrolledCustodian(name, PublicIdentity.from_hex(key), bool(independent))
+
+        return next(iter(self._database.parsed(parse, "SELECT * FROM custodian")), None)
+
+    def note_custodian(self, custodian: EnrolledCustodian) -> None:
+        """A study that has had a custodian whose keys the server made never counts as independent again."""
+        known = self.custodian() if self.rounds() else None
+        values = (
+            custodian.name,
+            custodian.public.hex(),
+            custodian.independent and (not known or known.independent),
+        )
+        with self._database.transaction() as sql:
+            sql.execute("REPLACE INTO custodian (rowid, name, key, independent) VALUES (1, ?, ?, ?)", values)
+
     def keep(self, entry: Entry) -> None:
         """Each entry is one transaction."""
+        if isinstance(entry, LogMessage):
+            return
         with self._database.transaction() as sql:
             if isinstance(entry, RoundOpened):
+                self._open(sql, entry)
+            elif isinstance(entry, AnswersStored):
+                answers = [(entry.number, *each) for each in entry.keys.items()]
+                sql.executemany("INSERT INTO answers VALUES (?, ?, ?)", answers)
+                sql.execute("PRAGMA secure_delete = ON")
                 sql.execute(
-                    "INSERT INTO rounds (number, kind, cohort, opened) VALUES (?, ?, ?, ?)",
-                    (entry.number, entry.kind, json.dumps(entry.cohort), entry.time),
+                    "REPLACE INTO running_sum VALUES (?, ?, ?)", (entry.number, entry.packed, entry.units)
                 )
-                sql.executemany(
-                    "INSERT INTO releases VALUES (?, ?, ?, ?)",
-                    [(entry.number, *dataclasses.astuple(release)) for release in entry.releases],
-                )
-                facts = signatures.of_opening(entry.kind, entry.cohort, entry.releases)
-                self._seal(sql, SignedEvent(entry.number, signatures.OPENED, "", b""), facts)
+            elif isinstance(entry, SumCharged):
+                query = "UPDATE sums SET payers = ? WHERE round = ? AND payers IS NULL"
+                if sql.execute(query, (json.dumps(entry.names), entry.number)).rowcount:
+                    self._seal(sql, SignedEvent(entry.number, signatures.CHARGED, "", b""), entry.names)
             elif isinstance(entry, SurvivorsFixed):
                 sql.execute(
                     "INSERT INTO survivors VALUES (?, ?)", (entry.number, json.dumps(entry.survivors))
@@ -232,26 +238,73 @@ class Record:
             elif isinstance(entry, StudyEnded):
                 sql.execute("INSERT INTO ending VALUES (?, ?)", (entry.serial, entry.time))
             elif isinstance(entry, RoundClosed):
-                health = json.dumps(dataclasses.asdict(entry.health)) if entry.health else None
-                attendance = json.dumps(dataclasses.asdict(entry.attendance))
-                sql.execute(
-                    "UPDATE rounds SET closed = ?, failure = ?, health = ?, attendance = ?, bytes_up = ?, "
-                    "bytes_down = ? WHERE number = ?",
-                    (
-                        entry.time,
-                        entry.failure,
-                        health,
-                        attendance,
-                        entry.bytes_up,
-                        entry.bytes_down,
-                        entry.number,
-                    ),
-                )
-                digest = signatures.model_digest(entry.state.model) if entry.state else ""
-                facts = signatures.of_closing(entry.failure, self.survivors(entry.number), entry.health)
-                self._seal(sql, SignedEvent(entry.number, signatures.CLOSED, digest, b""), facts)
-                if entry.state:
-                    sql.execute("UPDATE study SET state = ?", (codec.encode(entry.state),))
+                self._close(sql, entry)
+
+    def _open(self, sql: sqlite3.Connection, entry: RoundOpened) -> None:
+        number = entry.number
+        about = (number, entry.kind, json.dumps(entry.cohort), entry.time)
+        sql.execute("INSERT INTO rounds (number, kind, cohort, opened) VALUES (?, ?, ?, ?)", about)
+        releases = [(number, *dataclasses.astuple(release)) for release in entry.releases]
+        sql.executemany("INSERT INTO releases VALUES (?, ?, ?, ?)", releases)
+        sql.execute(
+            "INSERT INTO sums VALUES (?, ?, ?, NULL)", (number, json.dumps(entry.deferred), entry.enrolled)
+        )
+        if progress := entry.resumable:
+            sql.execute(
+                "INSERT INTO open_round VALUES (?, ?, ?)",
+                (number, codec.encode(progress.plan), progress.max_rows),
+            )
+        facts = signatures.of_opening(entry.kind, entry.cohort, entry.releases, entry.deferred)
+        self._seal(sql, SignedEvent(number, signatures.OPENED, "", b""), facts)
+
+    def _close(self, sql: sqlite3.Connection, entry: RoundClosed) -> None:
+        health = json.dumps(dataclasses.asdict(entry.health)) if entry.health else None
+        sql.execute(
+            "UPDATE rounds SET closed = ?, failure = ?, health = ?, attendance = ?, bytes_up = ?, "
+            "bytes_down = ? WHERE number = ?",
+            (
+                entry.time,
+                entry.failure,
+                health,
+                json.dumps(vars(entry.attendance)),
+                entry.bytes_up,
+                entry.bytes_down,
+                entry.number,
+            ),
+        )
+        digest = signatures.model_digest(entry.state.model) if entry.state else ""
+        facts = signatures.of_closing(entry.failure, self.survivors(entry.number), entry.health)
+        self._seal(sql, SignedEvent(entry.number, signatures.CLOSED, digest, b""), facts)
+        if entry.state:
+            sql.execute("UPDATE study SET state = ?", (codec.encode(entry.state),))
+        # A custodian that came by the masked sum could read it without the server's noise.
+        sql.execute("PRAGMA secure_delete = ON")
+        sql.execute("DELETE FROM running_sum")
+        if sql.execute("DELETE FROM open_round").rowcount:
+            sql.execute("DELETE FROM answers WHERE round = ?", (entry.number,))
+
+    def open_round(self) -> OpenRound | None:
+        """The round with a custodian that has not closed, with the uploads that it has stored."""
+
+        def parse(
+            number: int, plan: bytes, max_rows: int, opened: float, packed: bytes | None, units: int | None
+        ) -> OpenRound:
+            keys = dict(self._database.rows("SELECT name, key FROM answers WHERE round = ?", number))
+            stored = AnswersStored(number, keys, packed or b"", units or 0)
+            decoded = codec.decode(plan, Plan)
+            if (
+                stored.packed
+                and decoded.custodian
+                and len(stored.packed) != packed_bytes(decoded.values, decoded.custodian.ring_bits)
+            ):
+                raise ValueError("the open round's sum has the wrong length")
+            return OpenRound(decoded, max_rows, opened, stored, self.survivors(number) is not None)
+
+        query = (
+            "SELECT round, plan, max_rows, opened, packed, units "
+            "FROM open_round JOIN rounds ON round = number LEFT JOIN running_sum USING (round)"
+        )
+        return next(iter(self._database.parsed(parse, query)), None)
 
     def state(self) -> StudyState | None:
         query = "SELECT state FROM study WHERE state IS NOT NULL"
@@ -259,8 +312,8 @@ class Record:
 
     def rounds(self) -> list[RoundRow]:
         query = (
-            "SELECT number, kind, cohort, opened, closed, failure, bytes_up, bytes_down, health "
-            "FROM rounds ORDER BY number"
+            "SELECT number, kind, cohort, opened, closed, failure, bytes_up, bytes_down, health, "
+            "deferred, enrolled, payers FROM rounds LEFT JOIN sums ON round = number ORDER BY number"
         )
         rows = {row.number: row for row in self._database.parsed(_round_row, query)}
         self._database.parsed(
@@ -271,21 +324,27 @@ class Record:
         return list(rows.values())
 
     def history(self) -> History:
-        rounds = self.rounds()
-        charged = [row for row in rounds if row.charged]
+        rounds, open_round = self.rounds(), self.open_round()
+        over = rounds[:-1] if open_round else rounds
+        charged = [row for row in over if row.charged]
         aborted = list(itertools.takewhile(lambda row: not row.completed, reversed(charged)))
         served = self._database.parsed(
             _names, "SELECT names FROM survivors JOIN rounds ON round = number WHERE kind = 'delivery'"
         )
+        query = "SELECT name FROM answers JOIN rounds ON round = number WHERE kind = 'delivery'"
+        served.append([name for (name,) in self._database.rows(query)])
         return History(
             self.state(),
             rounds[-1].number if rounds else 0,
-            Counter(row.kind for row in rounds),
+            Counter(row.kind for row in over if row.has_cost),
             spent_by_device(rounds),
-            next((row.opened for row in reversed(charged) if row.traits.scheduled), None),
+            next((row.opened for row in reversed(rounds) if row.traits.scheduled), None),
             tuple(row.failure or "the server was interrupted" for row in reversed(aborted)),
             frozenset(itertools.chain.from_iterable(served)),
             next(iter(self._database.parsed(StudyEnded, "SELECT * FROM ending")), None),
+            open_round,
+            sum(cost(row.releases) for row in rounds if row.charged),
+            frozenset(name for row in rounds for name in row.payers or ()),
         )
 
     def attendance(self, latest: int | None = _RECENT_ROUNDS) -> list[tuple[int, Attendance]]:
@@ -319,18 +378,20 @@ def _names(text: str) -> list[str]:
 
 
 def _round_row(number: int, kind: str, cohort: str, opened: float, *closing: Any) -> RoundRow:
-    closed, failure, up, down, health = closing
+    closed, failure, up, down, health, deferred, enrolled, payers = closing
     health = health and codec.converter.structure(json.loads(health), Health)
     return RoundRow(
-        number, kind, _names(cohort), float(opened), closed, failure, up or 0, down or 0, [], health
+        number,
+        kind,
+        _names(cohort),
+        float(opened),
+        closed,
+        failure,
+        up or 0,
+        down or 0,
+        [],
+        health,
+        tuple(_names(deferred or "[]")),
+        payers and _names(payers),
+        enrolled or 0,
     )
-
-
-def spent_by_device(rounds: list[RoundRow]) -> dict[str, float]:
-    """The μ² that these rounds have cost each device."""
-    spent: dict[str, float] = {}
-    for row in rounds:
-        if row.charged:
-            mu_squared = cost(row.releases)
-            spent |= {name: spent.get(name, 0.0) + mu_squared for name in row.cohort}
-    return spent

@@ -18,16 +18,9 @@ from wattveil_protocol.settings.toml_file import fixed_differences
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_server.engine.initial_model import state_guarantee
 from wattveil_server.record import signatures
-from wattveil_server.record.privacy import describe_privacy
-from wattveil_server.record.store import (
-    FILE_NAME,
-    FORMAT,
-    MODEL_FILE,
-    SUMMARY_FILE,
-    Record,
-    RoundRow,
-    spent_by_device,
-)
+from wattveil_server.record.privacy import NOT_INDEPENDENT, describe_custodian, describe_privacy
+from wattveil_server.record.rounds import RoundRow, spent_by_device
+from wattveil_server.record.store import FILE_NAME, FORMAT, MODEL_FILE, SUMMARY_FILE, Record
 
 CANNOT_PROVE = (
     "That the noise was really drawn and each update clipped: `wattveil audit` tests the code for that.",
@@ -94,13 +87,23 @@ def _verify(
         "statement": guarantee.statement,
         "rounds": dict(Counter(_outcome(row) for row in rounds if row.charged)),
         "signing_key": key.hex(),
+        "custodian": describe_custodian(record.custodian()),
         "cannot_prove": [
             *[_UNKNOWN_KEY] * (expected_key is None and not devices),
             *[_UNFINISHED] * (not ended),
+            *_unproven_of_custodian(record),
             *CANNOT_PROVE,
         ],
         "noise_multipliers": _multipliers(rounds, by_device) if guarantee.epsilon is not None else None,
     }
+
+
+def _unproven_of_custodian(record: Record) -> list[str]:
+    if (custodian := record.custodian()) is None:
+        return []
+    if not custodian.independent:
+        return [f"That the custodian protects anyone from the server, as {NOT_INDEPENDENT}."]
+    return ["That the custodian's operator is not the server's, and that the two did not lie together."]
 
 
 def _outcome(row: RoundRow) -> str:
@@ -110,9 +113,7 @@ def _outcome(row: RoundRow) -> str:
 def _multipliers(rounds: Sequence[RoundRow], by_device: Mapping[str, float]) -> list[float]:
     """Of each release of the most charged device."""
     name = max(by_device, key=by_device.__getitem__, default="")
-    return [
-        each.deviation / each.sensitivity for row in rounds if name in row.cohort for each in row.releases
-    ]
+    return [each.deviation / each.sensitivity for row in rounds for each in row.paid_by(name)]
 
 
 def _wrong_free_round(record: Record, rounds: Sequence[RoundRow]) -> str | None:
@@ -121,6 +122,9 @@ def _wrong_free_round(record: Record, rounds: Sequence[RoundRow]) -> str | None:
     for row in rounds:
         if not row.charged and (row.releases or row.health or row.number in trained):
             return f"round {row.number} is recorded as a {row.kind}, but it released values"
+        summed = record.survivors(row.number) or ([] if not row.completed else row.cohort or [""])
+        if row.deferred and not set(row.payers or ()).issuperset(summed):
+            return f"round {row.number} has a sum that not all of its devices were charged for"
     return None
 
 
@@ -163,6 +167,8 @@ def _wrong_ledger(path: Path, record: Record, study: bytes, settings: Settings) 
     with contextlib.closing(open_ledger(folder)) as store:
         charges = [charge for charge in store.charges() if charge.study == study]
         pinned = next((each.settings for each in store.joined() if each.study == study), settings)
+    if (custodian := record.custodian()) and custodian.public != folder.policy.binding().custodian:
+        return "the record names another custodian than this device's policy has pinned"
     if not charges:
         return "it has no charge from this study, so it is no witness"
     if changed := fixed_differences(settings, pinned):
@@ -172,9 +178,11 @@ def _wrong_ledger(path: Path, record: Record, study: bytes, settings: Settings) 
     name, paid = folder.enrolment.name, defaultdict[int, Counter[Release]](Counter)
     for charge in charges:
         paid[charge.number].update(charge.releases)
-    rows = {row.number: row for row in record.rounds() if row.charged and name in row.cohort}
+    rows = {row.number: row for row in record.rounds() if row.charged}
     for number, releases in paid.items():
-        if number not in rows or releases - Counter(rows[number].releases):
+        row = rows.get(number)
+        # With a custodian, a device has also paid for an upload that was late or lost.
+        if row is None or releases - Counter(row.releases if settings.has_custodian else row.paid_by(name)):
             return f"it paid for a release in round {number} that the record lacks"
     offered = {number for number, attendance in record.attendance(None) if name in attendance.diagnostics}
     for number, row in rows.items():

@@ -11,7 +11,8 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_server.engine.state import Attendance, StudyState
-from wattveil_server.record.store import FILE_NAME, STUDY_FILE, SUMMARY_FILE, RoundRow, open_record
+from wattveil_server.record.rounds import RoundRow
+from wattveil_server.record.store import FILE_NAME, STUDY_FILE, SUMMARY_FILE, open_record
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,27 +11,36 @@ from wattveil_protocol.storage.model_file import save_model
 from wattveil_server.engine.groups import too_few_groups
 from wattveil_server.engine.rounds.rehearsal import RehearsalRound
 from wattveil_server.engine.state import StudyState
-from wattveil_server.record.privacy import Json, describe_privacy, graph_warning
-from wattveil_server.record.store import MODEL_FILE, SUMMARY_FILE, Record, spent_by_device
+from wattveil_server.record.privacy import (
+    Json,
+    describe_custodian,
+    describe_privacy,
+    participation,
+    study_warnings,
+)
+from wattveil_server.record.rounds import spent_by_device
+from wattveil_server.record.store import MODEL_FILE, SUMMARY_FILE, Record
 
-VERSION = 1
+VERSION = 2
 
 
 def write_results(folder: Path, record: Record, settings: Settings, state: StudyState, extra: Json) -> Json:
     """Writes the model and the summary, ends the record, and returns the summary."""
     traffic = record.rounds()
     rounds = [row for row in traffic if row.charged]
-    device_rounds = sum(len(row.cohort) for row in rounds)
+    device_rounds = max(sum(len(row.cohort) for row in rounds), 1)
     largest = max((len(row.cohort) for row in rounds if row.traits.trains), default=0)
     warnings = [
         too_few_groups(largest, settings.groups),
         _hidden_evaluation(state),
-        graph_warning(record, settings),
+        *study_warnings(record, settings),
     ]
     summary = {
         "format": VERSION,
         "task": settings.task,
         "devices": len(spent_by_device(rounds)),
+        "participation": participation(record),
+        "custodian": describe_custodian(record.custodian()),
         "rounds_completed": sum(row.completed for row in rounds),
         "rounds_aborted": sum(not row.completed for row in rounds),
         "rehearsals": record.history().opened[RehearsalRound.kind],

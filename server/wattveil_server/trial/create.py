@@ -17,18 +17,11 @@ from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import AUTHORITY, CERTIFICATE, IDENTITY, TLS_KEY, Secret
 from wattveil_protocol.storage.files import make_folder, new_folder, write_file
 from wattveil_protocol.storage.keys import make_tls_key
-from wattveil_protocol.transport.broker_settings import Broker
+from wattveil_protocol.transport.broker_settings import Broker, BrokerFile
 from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.trial import mosquitto
 from wattveil_server.trial.authority import DEFAULT_DAYS, Authority, make_authority
-from wattveil_server.trial.folder import (
-    BROKER_FILE,
-    SHARED_FOLDERS,
-    SIMULATED,
-    FleetSettings,
-    StudyFolder,
-    check_real,
-)
+from wattveil_server.trial.folder import BROKER_FILE, SHARED_FOLDERS, SIMULATED, StudyFolder, check_real
 from wattveil_server.trial.membership import certify
 from wattveil_server.trial.register import Register
 
@@ -56,7 +49,7 @@ def generated_broker(host: str, port: int, overrides: Mapping[str, object]) -> B
 
 def own_broker(url: str, overrides: Mapping[str, object]) -> Broker:
     """The settings for reaching a fleet's own broker."""
-    return from_table(FleetSettings, nested({"broker.url": url, **overrides})).broker
+    return from_table(BrokerFile, nested({"broker.url": url, **overrides})).broker
 
 
 def create_fleet(
@@ -78,8 +71,8 @@ def create_fleet(
             keys[mosquitto.FLAGS_READER] = folder.fleet / "flags.key"
         else:
             broker = _copy_in_files(broker, folder.fleet)
-        fleet_settings = FleetSettings(broker)
-        active = differences(fleet_settings, FleetSettings())
+        fleet_settings = BrokerFile(broker)
+        active = differences(fleet_settings, BrokerFile())
         write_file(folder.fleet / BROKER_FILE, commented_toml(fleet_settings, active=active))
         with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
             for name, key_path in keys.items():

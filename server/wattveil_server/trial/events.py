@@ -20,8 +20,10 @@ def describe(opened: RoundOpened, closed: RoundClosed, settings: Settings) -> It
     attendance, title = closed.attendance, f"round {closed.number} ({opened.kind})"
     for name, reason in list(attendance.refused.items())[:_MAX_NAMED]:
         yield LogMessage(f"{title}: {name} refused, as {reason}", warning=True)
-    if attendance.silent:
-        yield LogMessage(f"{title}: no answer in time from {listed(attendance.silent)}", warning=True)
+    if attendance.silent:  # With a custodian, a round expects to do without some.
+        yield LogMessage(
+            f"{title}: no answer in time from {listed(attendance.silent)}", warning=bool(opened.cohort)
+        )
     if attendance.deferred:
         yield LogMessage(f"{title}: the gate deferred {listed(attendance.deferred)}")
     if attendance.discarded:
@@ -32,7 +34,7 @@ def describe(opened: RoundOpened, closed: RoundClosed, settings: Settings) -> It
         yield LogMessage(f"{title} was aborted, as {closed.failure}", warning=True)
         return
     devices = len(
-        {*opened.cohort}
+        {*(opened.cohort or attendance.answer_s)}
         - {*attendance.refused, *attendance.silent, *attendance.deferred, *attendance.discarded}
     )
     text = f"{title} is done: {devices} devices, {closed.time - opened.time:.1f} s"

@@ -4,12 +4,13 @@
     fleet/      the server's keys, the authority, the register, and how to reach the broker
     broker/     all that Mosquitto needs
     devices/    a folder for each device, to copy to it
+    custodian/  the custodian's folder, to copy to it, if the fleet has one
 
-A later study of the same fleet has links in the place of those three folders.
+A later study of the same fleet has links in the place of those folders.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from wattveil_protocol.errors import InputError
@@ -20,20 +21,13 @@ from wattveil_protocol.settings.toml_file import differences, load_file
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import IDENTITY, Secret
 from wattveil_protocol.storage.model_file import load_model
-from wattveil_protocol.transport.broker_settings import Broker
+from wattveil_protocol.transport.broker_settings import Broker, BrokerFile
 from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.trial import register
 
 BROKER_FILE, START_FILE = "broker.toml", "start.npz"
-SHARED_FOLDERS = ("fleet", "broker", "devices")
+SHARED_FOLDERS = ("fleet", "broker", "devices", "custodian")
 SIMULATED = ("simulation", "faults", "attack")
-
-
-@dataclass(frozen=True)
-class FleetSettings:
-    """The content of `fleet/broker.toml`."""
-
-    broker: Broker = field(default_factory=Broker)
 
 
 @dataclass(frozen=True)
@@ -54,6 +48,15 @@ class StudyFolder:
     def devices(self) -> Path:
         return self.path / "devices"
 
+    @property
+    def custodian(self) -> Path:
+        """It lies beside the real `fleet` folder, which a later study only links to."""
+        return (
+            self.fleet.resolve().with_name("custodian")
+            if self.fleet.is_symlink()
+            else self.path / "custodian"
+        )
+
     def start(self) -> Model | None:
         """The model that `init --from` left for a warm start."""
         return load_model(self.path / START_FILE) if (self.path / START_FILE).exists() else None
@@ -64,7 +67,7 @@ class StudyFolder:
 
     def broker(self, overrides: Mapping[str, object] | None = None) -> Broker:
         """The fleet's broker settings, with `overrides` on top."""
-        return load_file(FleetSettings, self.fleet / BROKER_FILE, overrides).broker
+        return load_file(BrokerFile, self.fleet / BROKER_FILE, overrides).broker
 
 
 def open_study_folder(path: Path) -> StudyFolder:

@@ -4,38 +4,47 @@ import contextlib
 import difflib
 import shutil
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.identity import check_name
+from wattveil_protocol.identity import PublicIdentity, check_name
 from wattveil_protocol.machine import SERVER
-from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES
+from wattveil_protocol.mechanism import max_fleet
+from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import commented_toml, differences, load_settings
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Enrolment, Request
-from wattveil_protocol.storage.files import make_folder, write_file
+from wattveil_protocol.storage.files import make_folder, new_folder, write_file
 from wattveil_protocol.storage.keys import make_keys
 from wattveil_protocol.transport.broker_address import parse_url
+from wattveil_protocol.transport.broker_settings import BrokerFile
+from wattveil_server.engine.fleet import EnrolledCustodian
 from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.trial import mosquitto
 from wattveil_server.trial.authority import DEFAULT_DAYS, MAX_DAYS, Authority
 from wattveil_server.trial.folder import StudyFolder
 from wattveil_server.trial.register import Register
 
-UNIT_FILE = "wattveil-edge.service"
+UNIT_FILE, CUSTODIAN_UNIT_FILE = "wattveil-edge.service", "wattveil-custodian.service"
 _POLICY_HEADING = "# This device's owner has the last word on its privacy. Restart it after a change.\n\n"
+_CUSTODIAN_ADVICE = """\
+# The server wrote this file. Compare the custodian's fingerprint, which `wattveil status` shows here,
+# with the one that the custodian's operator gives you.
+
+"""
 _UNIT = """\
 [Unit]
-Description=Wattveil device {name}
+Description=Wattveil {role} {name}
 Wants=network-online.target
 After=network-online.target time-sync.target
 
 [Service]
 User=wattveil
-ExecStart=/opt/wattveil/bin/wattveil edge /var/lib/wattveil/{name} --data /var/lib/wattveil/readings.csv
+ExecStart=/opt/wattveil/bin/wattveil {command}
 Restart=always
 RestartSec=30
 Nice=10
@@ -53,20 +62,23 @@ WantedBy=multi-user.target
 def enrol_devices(folder: StudyFolder, names: Sequence[str], requests: Sequence[Request]) -> list[Request]:
     """Enrols all of the devices, or none. Keys are made here for `names`; `requests` bring their own."""
     everyone = [*map(check_name, names), *(request.name for request in requests)]
-    authority, files, made = Authority(folder.fleet), _common_files(folder), []
+    authority, settings, made = Authority(folder.fleet), load_settings(path=folder.path / STUDY_FILE), []
     server, brought = folder.identity().public.hex(), {request.name: request for request in requests}
     enrolled = []
     try:
         with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
-            _check_new(folder, register.devices(), everyone, requests)
+            _check_new(folder, register, everyone, requests)
+            if len(register.devices()) + len(everyone) > (limit := max_fleet(settings)):
+                advice = "" if settings.has_custodian else ', or more with privacy.noise = "custodian"'
+                raise InputError(f"a fleet takes at most {limit:,} devices{advice}")
+            files = _device_files(folder, settings, register.custodian())
             for name in everyone:
                 make_folder(path := folder.devices / name, private=True)
                 made.append(path)
                 request = brought.get(name) or make_keys(path, name)
-                for file_name, content in {**files, UNIT_FILE: _UNIT.format(name=name)}.items():
-                    (path / file_name).parent.mkdir(parents=True, exist_ok=True)
-                    write_file(path / file_name, content)
-                enrolment.save(Enrolment(name, request.identity, server), path / enrolment.ENROLMENT)
+                command = f"edge /var/lib/wattveil/{name} --data /var/lib/wattveil/readings.csv"
+                unit = _UNIT.format(role="device", name=name, command=command)
+                _fill(path, files | {UNIT_FILE: unit}, Enrolment(name, request.identity, server))
                 register.add(name, request.identity, request.tls_key)
                 certify(folder, authority, register, name, request.tls_key, DEFAULT_DAYS)
                 enrolled.append(request)
@@ -77,10 +89,49 @@ def enrol_devices(folder: StudyFolder, names: Sequence[str], requests: Sequence[
     return enrolled
 
 
+def enrol_custodian(
+    folder: StudyFolder, name: str, request: Request | None
+) -> tuple[EnrolledCustodian, Request]:
+    """Enrols the fleet's one custodian.
+
+    Without a `request` its keys are made here, so it is not independent.
+    """
+    authority, path, independent = Authority(folder.fleet), folder.custodian, request is not None
+    with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
+        if known := register.custodian():
+            raise InputError(
+                f"{known.name} is this fleet's custodian already: revoke it first, and remove {path}"
+            )
+        _check_new(folder, register, [check_name(name)], [request] if request else [])
+        with new_folder(path, keep_partial=False):
+            path.chmod(0o700)
+            request = request or make_keys(path, name)
+            broker = BrokerFile(folder.broker())
+            files = _authority_file(folder) | {
+                enrolment.CUSTODIAN_SETTINGS: commented_toml(
+                    broker, active=differences(broker, BrokerFile())
+                ),
+                CUSTODIAN_UNIT_FILE: _UNIT.format(
+                    role="custodian", name=name, command="custodian /var/lib/wattveil/custodian"
+                ),
+            }
+            _fill(path, files, Enrolment(name, request.identity, folder.identity().public.hex()))
+            register.add_custodian(request, independent=independent)
+            certify(folder, authority, register, name, request.tls_key, DEFAULT_DAYS)
+    return EnrolledCustodian(name, PublicIdentity.from_hex(request.identity), independent), request
+
+
+def _fill(path: Path, files: Mapping[str, str | bytes], enrolled: Enrolment) -> None:
+    for name, content in files.items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        write_file(path / name, content)
+    enrolment.save(enrolled, path / enrolment.ENROLMENT)
+
+
 def revoke_devices(folder: StudyFolder, names: Sequence[str]) -> None:
     """Takes devices out of the register, and revokes their certificates."""
     with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
-        _check_enrolled(names, register.devices())
+        _check_enrolled(names, register)
         register.revoke(names)
         if folder.mosquitto.exists():
             revoked = Authority(folder.fleet).revocation_list(register.revoked())
@@ -96,7 +147,7 @@ def renew_certificates(folder: StudyFolder, names: Sequence[str], days: int) -> 
         raise InputError(f"--days must lie between 1 and {MAX_DAYS}, not {days}")
     authority = Authority(folder.fleet)
     with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
-        _check_enrolled(names, register.devices())
+        _check_enrolled(names, register)
         keys = register.tls_keys()
         return [certify(folder, authority, register, name, keys[name], days) for name in names or keys]
 
@@ -105,7 +156,9 @@ def certify(
     folder: StudyFolder, authority: Authority, register: Register, name: str, tls_key: str, days: int
 ) -> Path:
     """Issues, registers and writes one client's certificate, and returns its path."""
+    custodian = register.custodian()
     path = {
+        custodian and custodian.name: folder.custodian / enrolment.CERTIFICATE,
         SERVER: folder.fleet / enrolment.CERTIFICATE,
         mosquitto.FLAGS_READER: folder.fleet / "flags.crt",
         mosquitto.BROKER: folder.mosquitto / mosquitto.CERTIFICATE,
@@ -118,37 +171,43 @@ def certify(
     return path
 
 
-def _common_files(folder: StudyFolder) -> dict[str, str | bytes]:
-    """No password, and no key of the server's, is among them."""
-    broker = folder.broker()
-    settings = DeviceSettings(broker, load_settings(path=folder.path / STUDY_FILE).data)
-    default = OwnersPolicy()
-    policy = OwnersPolicy(
-        {task: default.cap_epsilon(task) for task in TASKS}, {task: default.cap(task).unit for task in TASKS}
-    )
-    files: dict[str, str | bytes] = {
+def _device_files(
+    folder: StudyFolder, study: Settings, custodian: EnrolledCustodian | None
+) -> dict[str, str | bytes]:
+    """The files that every device gets. No password, and no key of the server's, is among them."""
+    settings, default = DeviceSettings(folder.broker(), study.data), OwnersPolicy()
+    caps = {task: default.cap_epsilon(task) for task in TASKS}
+    policy = OwnersPolicy(caps, {task: default.cap(task).unit for task in TASKS})
+    active = ["epsilon", "unit", "delta", "least_cohort", "noise", "paper_presets", "publish_flags"]
+    heading = _POLICY_HEADING
+    if study.has_custodian:
+        if custodian is None:
+            raise InputError(
+                f"each device pins the custodian's key, so enrol that first: "
+                f"`wattveil enrol {folder.path} --custodian NAME`"
+            )
+        policy = replace(policy, noise=("custodian", "local"), custodian=custodian.public.hex())
+        active.append("custodian")
+        heading += _CUSTODIAN_ADVICE
+    return _authority_file(folder) | {
         enrolment.SETTINGS: commented_toml(settings, active=differences(settings, DeviceSettings())),
-        enrolment.POLICY: _POLICY_HEADING
-        + commented_toml(
-            policy,
-            active=("epsilon", "unit", "delta", "least_cohort", "noise", "paper_presets", "publish_flags"),
-        ),
+        enrolment.POLICY: heading + commented_toml(policy, active=active),
     }
-    trusted = Path(broker.ca_file)
-    if (folder.fleet / trusted).is_file() and not trusted.is_absolute() and ".." not in trusted.parts:
-        files[broker.ca_file] = (folder.fleet / trusted).read_bytes()
-    return files
+
+
+def _authority_file(folder: StudyFolder) -> dict[str, str | bytes]:
+    trusted = Path(name := folder.broker().ca_file)
+    is_inside = (folder.fleet / trusted).is_file() and not trusted.is_absolute() and ".." not in trusted.parts
+    return {name: (folder.fleet / trusted).read_bytes()} if is_inside else {}
 
 
 def _check_new(
-    folder: StudyFolder, enrolled: Mapping[str, Request], names: Sequence[str], requests: Sequence[Request]
+    folder: StudyFolder, register: Register, names: Sequence[str], requests: Sequence[Request]
 ) -> None:
     if not names:
         raise InputError("there is no device to enrol: give names, --from a CSV file, or --request")
-    if len(enrolled) + len(names) > MAX_DEVICES:
-        raise InputError(f"a fleet takes at most {MAX_DEVICES:,} devices")
     # Some file systems cannot tell gw1 from GW1.
-    known, counts = {name.lower() for name in enrolled}, Counter(name.lower() for name in names)
+    known, counts = {name.lower() for name in register.tls_keys()}, Counter(name.lower() for name in names)
     for name in names:
         if name.lower() in known:
             raise InputError(f"{name} is already enrolled: leave it out, or revoke it first")
@@ -156,13 +215,16 @@ def _check_new(
             raise InputError(f"{name} is named twice: give each device a name of its own")
         if (folder.devices / name).exists():
             raise InputError(f"{folder.devices / name} is left from before: remove it, to enrol {name} anew")
+    enrolled = register.devices()
     owners = Counter(each.identity for each in (*enrolled.values(), *requests))
+    owners.update([custodian.public.hex()] if (custodian := register.custodian()) else [])
     for request in requests:
         if owners[request.identity] > 1:
             raise InputError(f"{request.name} has another device's keys: make its own with `wattveil keygen`")
 
 
-def _check_enrolled(names: Sequence[str], enrolled: Collection[str]) -> None:
+def _check_enrolled(names: Sequence[str], register: Register) -> None:
+    enrolled = {*register.devices(), *([custodian.name] if (custodian := register.custodian()) else [])}
     for name in names:
         if name not in enrolled:
             near = difflib.get_close_matches(name, enrolled, 1)

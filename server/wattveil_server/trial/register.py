@@ -9,21 +9,25 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format
 from wattveil_protocol.storage.enrolment import Request
+from wattveil_server.engine.fleet import EnrolledCustodian
 from wattveil_server.engine.state import StudyEnded
 
 FILE_NAME = "register.sqlite"
-# `clients` also has the broker and the server, whose `identity` is empty.
+# `clients` also has the broker, the server and the custodian, whose `identity` is empty.
 _VERSION_1 = """
 CREATE TABLE clients (name TEXT PRIMARY KEY COLLATE NOCASE, identity TEXT NOT NULL, tls_key TEXT NOT NULL);
 CREATE TABLE certificates (serial TEXT PRIMARY KEY, name TEXT NOT NULL, expires REAL NOT NULL, revoked REAL);
 """
-_VERSION_2 = "CREATE TABLE endings (serial INTEGER PRIMARY KEY, time REAL NOT NULL);"
+_VERSION_2 = """
+CREATE TABLE endings (serial INTEGER PRIMARY KEY, time REAL NOT NULL);
+CREATE TABLE custodian (name TEXT NOT NULL, identity TEXT NOT NULL, independent INTEGER NOT NULL);
+"""
 FORMAT = Format(
     (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
     "Restore it from a backup, and revoke again any device that was revoked since. Without one, make a new "
     "fleet with `wattveil init`, and enrol the devices again. Move each gateway's ledger.sqlite, policy.toml "
     "and readings.sqlite into its new folder, or its owner's spending is forgotten.",
-    checked=("clients", "endings"),
+    checked=("clients", "endings", "custodian"),
 )
 
 
@@ -61,6 +65,7 @@ class Register:
         """Removes clients and marks their certificates as revoked, inside a transaction."""
         for name in names:
             self._sql.execute("DELETE FROM clients WHERE name = ?", (name,))
+            self._sql.execute("DELETE FROM custodian WHERE name = ?", (name,))
             self._sql.execute(
                 "UPDATE certificates SET revoked = ? WHERE name = ? AND revoked IS NULL", (time.time(), name)
             )
@@ -74,6 +79,18 @@ class Register:
         """Each device's public keys."""
         query = "SELECT name, identity FROM clients WHERE identity != '' ORDER BY name"
         return dict(self._database.parsed(lambda name, key: (name, PublicIdentity.from_hex(key)), query))
+
+    def add_custodian(self, request: Request, *, independent: bool) -> None:
+        self.add(request.name, "", request.tls_key)
+        self._sql.execute(
+            "INSERT INTO custodian VALUES (?, ?, ?)", (request.name, request.identity, independent)
+        )
+
+    def custodian(self) -> EnrolledCustodian | None:
+        def parse(name: str, key: str, independent: int) -> EnrolledCustodian:
+            return EnrolledCustodian(name, PublicIdentity.from_hex(key), bool(independent))
+
+        return next(iter(self._database.parsed(parse, "SELECT * FROM custodian")), None)
 
     def note_end(self, ended: StudyEnded) -> None:
         """Stores that one of the fleet's studies has ended."""

@@ -13,7 +13,11 @@ def report(coordinator: Coordinator, record: Record, settings: Settings) -> Json
     """Whether the rehearsal succeeded, and how each device fared."""
     rounds = record.rounds()
     attendance = dict(record.attendance()).get(1, Attendance())
-    cohort, devices = rounds[0].cohort if rounds else [], {}
+    cohort, devices, steps = (
+        rounds[0].invited or attendance.answer_s if rounds else [],
+        {},
+        1 if settings.has_custodian else _STEPS,
+    )
     for name, member in coordinator.fleet.members.items():
         answer_s = attendance.answer_s.get(name, [])
         if name in attendance.refused:
@@ -33,7 +37,7 @@ def report(coordinator: Coordinator, record: Record, settings: Settings) -> Json
         elif rounds and name not in cohort:
             outcome = "left out: it came late, or holds another kind of data"
         else:
-            outcome = "ok" if len(answer_s) == _STEPS else "waited in vain for the others"
+            outcome = "ok" if len(answer_s) == steps else "waited in vain for the others"
         times = dict(enumerate(answer_s))
         devices[name] = {
             "reachable": bool(member.declaration or member.rejoining or member.objection),

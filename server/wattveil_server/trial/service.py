@@ -26,7 +26,7 @@ from wattveil_server.engine.fleet import Study
 from wattveil_server.engine.planner import Planner
 from wattveil_server.engine.rounds.base import Optimizer
 from wattveil_server.engine.state import RoundClosed, RoundOpened, StudyEnded
-from wattveil_server.record.privacy import Json
+from wattveil_server.record.privacy import NOT_INDEPENDENT, Json
 from wattveil_server.record.store import FILE_NAME, STUDY_FILE, Record, open_record
 from wattveil_server.report.summary import write_results
 from wattveil_server.trial import rehearsal
@@ -45,6 +45,8 @@ class ServiceOptions:
     optimizer: Callable[[], Optimizer]
     log: Callable[[str], None]
     stop: Callable[[], bool]
+    # It is called once the model is written. Handing it out to a fleet that sleeps may take much longer.
+    concluded: Callable[[], object] = lambda: None
 
 
 def serve_study(folder: StudyFolder, options: ServiceOptions) -> Json | None:
@@ -66,6 +68,9 @@ def serve_study(folder: StudyFolder, options: ServiceOptions) -> Json | None:
             nonlocal summary, concluded_at
             if summary is None and (summary := results()):
                 concluded_at = time.monotonic()
+                if settings.has_custodian:
+                    options.concluded()
+                    service.logger.info("the model is written: handing it out as the devices wake")
             # The model is written. Handing it out is not worth waiting long for a broker.
             waited = time.monotonic() - concluded_at > settings.rounds.deadline_s
             is_needless = coordinator.has_served_all and service.link.failure
@@ -145,11 +150,16 @@ class _Service:
     def start(self, study: bytes, settings: Settings, record: Record, *, rehearsal_only: bool) -> Coordinator:
         broker, enrolled = self._broker, self._register.enrolled()
         self._record, self._rehearsal_only = record, rehearsal_only
+        custodian, history = self._register.custodian() if settings.has_custodian else None, record.history()
+        if custodian:
+            record.note_custodian(custodian)
+        if resumed := history.open_round:
+            self._opened = RoundOpened(resumed.stored.number, resumed.plan.kind, (), (), resumed.opened)
         self._coordinator = Coordinator(
-            described := Study(study, settings, self._identity, broker.topics),
+            described := Study(study, settings, self._identity, broker.topics, custodian=custodian),
             enrolled,
             Planner(settings, self._task, self._options.optimizer(), self._start),
-            record.history(),
+            history,
             rehearsal_only=rehearsal_only,
             previous=self._register.latest_end(),
         )
@@ -158,6 +168,8 @@ class _Service:
             self._address, {node: broker.client_id_of(SERVER)}, {node: described.largest_packet()}
         )
         self.logger.info(f"serving study {study.hex()} to {len(enrolled)} enrolled devices")
+        if custodian and not custodian.independent:
+            self.logger.info(NOT_INDEPENDENT)
         if self._register.first_expiry() < time.time() + _EXPIRY_WARNING_S:
             self.logger.warning("a certificate ends within 60 days: run `wattveil renew`")
         return self._coordinator

@@ -6,6 +6,7 @@ import time
 from datetime import date
 from pathlib import Path
 
+from wattveil_accounting.ledger import cost
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.settings.hours import next_allowed, parse_hours
 from wattveil_protocol.settings.study import Settings
@@ -15,8 +16,16 @@ from wattveil_protocol.storage.status_file import read_status
 from wattveil_server.engine.budget import EVALUATION_TRIES, planned_rounds
 from wattveil_server.engine.initial_model import state_guarantee
 from wattveil_server.engine.state import holder
-from wattveil_server.record.privacy import Json, describe_privacy, graph_warning
-from wattveil_server.record.store import STUDY_FILE, SUMMARY_FILE, RoundRow, open_record, spent_by_device
+from wattveil_server.record.privacy import (
+    NOT_INDEPENDENT,
+    Json,
+    describe_custodian,
+    describe_privacy,
+    participation,
+    study_warnings,
+)
+from wattveil_server.record.rounds import RoundRow, spent_by_device
+from wattveil_server.record.store import STUDY_FILE, SUMMARY_FILE, open_record
 from wattveil_server.trial.folder import open_study_folder
 from wattveil_server.trial.register import Register
 
@@ -28,20 +37,24 @@ def study_status(path: Path) -> Json:
     with contextlib.closing(open_record(path)) as record:
         rounds = [row for row in record.rounds() if row.charged]
         stored, history, recent = record.study(), record.history(), record.attendance()
-        warning = stored and graph_warning(record, stored[1])
+        warnings = study_warnings(record, stored[1]) if stored and rounds else []
+        shares, custodian = participation(record), record.custodian()
     enrolled, expires = sorted(spent_by_device(rounds)), None
     served = {each.partition(" ")[0] for each in history.served}
     if not rounds or (path / STUDY_FILE).exists():
         with contextlib.closing(Register(open_study_folder(path).fleet, writable=False)) as register:
             publics, expires = register.enrolled(), date.fromtimestamp(register.first_expiry()).isoformat()
+            custodian = custodian if rounds else register.custodian()
         enrolled = list(publics)
         served = {name for name, public in publics.items() if holder(name, public) in history.served}
     settings = stored[1] if stored and rounds else load_settings(path=path / STUDY_FILE)
+    custodian = custodian if settings.has_custodian else None
+    warnings += [NOT_INDEPENDENT] if custodian and not (rounds or custodian.independent) else []
     running, shown = is_locked(path), read_status(path)
     present = shown if running else {}
     finished = (path / SUMMARY_FILE).exists()
     completed = sum(row.completed for row in rounds)
-    under_way = bool(running and rounds and rounds[-1].closed is None)
+    under_way = bool((running or history.open_round) and rounds and rounds[-1].closed is None)
     refusals: dict[str, Json] = {}
     for number, attendance in reversed(recent):
         for name in attendance.answer_s.keys() - attendance.refused.keys():
@@ -58,7 +71,7 @@ def study_status(path: Path) -> Json:
     planned = planned_rounds(settings) + sum(row.completed and not row.traits.scheduled for row in rounds)
     left = 0 if finished else planned - completed
     if history.evaluation_tries:
-        left = min(left, EVALUATION_TRIES - history.evaluation_tries + under_way)
+        left = min(left, EVALUATION_TRIES - history.evaluation_tries + (under_way and not history.open_round))
     return {
         "kind": "study",
         "task": settings.task,
@@ -80,7 +93,9 @@ def study_status(path: Path) -> Json:
         "lack_the_model": sorted(set(enrolled) - served) if finished else [],
         "refusals": list(refusals.values()),
         "privacy": _budget(settings, rounds),
-        "warnings": [warning] if warning else [],
+        "participation": shares,
+        "custodian": describe_custodian(custodian),
+        "warnings": warnings,
         "first_certificate_expires": expires,
         "last_error": shown.get("last_error"),
     }
@@ -89,7 +104,10 @@ def study_status(path: Path) -> Json:
 def _budget(settings: Settings, rounds: list[RoundRow]) -> Json:
     privacy = describe_privacy(state_guarantee(settings), settings, rounds)
     cap = study_cap(settings.privacy)
-    left = max(1 - max(spent_by_device(rounds).values(), default=0.0) / cap, 0.0)
+    spent = max(spent_by_device(rounds).values(), default=0.0)
+    if settings.has_custodian:  # Every plan counts, as some device may have answered them all.
+        spent = sum(cost(row.releases) for row in rounds)
+    left = max(1 - spent / cap, 0.0)
     return privacy | {"share_left": None if privacy["epsilon"] is None else left}
 
 

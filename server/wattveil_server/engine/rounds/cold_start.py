@@ -26,7 +26,7 @@ class ColdStartRound(ServerRound):
     """A round that may run between training rounds, for the sake of newcomers."""
 
     def is_due(self, context: RoundContext) -> bool:
-        return is_training(context, self.settings)
+        return is_training(context, self.settings) and not self.settings.has_custodian
 
     def _days(self, context: RoundContext) -> dict[str, int]:
         return {name: context.online[name].history_days for name in sorted(context.candidates)}

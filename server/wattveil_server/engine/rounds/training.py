@@ -106,7 +106,7 @@ class TrainingRound(ServerRound):
         useful = gate.is_worth_its_share(
             gate_noise(self.settings, mu_squared, rows), self.settings.privacy.unit, rules
         )
-        if rules.rule == "off" or (rules.rule == "auto" and not useful):
+        if rules.rule == "off" or self.settings.has_custodian or (rules.rule == "auto" and not useful):
             return None
         if self.settings.sparsity.order == "after-noise":
             # The paper's: the last aggregate, wherever it lay.

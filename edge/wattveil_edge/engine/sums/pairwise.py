@@ -1,52 +1,32 @@
 """A device's side of one pairwise secure sum, from an accepted plan to the revealed shares."""
 
-from collections.abc import Callable
-from typing import Any
-
-from wattveil_accounting.ledger import Release
 from wattveil_edge.engine import privatize
-from wattveil_edge.engine.budget import Charged, DeviceBudget
 from wattveil_edge.engine.rounds.base import Contribution
+from wattveil_edge.engine.sums.base import Answer, Exchange
 from wattveil_protocol import messages
 from wattveil_protocol.errors import PeerError
-from wattveil_protocol.machine import Entry, LogMessage
+from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.mechanism import MECHANISMS, size_sum
-from wattveil_protocol.messages import Message
-from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.ring import MAX_BITS
-from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import round_context
 
-# What to store, and then what to send.
-Answer = tuple[list[Entry], Message | None]
 
+class PairwiseExchange(Exchange):
+    """A round with pairwise masks: the offer, the dealt shares, the upload and the revealed shares."""
 
-class PairwiseExchange:
-    """One round's exchange of messages, in which a device noises, charges and masks its contribution.
+    def invites(self, name: str) -> bool:
+        return name in self._plan.cohort
 
-    `steps` holds the messages that may come next. Each step runs once; an empty table ends the round.
-    """
+    def objection(self) -> str | None:
+        plan, settings = self._plan, self._settings
+        summed_with = min(len(plan.cohort), settings.groups.size or len(plan.cohort)) if plan.blocks else None
+        return self._budget.objection(self._study, settings, summed_with, plan.releases(settings))
 
-    def __init__(
-        self,
-        study: bytes,
-        number: int,
-        settings: Settings,
-        plan: messages.Plan,
-        contribution: Contribution,
-        budget: DeviceBudget,
-        randomness: Randomness,
-    ) -> None:
-        self._study, self._number, self._settings, self._plan = study, number, settings, plan
-        self._contribution = contribution
-        self._budget = budget
-        self._noise = randomness(f"noise {number}")
-        self._half = DeviceHalf(round_context(study, number), randomness(f"keys {number}"))
-        self.steps: dict[type[Message], Callable[[Any], Answer]] = {}
-
-    def offer(self) -> Answer:
-        plan, contribution = self._plan, self._contribution
+    def start(self, contribution: Contribution) -> Answer:
+        plan, number, self._contribution = self._plan, self._number, contribution
+        self._noise = self._randomness(f"noise {number}")
+        self._half = DeviceHalf(round_context(self._study, number), self._randomness(f"keys {number}"))
         self.steps = {messages.Deferral: lambda _: ([], None)}
         if plan.blocks:
             self.steps[messages.Roster] = self._deal
@@ -57,10 +37,6 @@ class PairwiseExchange:
         elif contribution.in_clear:  # It has no price, but the ledger must show that the guarantee is void.
             charges.append(self._charge(()))
         return [*charges], messages.Offer(self._half.public, values, contribution.cold)
-
-    def take(self, message: Message) -> Answer:
-        step, self.steps = self.steps[type(message)], {}
-        return step(message)
 
     def _deal(self, roster: messages.Roster) -> Answer:
         releases = self._plan.sum_releases(self._settings.privacy.noise)
@@ -93,10 +69,3 @@ class PairwiseExchange:
         revealed = messages.Revealed(self._half.reveal(survivors.dropped))
         note = LogMessage(f"round {self._number}: took part ({self._plan.kind})")
         return [*self._contribution.once_summed(), note], revealed
-
-    def _charge(self, releases: tuple[Release, ...]) -> Charged:
-        task, privacy = self._settings.task, self._settings.privacy
-        in_clear = self._settings.in_clear
-        charge = Charged(self._study, self._number, task, privacy.unit, privacy.noise, releases, in_clear)
-        self._budget.add(charge)
-        return charge

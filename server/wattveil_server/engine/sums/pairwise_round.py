@@ -10,7 +10,7 @@ from wattveil_protocol import messages
 from wattveil_protocol.arrays import Integers
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.machine import Entry
-from wattveil_protocol.mechanism import MECHANISMS, size_sum
+from wattveil_protocol.mechanism import MECHANISMS, full_noise, size_sum
 from wattveil_protocol.messages import Message
 from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.secure_sum.pairwise.server_half import RecoveryError, ServerHalf
@@ -20,16 +20,12 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import round_context
 from wattveil_server.engine.gate import GateDecision, Reports
 from wattveil_server.engine.groups import assign_groups, combine
-from wattveil_server.engine.release import ImpossibleSumError, release_sum, server_noise
+from wattveil_server.engine.release import AbortError, ImpossibleSumError, release_sum, unwrapped
 from wattveil_server.engine.rounds.base import ReleasedSum
-from wattveil_server.engine.state import Attendance, SurvivorsFixed
+from wattveil_server.engine.state import Attendance, SumCharged, SurvivorsFixed
 
 _MAX_DIAGNOSTIC = 1e100
 _MIN_SHARE_OF_GROUPS = 1 / 3
-
-
-class AbortError(Exception):
-    """The round cannot go on. Its message says why."""
 
 
 @dataclass(frozen=True)
@@ -74,12 +70,7 @@ class _Group:
             steps = self.half.unmask()
         except (RecoveryError, PeerError) as error:
             raise AbortError(str(error)) from error
-        if steps is None:
-            raise ImpossibleSumError(
-                f"the sum fails its checksum: it wrapped around {self.ring_bits} bits (see "
-                "secure_sum.ring_bits), or a device sent false values"
-            )
-        return steps
+        return unwrapped(steps, self.ring_bits)
 
 
 class Round:
@@ -133,8 +124,11 @@ class Round:
             messages.Dealt,
             lambda name, dealt: home[name][0].half.take_dealt(home[name][1], dealt.sealed),
         )
+        asked = self._still_in(dealers)
+        if self.plan.charged:  # Only now does the server ask for anything that depends on the data.
+            yield SumCharged(self.number, tuple(asked))
         uploaders = yield Ask(
-            self._still_in(dealers),
+            asked,
             lambda name: messages.Shares(home[name][0].half.shares_for(home[name][1])),
             messages.Upload,
             lambda name, upload: home[name][0].half.take_upload(home[name][1], upload.packed),
@@ -211,11 +205,17 @@ class Round:
         stream, sums, units = self._randomness(f"noise {self.number}"), [], []
         for group in list(self._groups):
             survivors, most = len(group.present), self._count_units(group.present)
-            if self._mechanism.server_adds:
-                group.half.add_noise(server_noise(self._blocks, self._mechanism, group.sizing, stream))
+            mechanism, blocks, sizing = self._mechanism, self._blocks, group.sizing
+            steps = [mechanism.step(block, sizing) for block in blocks]
+            deviations = [
+                mechanism.device_deviation(block, sizing) * math.sqrt(survivors) for block in blocks
+            ]
+            if mechanism.server_adds:
+                group.half.add_noise(full_noise(blocks, steps, stream))
+                deviations = [block.deviation for block in blocks]
             try:
-                steps = group.unmask()
-                sums.append(release_sum(steps, self._blocks, self._mechanism, group.sizing, survivors, most))
+                bare = 0 if mechanism.device_share else survivors + 1
+                sums.append(release_sum(group.unmask(), blocks, steps, deviations, most, bare))
                 units.append(most)
             except (AbortError, ImpossibleSumError) as error:
                 self._discard(group, error)

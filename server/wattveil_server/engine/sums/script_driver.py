@@ -1,37 +1,34 @@
 """Runs one round's script over the fleet's channels."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Sequence
 
 from wattveil_protocol.errors import PeerError
-from wattveil_protocol.machine import Effect, Publish, Topics
-from wattveil_protocol.messages import Message, Refusal
-from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.transport.frames import Label, Signer, cut
-from wattveil_server.engine.fleet import Member
-from wattveil_server.engine.release import ImpossibleSumError
-from wattveil_server.engine.round import AbortError, Ask, Delivery, Round, Tell
-from wattveil_server.engine.rounds.base import ReleasedSum
-from wattveil_server.engine.step import Step
-
-_MAX_REASON_CHARACTERS = 300
+from wattveil_protocol.machine import Effect, Publish
+from wattveil_protocol.messages import Hello, Message, Refusal
+from wattveil_protocol.transport.frames import Label, cut
+from wattveil_server.engine.fleet import Fleet, Study
+from wattveil_server.engine.release import AbortError, ImpossibleSumError
+from wattveil_server.engine.state import SumCharged, SurvivorsFixed
+from wattveil_server.engine.sums.base import Driver
+from wattveil_server.engine.sums.pairwise_round import Ask, Delivery, Round, Tell
+from wattveil_server.engine.sums.step import Step
 
 
-class RoundDriver:
-    """The runner of one round's script. Call `advance` after everything else, until there is an `outcome`."""
+class ScriptDriver(Driver):
+    """The runner of one round's script. It calls `charge` with those whom the script charges for the sum."""
 
     def __init__(
         self,
         round_: Round | Delivery,
-        study: bytes,
-        members: Mapping[str, Member],
-        settings: Settings,
-        signer: Signer,
-        topics: Topics,
+        study: Study,
+        fleet: Fleet,
+        charge: Callable[[Sequence[str]], None] = lambda names: None,
     ) -> None:
-        self.round = round_
-        self.outcome: ReleasedSum | AbortError | ImpossibleSumError | None = None
-        self._study, self._members, self._settings = study, members, settings
-        self._signer, self._topics = signer, topics
+        plan = round_.plan if isinstance(round_, Round) else None
+        super().__init__(round_.number, plan.kind if plan else "delivery", plan)
+        self.round, self.attendance, self._charge = round_, round_.attendance, charge
+        self._study, self._settings, self._topics = study.id, study.settings, study.topics
+        self._members, self._signer, self._unheard = fleet.members, fleet.signer, fleet.guard
         self._script = round_.script()
         self._step: Step | None = None
 
@@ -41,10 +38,9 @@ class RoundDriver:
             return False
         return name in step.awaited and label.kind in (step.ask.answer, Refusal)
 
-    def take(self, name: str, message: Message, now: float) -> None:
-        """A message that `wants` let through. A device that answers nonsense counts as refusing."""
+    def take(self, name: str, message: Message, now: float) -> Sequence[Effect]:
         if self._step is None:
-            return
+            return []
         taken_s = round(now - self._step.awaited[name], 3)
         self.round.attendance.answer_s.setdefault(name, []).append(taken_s)
         self._step.stop_waiting(name)
@@ -54,8 +50,13 @@ class RoundDriver:
             self._step.ask.take(name, message)
             self._step.answered.append(name)
         except PeerError as error:
-            reason = "".join(filter(str.isprintable, str(error)))
-            self.round.attendance.refused[name] = reason[:_MAX_REASON_CHARACTERS]
+            self.note_refusal(name, error)
+        return []
+
+    def greet(self, name: str, hello: Hello, now: float) -> Sequence[Effect]:
+        if hello.done_with >= self.number:
+            self.give_up_on(name)  # It has restarted, and lost this round's keys.
+        return []
 
     def give_up_on(self, name: str) -> None:
         if self._step and name in self._step.awaited:
@@ -63,12 +64,11 @@ class RoundDriver:
             self.round.attendance.silent.append(name)
 
     def asked_before(self, time: float) -> list[str]:
-        """Those that were asked before then, and have yet to answer."""
         return (
             [name for name, asked_at in self._step.awaited.items() if asked_at < time] if self._step else []
         )
 
-    def look_again(self, now: float) -> None:
+    def look_again(self, name: str, now: float) -> None:
         if self._step:
             self._step.look_again(now)
 
@@ -83,13 +83,13 @@ class RoundDriver:
                 self.give_up_on(name)
         return self._step.wake(now)
 
-    def advance(self, now: float, unheard: Collection[str]) -> list[Effect]:
-        """Nobody waits for the `unheard`: the server is not listening to them."""
+    def advance(self, now: float) -> list[Effect]:
+        """Nobody waits for a device that floods: the server is not listening to it."""
         effects: list[Effect] = []
         while self.outcome is None:
             if self._step:
                 effects += self._step.ask_more(now)
-                if muted := [name for name in unheard if name in self._step.awaited]:
+                if muted := [name for name in self._unheard.muted_until if name in self._step.awaited]:
                     for name in muted:
                         self.give_up_on(name)
                     continue
@@ -112,6 +112,11 @@ class RoundDriver:
                         )
                 else:
                     effects.append(item)
+                    if isinstance(item, SumCharged):
+                        self._charge(item.names)
+                        self.has_cost = True
+                    elif isinstance(item, SurvivorsFixed):
+                        self.survivors = item.survivors
         return effects
 
     def _begin(self, ask: Ask, now: float) -> list[Publish]:

@@ -8,7 +8,7 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import Label
 from wattveil_protocol.transport.reliable import FIRST_PROBE_S
 from wattveil_server.engine.fleet import Member
-from wattveil_server.engine.round import Ask
+from wattveil_server.engine.sums.pairwise_round import Ask
 
 # A device that is slow or gone holds up the next one's turn for this long.
 _TURN_S = 2.0

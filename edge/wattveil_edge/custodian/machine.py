@@ -1,0 +1,95 @@
+"""The custodian's state machine: for each round's terms, remove the masks of one list, under full noise."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from wattveil_protocol.errors import PeerError
+from wattveil_protocol.identity import Identity, PublicIdentity
+from wattveil_protocol.machine import Effect, Entry, LogMessage, Topics, log_dropped
+from wattveil_protocol.messages import Message, Refusal, UnmaskAnswer, UnmaskRequest
+from wattveil_protocol.randomness import Randomness, system_randomness
+from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES, unmask
+from wattveil_protocol.transport.frames import Channel
+from wattveil_protocol.transport.reliable import ReliableChannel
+
+# Small enough for any broker that Wattveil can use with its default settings.
+DEFAULT_FRAME_BYTES = 60_000
+# After this it stops repairing its answer. The server asks again if it still lacks it.
+_REPAIR_S = 300.0
+
+
+@dataclass(frozen=True)
+class Answered(Entry):
+    """An entry for the one answer that these terms will ever get. It is stored before it is sent."""
+
+    terms_digest: bytes
+    list_digest: bytes
+    packed: bytes
+    study: bytes
+    number: int
+    uploads: int
+
+
+class Custodian:
+    """The custodian of one fleet. `recall` gives the stored answer for the digest of some terms."""
+
+    def __init__(
+        self,
+        name: str,
+        identity: Identity,
+        server: PublicIdentity,
+        topics: Topics,
+        recall: Callable[[bytes], Answered | None],
+        frame_bytes: int = DEFAULT_FRAME_BYTES,
+        randomness: Randomness = system_randomness,
+    ) -> None:
+        self.subscriptions = (topics.to_device(name),)
+        self.rejected_frames = 0
+        self._identity, self._recall, self._randomness = identity, recall, randomness
+        channel = Channel(identity, server, name, at_server=False)
+        self._channel = ReliableChannel(channel, topics.from_device(name), frame_bytes)
+
+    def next_wake(self) -> float | None:
+        return self._channel.next_wake()
+
+    def wake(self, now: float) -> Sequence[Effect]:
+        return self._channel.wake(now)
+
+    def receive(self, topic: str, payload: bytes, now: float) -> Sequence[Effect]:
+        try:
+            arrival = self._channel.receive(payload, now, lambda label: label.kind is UnmaskRequest)
+        except PeerError as error:
+            self.rejected_frames += 1
+            return log_dropped(str(error), self.rejected_frames)
+        if not isinstance(request := arrival.message, UnmaskRequest):
+            return arrival.replies
+        entries: list[Entry]
+        try:
+            entries, reply = self._answer(request)
+        except PeerError as error:
+            text = f"round {request.terms.number}: refused, as {error}"
+            entries, reply = [LogMessage(text, warning=True)], Refusal(str(error))
+        return [
+            *entries,
+            *self._channel.send(reply, arrival.label.study, arrival.label.number, now, now + _REPAIR_S),
+        ]
+
+    def _answer(self, request: UnmaskRequest) -> tuple[list[Entry], Message]:
+        terms, list_digest = request.terms, hashlib.sha256(request.keys).digest()
+        if known := self._recall(digest := terms.digest()):
+            if known.list_digest != list_digest:
+                raise PeerError("it has answered another list for this plan")
+            return [], UnmaskAnswer(known.packed)
+        if terms.plan.key != self._identity.public.exchange:
+            raise PeerError("the plan names another custodian")
+        if fault := terms.fault():
+            raise PeerError(fault)
+        keys = [request.keys[at : at + KEY_BYTES] for at in range(0, len(request.keys), KEY_BYTES)]
+        if len(set(keys)) != len(keys):
+            raise PeerError("the list repeats a key")
+        noise = terms.noise(self._randomness(f"noise {terms.number}"))
+        packed = unmask(noise, terms.plan.ring_bits, digest, self._identity.exchange, keys)
+        text = f"round {terms.number} of study {terms.study.hex()}: answered for {len(keys):,} uploads"
+        stored = Answered(digest, list_digest, packed, terms.study, terms.number, len(keys))
+        return [stored, LogMessage(text)], UnmaskAnswer(packed)

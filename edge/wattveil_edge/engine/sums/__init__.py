@@ -1,0 +1,1 @@
+"""A device's side of each way to sum: with pairwise masks, or through a custodian."""

@@ -1,0 +1,60 @@
+"""What every way to sum is on a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from wattveil_accounting.ledger import Release
+from wattveil_edge.engine.budget import Charged, DeviceBudget
+from wattveil_edge.engine.rounds.base import Contribution
+from wattveil_protocol.machine import Entry
+from wattveil_protocol.messages import Message, Plan
+from wattveil_protocol.randomness import Randomness
+from wattveil_protocol.settings.study import Settings
+
+# What to store, and then what to send.
+Answer: TypeAlias = tuple[list[Entry], Message | None]
+
+
+class Exchange(ABC):
+    """One round's messages, in which a device noises, charges and masks its contribution.
+
+    `steps` holds the messages that may come next. Each step runs once, and an empty table ends the round.
+    """
+
+    def __init__(
+        self,
+        study: bytes,
+        number: int,
+        settings: Settings,
+        plan: Plan,
+        budget: DeviceBudget,
+        randomness: Randomness,
+    ) -> None:
+        self._study, self._number, self._settings, self._plan = study, number, settings, plan
+        self._budget, self._randomness = budget, randomness
+        self.steps: dict[type[Message], Callable[[Any], Answer]] = {}
+
+    @abstractmethod
+    def invites(self, name: str) -> bool:
+        """Whether the plan is for this device."""
+
+    @abstractmethod
+    def objection(self) -> str | None:
+        """Why the owner's policy or the ledger forbids the plan. It is asked before any training."""
+
+    @abstractmethod
+    def start(self, contribution: Contribution) -> Answer:
+        """The answer to the plan."""
+
+    def take(self, message: Message) -> Answer:
+        step, self.steps = self.steps[type(message)], {}
+        return step(message)
+
+    def _charge(self, releases: tuple[Release, ...]) -> Charged:
+        settings, privacy = self._settings, self._settings.privacy
+        charge = Charged(
+            self._study, self._number, settings.task, privacy.unit, privacy.noise, releases, settings.in_clear
+        )
+        self._budget.add(charge)
+        return charge

@@ -1,0 +1,39 @@
+"""Devices that are awake for only part of each period."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+
+from wattveil_protocol.machine import Effect, Machine
+from wattveil_protocol.settings.simulation import Faults
+
+
+class SleepingDevice:
+    """A device that starts afresh from its store at each waking, and hears nothing while it sleeps."""
+
+    def __init__(self, boot: Callable[[], Machine], faults: Faults, rng: random.Random) -> None:
+        self._boot, self._period_s = boot, faults.wake_period_s
+        self._awake_s, self._phase_s = (
+            faults.awake_share * faults.wake_period_s,
+            rng.uniform(0, faults.wake_period_s),
+        )
+        self._machine, self._period = boot(), -1
+        self.subscriptions = self._machine.subscriptions
+
+    def next_wake(self) -> float | None:
+        start = self._phase_s + self._period * self._period_s
+        own = self._machine.next_wake()
+        return own if own is not None and max(own, 0.0) < start + self._awake_s else start + self._period_s
+
+    def wake(self, now: float) -> Sequence[Effect]:
+        return self._machine.wake(now) if self._is_awake(now) else []
+
+    def receive(self, topic: str, payload: bytes, now: float) -> Sequence[Effect]:
+        return self._machine.receive(topic, payload, now) if self._is_awake(now) else []
+
+    def _is_awake(self, now: float) -> bool:
+        period = math.floor((now - self._phase_s) / self._period_s + 1e-9)
+        is_awake = now < self._phase_s + period * self._period_s + self._awake_s
+        if is_awake and period != self._period:
+            self._machine, self._period = self._boot(), period
+        return is_awake

@@ -1,0 +1,1 @@
+"""The server's side of each way to sum: with pairwise masks, or through a custodian."""
