@@ -36,7 +36,7 @@ def counted_steps(path, step):
 def main():
     pythons = list(map(shlex.split, sys.argv[1:]))
     with tempfile.TemporaryDirectory() as folder, Trial(Path(folder)) as trial:
-        trial.found(len(pythons) + 4, SETTINGS | {"privacy.noise": "none"}).start_broker()
+        trial.create(len(pythons) + 4, SETTINGS | {"privacy.noise": "none"}).start_broker()
         for name in trial.names:
             replace_in(trial.device(name) / "policy.toml", '"local"]', '"local", "none"]')
         for name, python in zip(trial.names, pythons, strict=False):

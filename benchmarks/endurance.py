@@ -38,7 +38,7 @@ def flood(trial, folder):
 
 def main():
     with tempfile.TemporaryDirectory() as folder, Trial(Path(folder)) as trial:
-        trial.found(6, {"model.hidden": [256, 128], "training.rounds": 100_000}).start_broker()
+        trial.create(6, {"model.hidden": [256, 128], "training.rounds": 100_000}).start_broker()
         for name in trial.names[:5]:
             trial.edge_process(name)
         trial.command("server", "serve", trial.study)

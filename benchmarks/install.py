@@ -35,7 +35,7 @@ def install(source, folder):
 
 def peak_megabytes(program, data, model):
     with Trial(data.parent) as trial:
-        trial.found(5, {"model.hidden": [256, 128], "training.rounds": 15, "rounds.deadline_s": 30})
+        trial.create(5, {"model.hidden": [256, 128], "training.rounds": 15, "rounds.deadline_s": 30})
         trial.start_broker().edges(*trial.names[1:])
         device = trial.spawn("gw0", program, "edge", trial.device("gw0"), "--data", data)
         trial.serve().result()

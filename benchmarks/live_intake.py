@@ -37,7 +37,7 @@ def main():
         Trial(Path(name)) as trial,
         mosquitto_running(Path(name)) as site,
     ):
-        folder = trial.found(1).start_broker().device("gw0")
+        folder = trial.create(1).start_broker().device("gw0")
         wattveil.train(trial.data("gw0"), folder / "model.npz")
         options = (f"--set=live.{each}" for each in (f"url={site}", "mapping=tasmota", "refresh_s=20"))
         gateway = trial.command("gw0", "edge", folder, *options)

@@ -69,7 +69,7 @@ class Counted:
 def measure(devices):
     with tempfile.TemporaryDirectory() as name, Trial(Path(name)) as trial:
         deadline_s = 10 + devices / 20  # All the devices share one core.
-        trial.found(
+        trial.create(
             devices,
             {"model.hidden": [256, 128], "secure_sum.dropout_rate": 0.1, "rounds.deadline_s": deadline_s},
         )

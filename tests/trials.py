@@ -33,7 +33,7 @@ class Trial:
             stop.set()
         self._pool.shutdown()
 
-    def found(self, devices=5, settings=None, **broker):
+    def create(self, devices=5, settings=None, **broker):
         broker = broker or {"host": "127.0.0.1", "port": self.port}
         wattveil.init(self.study, settings=QUICK | (settings or {}), **broker)
         self.names = [f"gw{number}" for number in range(devices)]

@@ -33,6 +33,7 @@ from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Model, count_parameters
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.broker_settings import Broker
+from wattveil_server.engine.rounds.training import TrainingRound
 
 VERSION = 1
 _MATRIX = 384
@@ -132,10 +133,10 @@ class _Profile:
         declared = Declaration(default_declared_rows(len(examples.ids)), examples.schema)
         self._traffic = functools.partial(model_traffic, settings, task, declared, request.devices)
         traffic, model = self._traffic(), steps.plan.model
-        self._bytes = traffic.total("training")
+        self._bytes = traffic.total(TrainingRound.kind)
         self._work = work_of(
             settings,
-            traffic.plans["training"],
+            traffic.plans[TrainingRound.kind],
             traffic.sizing,
             len(steps.rows.ids),
             self._bytes.up + self._bytes.down,

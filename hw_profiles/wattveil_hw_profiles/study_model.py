@@ -9,6 +9,7 @@ from wattveil_hw_profiles import hardware
 from wattveil_hw_profiles.traffic_model import model_traffic
 from wattveil_hw_profiles.work_model import rows_trained, training_flops
 from wattveil_protocol.messages import Declaration
+from wattveil_server.engine.rounds.training import TrainingRound
 from wattveil_server.report.progress import Modelled
 from wattveil_server.report.study import StudyFacts
 
@@ -29,7 +30,7 @@ def model_study(study: StudyFacts) -> Modelled | None:
     rows = round(statistics.fmean(units)) if is_counted else usual_rows
     declared = Declaration(default_declared_rows(round(rows / (1 - settings.window.holdout))), model.schema)
     devices = max(study.devices, settings.rounds.cohort or 0, settings.rounds.least_cohort)
-    traffic = model_traffic(settings, TASKS[settings.task_key], declared, devices).total("training")
+    traffic = model_traffic(settings, TASKS[settings.task_key], declared, devices).total(TrainingRound.kind)
     flops = training_flops(model.widths, rows_trained(rows, settings))
     where = board.name + f" with {rows:,} rows" * (not is_counted)
     return Modelled(traffic.up, traffic.down, flops * board.cores.value / board.flops_per_s.value, where)

@@ -18,6 +18,8 @@ from wattveil_protocol.transport.frames import frame_sizes
 from wattveil_server.engine.budget import EVALUATION_TRIES
 from wattveil_server.engine.budget_estimate import first_plans
 from wattveil_server.engine.groups import assign_groups
+from wattveil_server.engine.rounds.queries import EvaluationRound
+from wattveil_server.engine.rounds.training import TrainingRound
 
 # TLS 1.3 adds a header, a type and a tag to each record (RFC 8446, §5.2).
 _RECORD_BYTES, _RECORD_OVERHEAD = 16_384, 22
@@ -74,20 +76,20 @@ def model_traffic(
         ).items()
     }
     rounds = {kind: exchanges(_blank_round(plan, settings, declared.rows)) for kind, plan in plans.items()}
-    training, hello = plans["training"], messages.Hello(bytes(8), bytes(8), 1, 1, RELEASE, declared)
+    training, hello = plans[TrainingRound.kind], messages.Hello(bytes(8), bytes(8), 1, 1, RELEASE, declared)
     rounds["joining"] = [
         Exchange(size(messages.StudyConfig(bytes(8), bytes(8), 0, 0, settings)), 2 * size(hello))
     ]
     rounds["result"] = exchanges(
-        [(messages.Result(training.model, plans["evaluation"].cohort, 0.0), messages.Kept())]
+        [(messages.Result(training.model, plans[EvaluationRound.kind].cohort, 0.0), messages.Kept())]
     )
     turns = settings.training.rounds * len(training.cohort) / devices
-    counts = {"training": turns, "evaluation": EVALUATION_TRIES if settings.is_capped else 1}
+    counts = {TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES if settings.is_capped else 1}
     return Traffic(
         plans,
         rounds,
         dict.fromkeys(rounds, 1.0) | counts,
-        (settings.training.rounds - turns) * rounds["training"][0].down,
+        (settings.training.rounds - turns) * rounds[TrainingRound.kind][0].down,
         _sizing(training, settings),
         size(hello),
     )

@@ -43,8 +43,10 @@ from wattveil_protocol.settings.study import DESCRIPTORS, DIAGNOSTICS, Noise, Se
 from wattveil_protocol.weight_packing import pack_weights, unpack_weights
 
 MAX_DECLARED_ROWS = 10_000_000
-# Revision 2 added fields, which a device or server of revision 1 (release 0.1.0) ignores.
-REVISION = 2
+# The revision of the messages and settings that this release knows. Release 0.1.0 knows the first, and
+# ignores
+# any field that a later one has added.
+FIRST_REVISION, REVISION = 1, 2
 # A device that has nothing else to send says Hello after this long, and then ever more rarely.
 HEARTBEAT_S, MAX_HEARTBEAT_S = 60.0, 3_600.0
 
@@ -98,7 +100,10 @@ class Hello:
 
 @dataclass(frozen=True)
 class StudyConfig:
-    """The study. It repeats a Hello's challenge, so an old one cannot be played again."""
+    """A study's settings, in answer to a Hello.
+
+    It repeats the Hello's challenge, so it cannot be replayed.
+    """
 
     challenge: bytes
     session: bytes
@@ -133,7 +138,9 @@ class GatePlan:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """An empty `sparsity_mask` keeps every coordinate; otherwise it has a bit for each.
+    """The server's description of one round: its kind, cohort, blocks and model.
+
+    An empty `sparsity_mask` keeps every coordinate; otherwise it has a bit for each.
 
     `control_variate` is SCAFFOLD's. `guides` holds, for a newcomer, what its neighbours add to the global
     head. `descriptor_multiplier` is each descriptor's deviation over its range, and `newcomer` the one for
@@ -264,7 +271,10 @@ class Terms:
 
 @dataclass(frozen=True)
 class Roster:
-    """A device sizes the graph itself, from `devices`, `robust` and the StudyConfig."""
+    """A device's seat in a secure sum, and its neighbours' keys.
+
+    A device sizes the graph itself, from `devices`, `robust` and the StudyConfig.
+    """
 
     seat: int
     devices: int

@@ -4,13 +4,14 @@ What a kind does is in one module of each engine's `rounds` folder.
 """
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Final, Literal, TypeAlias
 
 RoundKind: TypeAlias = Literal[
     "statistics", "training", "evaluation", "rehearsal", "descriptors", "neighbours"
 ]
 # Handing out the finished model is recorded like a round, so that its number is never used again.
 RecordedKind: TypeAlias = RoundKind | Literal["delivery"]
+DELIVERY: Final = "delivery"
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class RoundTraits:
     # It releases something that depends on data, and so costs privacy.
     charged: bool = True
     # It is one of the rounds that every study has, which `rounds.interval_s` spaces out.
-    scheduled: bool = True
+    scheduled: bool = False
     # It changes the model's weights.
     trains: bool = False
     # Each device's offer carries its descriptors, of which an absent signal's is NaN.
@@ -28,11 +29,11 @@ class RoundTraits:
 
 
 ROUND_TRAITS: dict[str, RoundTraits] = {
-    "statistics": RoundTraits(),
-    "training": RoundTraits(trains=True),
-    "evaluation": RoundTraits(),
-    "rehearsal": RoundTraits(charged=False, scheduled=False),
-    "descriptors": RoundTraits(scheduled=False, sends_descriptors=True),
-    "neighbours": RoundTraits(scheduled=False),
-    "delivery": RoundTraits(charged=False, scheduled=False),
+    "statistics": RoundTraits(scheduled=True),
+    "training": RoundTraits(scheduled=True, trains=True),
+    "evaluation": RoundTraits(scheduled=True),
+    "rehearsal": RoundTraits(charged=False),
+    "descriptors": RoundTraits(sends_descriptors=True),
+    "neighbours": RoundTraits(),
+    DELIVERY: RoundTraits(charged=False),
 }

@@ -49,7 +49,7 @@ def test_an_assignment_beats_the_file_which_beats_the_preset(tmp_path):
         ("privacy.epsilon=much", "must be a number"),
         ("training.rounds=2.5", "must be a whole number"),
         ("training.rounds=true", "must be a whole number"),
-        ("privacy.noise=loud", "one of distributed, local, central, none"),
+        ("privacy.noise=loud", "one of distributed, local, custodian, central, none"),
         ("privacy=3", "is a section"),
         ("privacy.epsilon", "section.key=value"),
         ("sparsity.group_keep.head=2", "sparsity.group_keep.head must lie between"),

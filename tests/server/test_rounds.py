@@ -47,19 +47,19 @@ def test_the_released_sum_is_exactly_the_survivors_whenever_devices_vanish(step)
 
 
 @pytest.mark.parametrize("step", [Roster, Shares])
-def test_too_many_dropouts_abort_the_round_reveal_nothing_and_stay_charged(step):
+def test_too_many_dropouts_abort_the_round_reveal_nothing_and_cost_only_once_uploads_are_asked_for(step):
     tolerated = size_round(10, 0.05, 0.05).dropouts
     study = OpenStudy(devices=10, dropouts=vanishing(step, tolerated + 1, [2])).run()
-    closed, opened = study.entries(RoundClosed), study.entries(RoundOpened)
+    closed = study.entries(RoundClosed)
     assert [bool(entry.failure) for entry in closed] == [False, True, False, False, False, False]
     assert "4 of 10 devices dropped out" in closed[1].failure
     assert closed[1].state is None
     for name in study.contributors:
         assert 2 not in [number for number, message in study.sent_by(name) if isinstance(message, Revealed)]
-    # The aborted round took half of the training budget, and the two that count share the rest.
-    assert [cost(entry.releases) / CAP for entry in opened] == pytest.approx(
-        [0.03, 0.385, 0.1925, 0.1925, 0.1, 0.1]
-    )
+    # Once charged, the aborted round took half of the training budget, and the two that count share the rest.
+    shares = [0.0, 0.385, 0.385] if step is Roster else [0.385, 0.1925, 0.1925]
+    paid = [cost(row.paid_by("gw9")) / CAP for row in study.record.rounds()]
+    assert paid == pytest.approx([0.03, *shares, 0.1, 0.1])
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def memory_of(trial, name):
 
 
 def test_a_late_joiner_and_killed_devices_end_with_their_heads_and_cold_start_intact(trial):
-    trial.found(8, SETTINGS | {"secure_sum.dropout_rate": 0.2}).start_broker()
+    trial.create(8, SETTINGS | {"secure_sum.dropout_rate": 0.2}).start_broker()
     for number, name in enumerate(trial.names):
         building(3 if name == "gw7" else 8, number).write(trial.data(name))
     for name in trial.names[:7]:
@@ -92,7 +92,7 @@ def test_a_restarted_device_goes_on_from_its_stored_head(tmp_path):
 def test_a_trial_goes_on_from_a_warm_start(trial):
     building(8).write(data := trial.folder / "public.csv")
     wattveil.train(data, model := trial.folder / "pooled.npz", task="hvac", settings={"model.hidden": [6]})
-    trial.found(
+    trial.create(
         5,
         {"task": "hvac", "training.learning_rate": 1e-9, "site.steps": 1},
         host="127.0.0.1",

@@ -88,7 +88,7 @@ def test_a_real_study_survives_a_killed_device_server_and_broker(trial, real_dat
 
 
 def test_a_second_service_is_refused_and_sigterm_stops_the_first_cleanly(trial):
-    trial.found().start_broker()
+    trial.create().start_broker()
     services = {"server": trial.command("server", "serve", trial.study), "gw0": trial.edge_process("gw0")}
     trial.await_log("server", "gw0 is online")
     for again in (["serve", trial.study], ["edge", trial.device("gw0"), "--data", trial.data("gw0")]):
@@ -111,7 +111,7 @@ def disk_of(size):
 
 @pytest.mark.parametrize("starved", ["server", "gw0"])
 def test_a_full_disk_is_a_clear_error_and_damages_nothing(trial, starved):
-    trial.found(settings={"model.hidden": [64]}).start_broker().edges("gw1", "gw2", "gw3", "gw4")
+    trial.create(settings={"model.hidden": [64]}).start_broker().edges("gw1", "gw2", "gw3", "gw4")
     if starved == "server":
         trial.edges("gw0")
         process = trial.command("server", "serve", trial.study, preexec_fn=disk_of(100_000))

@@ -26,7 +26,7 @@ def as_device(trial, folder):
 
 
 def test_private_files_are_private_and_certificates_start_a_day_early(trial):
-    trial.found()
+    trial.create()
     secret = [
         p
         for p in trial.study.rglob("*")
@@ -58,7 +58,7 @@ def test_an_unedited_study_file_holds_the_defaults(tmp_path):
     ],
 )
 def test_names_come_from_a_file_as_people_save_it(trial, text):
-    (path := trial.found(1).folder / "names.csv").write_text(text)
+    (path := trial.create(1).folder / "names.csv").write_text(text)
     assert [each["name"] for each in wattveil.enrol(trial.study, names_from=path)["devices"]] == [
         "gw7",
         "gw8",
@@ -69,14 +69,14 @@ def test_names_come_from_a_file_as_people_save_it(trial, text):
     "names", [["new", "GW0"], ["new", "new"], ["new", "../x"], ["new", "a/#"], ["_server"]]
 )
 def test_a_bad_name_enrols_nobody(trial, names):
-    trial.found(1)
+    trial.create(1)
     with pytest.raises(wattveil.InputError, match=r"already enrolled|named twice|cannot name"):
         wattveil.enrol(trial.study, names)
     assert [path.name for path in (trial.study / "devices").iterdir()] == ["gw0"]
 
 
 def test_a_device_with_its_own_key_and_a_renewed_certificate_takes_part(trial):
-    trial.found(4)
+    trial.create(4)
     request = wattveil.keygen(home := trial.folder / "own")
     (enrolled,) = wattveil.enrol(trial.study, requests=[request["request"]])["devices"]
     assert enrolled["fingerprint"] == request["fingerprint"]
@@ -90,7 +90,7 @@ def test_a_device_with_its_own_key_and_a_renewed_certificate_takes_part(trial):
 
 
 def test_a_device_reads_and_writes_only_its_own_topics(trial):
-    trial.found(2).start_broker()
+    trial.create(2).start_broker()
     with (
         as_device(trial, trial.study / "fleet") as server,
         as_device(trial, trial.device("gw0")) as gw0,
@@ -110,9 +110,9 @@ def test_a_device_reads_and_writes_only_its_own_topics(trial):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_the_broker_turns_away_strangers_and_the_revoked(trial, tmp_path):
-    trial.found(2)
+    trial.create(2)
     (tmp_path / "other").mkdir()
-    other = Trial(tmp_path / "other").found(1)
+    other = Trial(tmp_path / "other").create(1)
     wattveil.revoke(trial.study, ["gw1"])
     trial.start_broker()
     with (
@@ -127,7 +127,7 @@ def test_the_broker_turns_away_strangers_and_the_revoked(trial, tmp_path):
 
 
 def test_a_revocation_holds_from_the_next_round(trial):
-    trial.found(6, {"training.rounds": 4, "rounds.interval_s": 0.7}).start_broker().edges()
+    trial.create(6, {"training.rounds": 4, "rounds.interval_s": 0.7}).start_broker().edges()
     summary = trial.serve()
     wait_for(lambda: len(trial.rounds()) >= 2)
     wattveil.revoke(trial.study, ["gw2"])
@@ -139,7 +139,7 @@ def test_a_revocation_holds_from_the_next_round(trial):
 
 
 def test_an_impostor_with_a_good_certificate_is_not_heard(trial):
-    trial.found(2).start_broker()
+    trial.create(2).start_broker()
     shutil.copy(trial.device("gw1") / "identity.key", trial.device("gw0"))
     with pytest.raises(wattveil.InputError, match="not the key that was enrolled"):
         wattveil.edge(trial.device("gw0"), trial.data("gw0"))
@@ -151,7 +151,7 @@ def test_an_impostor_with_a_good_certificate_is_not_heard(trial):
 
 
 def test_a_second_study_needs_nothing_copied_and_adds_to_the_same_ledgers(trial):
-    trial.found().start_broker().edges().serve().result(60)
+    trial.create().start_broker().edges().serve().result(60)
     wattveil.init(second := trial.folder / "second", fleet=trial.study, study=trial.study / "study.toml")
     trial.stop("gw0")
     trial.edges("gw0")
@@ -166,7 +166,7 @@ def test_a_second_study_needs_nothing_copied_and_adds_to_the_same_ledgers(trial)
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run Mosquitto without root")
 def test_the_configuration_runs_without_root():
     with tempfile.TemporaryDirectory() as folder, Trial(Path(folder)) as trial:
-        trial.found(1)
+        trial.create(1)
         for path in [trial.folder, *trial.folder.rglob("*")]:
             os.chown(path, 65534, 65534)
         with as_device(trial.start_broker(user=65534), trial.device("gw0")) as device:

@@ -21,7 +21,7 @@ def scores_of(trial, name):
 
 
 def test_a_rehearsal_reports_each_device_and_costs_nothing(trial):
-    trial.found(7, {"rounds.deadline_s": 3})
+    trial.create(7, {"rounds.deadline_s": 3})
     replace_in(trial.device("gw5") / "policy.toml", "least_cohort = 5", "least_cohort = 9")
     report = trial.start_broker().edges(*trial.names[:6]).serve(rehearse=True).result(60)
     outcomes = [device["outcome"] for device in report["devices"].values()]
@@ -35,7 +35,7 @@ def test_a_rehearsal_reports_each_device_and_costs_nothing(trial):
 
 
 def test_refusals_show_at_both_ends_and_a_paused_study_goes_on_by_itself(trial):
-    trial.found()
+    trial.create()
     replace_in(policy := trial.device("gw0") / "policy.toml", "5.1025", "0.05")
     served = trial.start_broker().edges().serve()
     wait_for(lambda: wattveil.status(trial.study)["state"] == "paused")
@@ -52,7 +52,7 @@ def test_refusals_show_at_both_ends_and_a_paused_study_goes_on_by_itself(trial):
 
 
 def test_a_device_scores_with_the_model_rereads_its_data_and_flags_only_if_asked(trial):
-    trial.found(settings={"privacy.epsilon": 5, "theft.alarm_share": 0.5})
+    trial.create(settings={"privacy.epsilon": 5, "theft.alarm_share": 0.5})
     replace_in(trial.device("gw0") / "policy.toml", "publish_flags = false", "publish_flags = true")
     fleet = trial.start_broker().study / "fleet"
     with client_with(trial.port, fleet / "authority.crt", fleet / "flags.crt", fleet / "flags.key") as reader:
@@ -75,7 +75,7 @@ def test_a_device_scores_with_the_model_rereads_its_data_and_flags_only_if_asked
 
 
 def test_a_device_that_misses_the_end_has_an_unfinished_model_and_gets_the_finished_one_later(trial):
-    trial.found(6, {"training.rounds": 4, "rounds.interval_s": 0.5, "rounds.deadline_s": 2})
+    trial.create(6, {"training.rounds": 4, "rounds.interval_s": 0.5, "rounds.deadline_s": 2})
     served = trial.start_broker().edges().serve()
     wait_for(lambda: scores_of(trial, "gw0"))
     trial.stop("gw0")
@@ -88,7 +88,7 @@ def test_a_device_that_misses_the_end_has_an_unfinished_model_and_gets_the_finis
 
 
 def test_a_study_resumes_with_a_new_timetable_and_refuses_a_new_epsilon(trial):
-    trial.found(settings={"rounds.interval_s": 3600}).start_broker().edges().serve()
+    trial.create(settings={"rounds.interval_s": 3600}).start_broker().edges().serve()
     wait_for(lambda: wattveil.status(trial.study)["rounds_completed"] == 1)
     assert wattveil.status(trial.study)["seconds_left"] == pytest.approx(4 * 3600, abs=60)
     assert trial.stop("server") is None
@@ -108,14 +108,14 @@ def test_labels_come_apart_from_readings_and_the_unlabelled_are_not_trained_on(t
 
 
 def test_contradicting_labels_stop_a_device_at_its_start(trial):
-    (labels := trial.found(1).folder / "labels.csv").write_text("id,label\nb,1\nb,0\n")
+    (labels := trial.create(1).folder / "labels.csv").write_text("id,label\nb,1\nb,0\n")
     with pytest.raises(wattveil.InputError, match="line 3: 'b' has the other label"):
         wattveil.edge(trial.device("gw0"), trial.data("gw0"), labels=labels)
 
 
 @pytest.mark.parametrize("text", ["id,label,2024-01-01\na,1,oops\nb,0,2\n", ""], ids=["bad cell", "empty"])
 def test_a_device_that_restarts_in_a_study_goes_on_whatever_its_file_holds(trial, text):
-    trial.found(6, {"rounds.interval_s": 3600, "rounds.deadline_s": 3}).start_broker().edges().serve()
+    trial.create(6, {"rounds.interval_s": 3600, "rounds.deadline_s": 3}).start_broker().edges().serve()
     trial.await_log("server", "round 1 (statistics) is done: 6")
     trial.stop("server"), trial.stop("gw0")
     trial.data("gw0").write_text(text)
@@ -127,5 +127,5 @@ def test_a_device_that_restarts_in_a_study_goes_on_whatever_its_file_holds(trial
 def test_the_scores_cannot_take_the_place_of_the_ledger(trial):
     with pytest.raises(wattveil.InputError, match=r"scoring\.file must end in \.csv"):
         wattveil.edge(
-            trial.found(1).device("gw0"), trial.data("gw0"), settings={"scoring.file": "ledger.sqlite"}
+            trial.create(1).device("gw0"), trial.data("gw0"), settings={"scoring.file": "ledger.sqlite"}
         )

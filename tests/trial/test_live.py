@@ -118,7 +118,7 @@ def scores_in(path):
 
 @pytest.mark.parametrize("mapping", ["tasmota", "wmbusmeters", "dsmr-reader"])
 def test_a_month_of_messages_scores_as_its_file_does_although_the_gateway_is_killed(trial, site, mapping):
-    trial.found(1)
+    trial.create(1)
     synthetic_meters(8, 30, 0, 0.3, gap_share=0.05).write(data := trial.data("month"))
     wattveil.train(
         trial.data("gw0"), model := trial.device("gw0") / "model.npz", settings={"model.hidden": [8]}
@@ -153,7 +153,7 @@ def test_a_month_of_messages_scores_as_its_file_does_although_the_gateway_is_kil
 
 
 def test_a_whole_study_trains_from_streamed_readings_alone(trial, site):
-    trial.found(5, {"privacy.noise": "none", "window.holdout": 0.5}).start_broker()
+    trial.create(5, {"privacy.noise": "none", "window.holdout": 0.5}).start_broker()
     for seed, name in enumerate(trial.names):
         synthetic_meters(20, 14, seed, 0.4).write(trial.data(name))
         (trial.device(name) / "policy.toml").write_text('noise = ["none"]')

@@ -56,7 +56,7 @@ def test_secure_websockets_with_a_password_a_prefix_and_a_packet_limit(trial, mo
     )
     broker = {"username": "fleet", "ca_file": str(authority), "topic_prefix": "acme/fl", "packet_bytes": 2000}
     broker |= {"client_id": "acme-{name}"}
-    trial.found(
+    trial.create(
         5, {f"broker.{key}": value for key, value in broker.items()}, broker=f"wss://127.0.0.1:{trial.port}"
     )
     with mosquitto_running(trial.folder, before="per_listener_settings true", config=listeners) as plain:
@@ -80,7 +80,7 @@ def test_secure_websockets_with_a_password_a_prefix_and_a_packet_limit(trial, mo
 
 @pytest.mark.parametrize("fault", ["authority", "name"])
 def test_a_broker_that_cannot_prove_itself_is_not_used(trial, fault):
-    trial.found(1, host="127.0.0.1" if fault == "authority" else "localhost", port=trial.port).start_broker()
+    trial.create(1, host="127.0.0.1" if fault == "authority" else "localhost", port=trial.port).start_broker()
     settings = {"broker.url": f"mqtts://127.0.0.1:{trial.port}"}
     if fault == "authority":
         settings["broker.ca_file"] = str(tls_of(trial.folder / "theirs")[1])
@@ -89,7 +89,7 @@ def test_a_broker_that_cannot_prove_itself_is_not_used(trial, fault):
 
 
 def test_a_small_packet_limit_is_named_before_any_budget_is_spent(trial):
-    trial.found()
+    trial.create()
     replace_in(trial.study / "broker/mosquitto.conf", "max_packet_size 1048576", "max_packet_size 20000")
     trial.start_broker().edges().serve()
     trial.await_log("server", "lower broker.packet_bytes")
@@ -104,7 +104,7 @@ def test_no_keepalive_is_lost_to_a_slow_download_or_to_training(trial, monkeypat
         return contribute(*arguments)
 
     monkeypatch.setattr(TaskContributor, "contribute", slowly)
-    trial.found(settings={"model.hidden": [48], "link.weight_bits": 32, "rounds.deadline_s": 60})
+    trial.create(settings={"model.hidden": [48], "link.weight_bits": 32, "rounds.deadline_s": 60})
     trial.start_broker()
     with throttling(trial.port, 60_000, 30_000) as port:
         trial.edges(settings={"broker.url": f"mqtts://127.0.0.1:{port}", "broker.keepalive_s": 2})
@@ -116,7 +116,7 @@ def test_no_keepalive_is_lost_to_a_slow_download_or_to_training(trial, monkeypat
 
 
 def test_clients_that_reconnect_subscribe_again(trial):
-    trial.found().start_broker().edges()
+    trial.create().start_broker().edges()
     trial.await_log("gw4", "connected to")
     trial.kill("broker")
     trial.await_log("gw4", "has gone")
@@ -127,7 +127,7 @@ def test_clients_that_reconnect_subscribe_again(trial):
 
 
 def test_a_device_that_floods_junk_stalls_no_round(trial):
-    trial.found(6, {"training.rounds": 6, "rounds.deadline_s": 3}).start_broker()
+    trial.create(6, {"training.rounds": 6, "rounds.deadline_s": 3}).start_broker()
     trial.edges(*trial.names[:5])
     served, folder = trial.serve(), trial.device("gw5")
     with client_with(
@@ -143,7 +143,7 @@ def test_a_device_that_floods_junk_stalls_no_round(trial):
 
 
 def test_a_device_started_before_its_broker_says_why_it_waits(trial):
-    trial.found(1, host="127.0.0.1", port=free_port()).edges()
+    trial.create(1, host="127.0.0.1", port=free_port()).edges()
     wait_for(lambda: read_status(trial.device("gw0")).get("last_error"))
     status = wattveil.status(trial.device("gw0"))
     assert (status["running"], status["connected"]) == (True, False)

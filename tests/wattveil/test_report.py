@@ -117,7 +117,7 @@ def test_chromium_opens_it_with_nothing_in_the_console(folder, tmp_path, name):
 
 
 def test_odd_ids_stay_text_in_a_devices_report_and_in_csv(folder, trial):
-    device = trial.found(1).device("gw0")
+    device = trial.create(1).device("gw0")
     header, *rows = (folder / "meters.csv").read_text().splitlines()
     thief = rows[
         np.argmax(wattveil.predict(folder / "theft/model.npz", folder / "meters.csv").scores)
@@ -131,7 +131,7 @@ def test_odd_ids_stay_text_in_a_devices_report_and_in_csv(folder, trial):
 
 
 def test_a_site_whose_power_never_changed_has_a_report(trial):
-    (site := trial.found(1).device("gw0") / "site").mkdir()
+    (site := trial.create(1).device("gw0") / "site").mkdir()
     (site / "site.json").write_text('{"format": 1, "test": {"site": {"skill": null}}}')
     wattveil.report(site.parent)
     assert "no model yet" in " ".join(Page(site.parent / "report.html").texts)
@@ -140,7 +140,7 @@ def test_a_site_whose_power_never_changed_has_a_report(trial):
 @pytest.mark.parametrize("name", ODD)
 def test_an_odd_device_name_is_refused_by_name(trial, name):
     with pytest.raises(wattveil.InputError, match=re.escape(name)):
-        wattveil.enrol(trial.found(1).study, [name])
+        wattveil.enrol(trial.create(1).study, [name])
 
 
 def test_a_chart_stays_small_and_its_labels_text():

@@ -20,7 +20,7 @@ def finished(tmp_path_factory):
     entries, keep = [], Record.keep
     with Trial(tmp_path_factory.mktemp("witness")) as trial, pytest.MonkeyPatch.context() as patch:
         patch.setattr(Record, "keep", lambda self, entry: (entries.append(entry), keep(self, entry)))
-        trial.found().start_broker().edges().serve().result(120)
+        trial.create().start_broker().edges().serve().result(120)
     return trial, entries
 
 

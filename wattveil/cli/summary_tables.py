@@ -28,8 +28,9 @@ def metric_rows(metrics: Mapping[str, Any] | None) -> list[tuple[str, str]]:
     if "mean_skill" in metrics:
         skill = f"{figure('mean_skill')} (MAE over persistence's; lower is better)"
         return [("held-out metrics", kind), ("shared model's mean skill", skill)]
-    if "mean_loss" in metrics:
-        return [("held-out metrics", kind), ("mean loss", figure("mean_loss"))]
+    if "auc" not in metrics:
+        names = [name for name in metrics if name not in ("kind", "noise_errors")]
+        return [("held-out metrics", kind), *((name.replace("_", " "), figure(name)) for name in names)]
     return [
         ("held-out metrics", kind),
         ("AUC", figure("auc")),

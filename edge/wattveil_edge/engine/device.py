@@ -14,6 +14,7 @@ from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.machine import Effect, Entry, LogMessage, Topics, earliest, log_dropped
 from wattveil_protocol.messages import (
+    FIRST_REVISION,
     HEARTBEAT_S,
     MAX_HEARTBEAT_S,
     REVISION,
@@ -157,6 +158,7 @@ class Device:
         if isinstance(message, StudyConfig):
             return self._join(label.study, message, now)
         if member is None or label.study != member.study:
+            self._hello_wait_s = min(self._hello_wait_s, HEARTBEAT_S)  # There is a study to join.
             self._say_hello_soon(now)
         elif isinstance(message, Call):
             if message.session != member.session or label.number > member.acknowledged:
@@ -261,9 +263,11 @@ class Device:
         self._member = member = _Membership(
             study, config.session, settings, declaration, config.beat, last_round, objection or ""
         )
-        if config.revision < REVISION:  # A server of release 0.1.0 soon takes a quiet device for gone.
+        if config.revision == FIRST_REVISION:  # A server of release 0.1.0 soon takes a quiet device for gone.
             member.max_heartbeat_s = HEARTBEAT_S
-        if (uploaded := self._budget.uploaded) and uploaded.study == study:
+        if old and old.study == study and old.reply:
+            member.reply = old.reply
+        elif (uploaded := self._budget.uploaded) and uploaded.study == study:
             member.reply = uploaded.number, uploaded.upload
         self._hello_wait_s = HEARTBEAT_S
         return [*entries, *self._hello(now)]

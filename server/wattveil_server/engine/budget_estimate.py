@@ -19,7 +19,8 @@ from wattveil_server.engine.groups import assign_groups, too_few_groups
 from wattveil_server.engine.initial_model import state_guarantee
 from wattveil_server.engine.planner import Planner
 from wattveil_server.engine.rounds.base import RoundContext, no_step
-from wattveil_server.engine.rounds.training import gate_noise
+from wattveil_server.engine.rounds.queries import EvaluationRound, StatisticsRound
+from wattveil_server.engine.rounds.training import TrainingRound, gate_noise
 from wattveil_server.engine.schedules import turns_left
 
 _USUAL_ROWS = 1000
@@ -55,9 +56,11 @@ def estimate_channels(
     """
     cap, plans = study_cap(settings.privacy), first_plans(settings, task, devices, households)
     rounds = settings.training.rounds
-    turns = math.ceil(rounds * len(plans["training"].cohort) / len(plans["evaluation"].cohort))
-    counts = {"statistics": 1, "training": turns, "evaluation": EVALUATION_TRIES}
-    weights = counts | {"training": turns / rounds * turns_left(settings, rounds)}
+    turns = math.ceil(
+        rounds * len(plans[TrainingRound.kind].cohort) / len(plans[EvaluationRound.kind].cohort)
+    )
+    counts = {StatisticsRound.kind: 1, TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES}
+    weights = counts | {TrainingRound.kind: turns / rounds * turns_left(settings, rounds)}
     return [
         {
             "channel": release.channel,
@@ -74,7 +77,7 @@ def estimate_gate(
     settings: Settings, task: ServerTask, devices: int | None, households: int | None
 ) -> dict[str, Any]:
     """What the gate's share of the budget could detect, whether or not it is spent."""
-    plan = first_plans(settings, task, devices, households)["training"]
+    plan = first_plans(settings, task, devices, households)[TrainingRound.kind]
     noise = gate_noise(settings, cost(plan.releases(settings)), _rows(devices, households))
     return {
         "on": plan.gate is not None,
@@ -105,7 +108,7 @@ def estimate_fleet(
     settings: Settings, task: ServerTask, devices: int, households: int | None
 ) -> dict[str, Any]:
     """The noise that this fleet will face, as deviations on one coordinate over the clip bound."""
-    plan = first_plans(settings, task, devices, households)["training"]
+    plan = first_plans(settings, task, devices, households)[TrainingRound.kind]
     block, cohort, mechanism = plan.blocks[0], len(plan.cohort), MECHANISMS[settings.privacy.noise]
     groups = assign_groups(plan.cohort, settings.groups.size)
     sizing = size_sum(len(groups[-1]), settings)

@@ -33,12 +33,14 @@ class StoredTotal:
 
 @dataclass(frozen=True, eq=False)
 class StudyState:
-    """All of it follows from released values.
+    """The server's state between rounds: the model, the clip bound and the optimizer.
 
-    For each coordinate, `last_update` is its latest released value, and `last_kept` the training round
-    that gave it. `evaluated` means that another evaluation would add nothing. `control_variate` is
-    SCAFFOLD's, a mean over its `contributors`, and `suspicion` the gate's evidence against each device.
-    `guides` are for newcomers, and only a paper's preset ever learns who is `cold`.
+    All of it follows from released values.
+
+    For each coordinate, `last_update` is its latest released value, and `last_kept` the training round that
+    gave it. `evaluated` means that another evaluation would add nothing. `control_variate` is SCAFFOLD's, a
+    mean over its `contributors`, and `suspicion` the gate's evidence against each device. `guides` are for
+    newcomers, and only a paper's preset ever learns who is `cold`.
     """
 
     model: Model
@@ -215,7 +217,3 @@ class History:
     planned: float = 0.0
     # Those that have been in a sum.
     took_part: frozenset[str] = frozenset()
-
-    @property
-    def evaluation_tries(self) -> int:
-        return self.opened["evaluation"]

@@ -62,7 +62,7 @@ def of_closing(failure: str | None, survivors: Sequence[str] | None, health: Hea
     return [failure, survivors, health and (float(health.clip_bound), float(health.largest_weight))]
 
 
-def statement(study: bytes, settings: Settings, previous: bytes, seal: SignedEvent, facts: object) -> bytes:
+def statement(study: bytes, settings: Settings, previous: bytes, event: SignedEvent, facts: object) -> bytes:
     """The bytes that one signature covers."""
     privacy = settings.privacy
     promise = [
@@ -76,7 +76,7 @@ def statement(study: bytes, settings: Settings, previous: bytes, seal: SignedEve
     promise += [settings.in_clear, settings.simulation.seed_noise, settings.groups.size]
     rates = (settings.secure_sum.collusion_rate, settings.clip.bound, settings.paper_a.noise_multiplier)
     promise += map(float, rates)
-    body = [study.hex(), promise, previous.hex(), seal.number, seal.event, seal.model, facts]
+    body = [study.hex(), promise, previous.hex(), event.number, event.event, event.model, facts]
     return b"wattveil record 1 " + json.dumps(body).encode()
 
 
@@ -89,14 +89,16 @@ def chain_faults(
 ) -> Iterator[str]:
     """Where the signatures disagree with the `events`: the facts of each round's opening and closing."""
     previous, unsigned = b"", dict(events)
-    for seal in signed:
-        if seal.event != ENDED and (seal.number, seal.event) not in unsigned:
-            yield f"round {seal.number} was signed as {seal.event}, and the record no longer says so"
+    for event in signed:
+        if event.event != ENDED and (event.number, event.event) not in unsigned:
+            yield f"round {event.number} was signed as {event.event}, and the record no longer says so"
         try:
-            text = statement(study, settings, previous, seal, unsigned.pop((seal.number, seal.event), None))
-            Ed25519PublicKey.from_public_bytes(key).verify(seal.signature, text)
+            text = statement(
+                study, settings, previous, event, unsigned.pop((event.number, event.event), None)
+            )
+            Ed25519PublicKey.from_public_bytes(key).verify(event.signature, text)
         except (InvalidSignature, ValueError, TypeError, AttributeError):
-            yield f"round {seal.number}, or the study's privacy settings, changed after being signed"
-        previous = seal.signature
+            yield f"round {event.number}, or the study's privacy settings, changed after being signed"
+        previous = event.signature
     for number, _ in unsigned:
         yield f"round {number} is not signed"

@@ -18,6 +18,7 @@ from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.machine import Entry, LogMessage
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import Model
+from wattveil_protocol.round_kinds import DELIVERY
 from wattveil_protocol.secure_sum.ring import packed_bytes
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import from_table, to_table
@@ -123,7 +124,7 @@ class Record:
         """Says that this model is the last, so that nothing can be cut from the record's end unseen."""
         with self._database.transaction() as sql:
             if not sql.execute("SELECT 1 FROM seals WHERE event = ?", (signatures.ENDED,)).fetchone():
-                self._seal(sql, SignedEvent(0, signatures.ENDED, signatures.model_digest(model), b""), None)
+                self._sign(sql, SignedEvent(0, signatures.ENDED, signatures.model_digest(model), b""), None)
 
     def signed(self) -> list[SignedEvent]:
         return [
@@ -154,7 +155,7 @@ class Record:
 
     def signed_model(self) -> str | None:
         """The digest of the latest model that was signed."""
-        return next((seal.model for seal in reversed(self.signed()) if seal.model), None)
+        return next((event.model for event in reversed(self.signed()) if event.model), None)
 
     def model_fault(self) -> str | None:
         state = self.state()
@@ -177,14 +178,14 @@ class Record:
     def key(self) -> bytes:
         return b"".join(key for (key,) in self._database.rows("SELECT key FROM study"))
 
-    def _seal(self, sql: sqlite3.Connection, seal: SignedEvent, facts: object) -> None:
+    def _sign(self, sql: sqlite3.Connection, event: SignedEvent, facts: object) -> None:
         study, settings, identity = self._signer
         (previous,) = sql.execute("SELECT signature FROM seals ORDER BY serial DESC LIMIT 1").fetchone() or (
             b"",
         )
-        signature = identity.signing.sign(signatures.statement(study, settings, previous, seal, facts))
+        signature = identity.signing.sign(signatures.statement(study, settings, previous, event, facts))
         sql.execute(
-            "INSERT INTO seals VALUES (NULL, ?, ?, ?, ?)", (seal.number, seal.event, seal.model, signature)
+            "INSERT INTO seals VALUES (NULL, ?, ?, ?, ?)", (event.number, event.event, event.model, signature)
         )
 
     def study(self) -> tuple[bytes, Settings] | None:
@@ -228,7 +229,7 @@ class Record:
             elif isinstance(entry, SumCharged):
                 query = "UPDATE sums SET payers = ? WHERE round = ? AND payers IS NULL"
                 if sql.execute(query, (json.dumps(entry.names), entry.number)).rowcount:
-                    self._seal(sql, SignedEvent(entry.number, signatures.CHARGED, "", b""), entry.names)
+                    self._sign(sql, SignedEvent(entry.number, signatures.CHARGED, "", b""), entry.names)
             elif isinstance(entry, SurvivorsFixed):
                 sql.execute(
                     "INSERT INTO survivors VALUES (?, ?)", (entry.number, json.dumps(entry.survivors))
@@ -255,7 +256,7 @@ class Record:
                 (number, codec.encode(progress.plan), progress.max_rows),
             )
         facts = signatures.of_opening(entry.kind, entry.cohort, entry.releases, entry.deferred)
-        self._seal(sql, SignedEvent(number, signatures.OPENED, "", b""), facts)
+        self._sign(sql, SignedEvent(number, signatures.OPENED, "", b""), facts)
 
     def _close(self, sql: sqlite3.Connection, entry: RoundClosed) -> None:
         health = json.dumps(dataclasses.asdict(entry.health)) if entry.health else None
@@ -274,7 +275,7 @@ class Record:
         )
         digest = signatures.model_digest(entry.state.model) if entry.state else ""
         facts = signatures.of_closing(entry.failure, self.survivors(entry.number), entry.health)
-        self._seal(sql, SignedEvent(entry.number, signatures.CLOSED, digest, b""), facts)
+        self._sign(sql, SignedEvent(entry.number, signatures.CLOSED, digest, b""), facts)
         if entry.state:
             sql.execute("UPDATE study SET state = ?", (codec.encode(entry.state),))
         # A custodian that came by the masked sum could read it without the server's noise.
@@ -329,10 +330,10 @@ class Record:
         charged = [row for row in over if row.charged]
         aborted = list(itertools.takewhile(lambda row: not row.completed, reversed(charged)))
         served = self._database.parsed(
-            _names, "SELECT names FROM survivors JOIN rounds ON round = number WHERE kind = 'delivery'"
+            _names, "SELECT names FROM survivors JOIN rounds ON round = number WHERE kind = ?", DELIVERY
         )
-        query = "SELECT name FROM answers JOIN rounds ON round = number WHERE kind = 'delivery'"
-        served.append([name for (name,) in self._database.rows(query)])
+        query = "SELECT name FROM answers JOIN rounds ON round = number WHERE kind = ?"
+        served.append([name for (name,) in self._database.rows(query, DELIVERY)])
         return History(
             self.state(),
             rounds[-1].number if rounds else 0,
@@ -364,7 +365,7 @@ def open_record(folder: Path, *, writable: bool = False) -> Record:
     record = Record(folder if writable or path.exists() else None, writable=writable)
     try:
         record.check()
-        has_ended = any(seal.event == signatures.ENDED for seal in record.signed())
+        has_ended = any(event.event == signatures.ENDED for event in record.signed())
         if (is_finished and not has_ended) or (is_marked(path) and not record.rounds()):
             raise FORMAT.damaged(path, "it lacks rounds that this folder has run, as an old backup would")
     except InputError:

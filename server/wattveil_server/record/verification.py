@@ -35,7 +35,10 @@ _UNFINISHED = "That no later round was cut off. Until the record has its end, at
 
 
 def verify_study(folder: Path, devices: Sequence[Path], expected_key: str | None) -> dict[str, Any]:
-    """Each of the `checks` holds what was found wrong, or None."""
+    """The result of checking a study's record and signatures.
+
+    Each of the `checks` holds what was found wrong, or None.
+    """
     if not (folder / FILE_NAME).is_file():
         raise InputError(f"{folder} has no {FILE_NAME}: give the folder of a study that has begun")
     with contextlib.closing(Record(folder, writable=False)) as record:
@@ -51,7 +54,7 @@ def _verify(
     stored, rounds, signed = record.study(), record.rounds(), record.signed()
     if stored is None or not rounds:
         raise InputError(f"the study in {folder} has not begun, so there is nothing to verify")
-    settings, ended = stored[1], any(seal.event == signatures.ENDED for seal in signed)
+    settings, ended = stored[1], any(event.event == signatures.ENDED for event in signed)
     key, state, by_device = record.key(), record.state(), spent_by_device(rounds)
     guarantee = state_guarantee(settings)
     strays = record.release_count() - sum(len(row.releases) for row in rounds)
@@ -118,7 +121,7 @@ def _multipliers(rounds: Sequence[RoundRow], by_device: Mapping[str, float]) -> 
 
 def _wrong_free_round(record: Record, rounds: Sequence[RoundRow]) -> str | None:
     """A rehearsal or a delivery costs nothing only because it releases nothing."""
-    trained = {seal.number for seal in record.signed() if seal.model}
+    trained = {event.number for event in record.signed() if event.model}
     for row in rounds:
         if not row.charged and (row.releases or row.health or row.number in trained):
             return f"round {row.number} is recorded as a {row.kind}, but it released values"

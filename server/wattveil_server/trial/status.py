@@ -15,6 +15,7 @@ from wattveil_protocol.storage.lock import is_locked
 from wattveil_protocol.storage.status_file import read_status
 from wattveil_server.engine.budget import EVALUATION_TRIES, planned_rounds
 from wattveil_server.engine.initial_model import state_guarantee
+from wattveil_server.engine.rounds.queries import EvaluationRound
 from wattveil_server.engine.state import holder
 from wattveil_server.record.privacy import (
     NOT_INDEPENDENT,
@@ -70,8 +71,8 @@ def study_status(path: Path) -> Json:
         state = "paused" if present.get("paused") else "running"
     planned = planned_rounds(settings) + sum(row.completed and not row.traits.scheduled for row in rounds)
     left = 0 if finished else planned - completed
-    if history.evaluation_tries:
-        left = min(left, EVALUATION_TRIES - history.evaluation_tries + (under_way and not history.open_round))
+    if tries := history.opened[EvaluationRound.kind]:
+        left = min(left, EVALUATION_TRIES - tries + (under_way and not history.open_round))
     return {
         "kind": "study",
         "task": settings.task,

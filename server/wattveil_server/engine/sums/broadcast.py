@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.machine import Effect, Entry, Publish
 from wattveil_protocol.messages import Acknowledgement, Hello, Message, Plan, Refusal, Reminder, Result
+from wattveil_protocol.round_kinds import DELIVERY
 from wattveil_protocol.transport.frames import Label, cut
 from wattveil_protocol.transport.reliable import FIRST_PROBE_S
 from wattveil_server.engine.fleet import Fleet, Study
@@ -36,7 +37,7 @@ class Broadcast(Driver):
         opened: float,
     ) -> None:
         plan = message if isinstance(message, Plan) else None
-        super().__init__(number, plan.kind if plan else "delivery", plan)
+        super().__init__(number, plan.kind if plan else DELIVERY, plan)
         self._study, self._settings, self._fleet, self._answer = study, study.settings, fleet, answer
         self._label = Label(study.id, number, type(message))
         self._frames = cut(message, study.id, number, fleet.signer, study.settings.link.chunk_bytes)

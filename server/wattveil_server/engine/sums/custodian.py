@@ -10,6 +10,7 @@ from wattveil_protocol.custodian_terms import plan_for
 from wattveil_protocol.machine import Effect, Entry, earliest
 from wattveil_protocol.messages import Acknowledgement, Declaration, Kept, Message, Plan, Result
 from wattveil_protocol.randomness import Randomness
+from wattveil_protocol.round_kinds import DELIVERY
 from wattveil_server.engine.budget import BudgetSchedule
 from wattveil_server.engine.fleet import CustodianMember, Fleet, Study
 from wattveil_server.engine.rounds.base import ReleasedSum
@@ -99,7 +100,7 @@ class CustodianSummation(Summation):
         lacking = {name for name, each in holders.items() if each not in self._served}
         expected = lacking & (self._took_part | self.available().keys())
         driver = _OpenDelivery(number, result, self._study, self._fleet, holders, expected, now)
-        return RoundOpened(number, "delivery", (), (), now), driver
+        return RoundOpened(number, DELIVERY, (), (), now), driver
 
 
 class _OpenDelivery(Broadcast):

@@ -5,8 +5,9 @@ import math
 from dataclasses import replace
 
 from wattveil_accounting.ledger import cost
-from wattveil_protocol.messages import REVISION, Declaration, Plan, Result
+from wattveil_protocol.messages import FIRST_REVISION, Declaration, Plan, Result
 from wattveil_protocol.randomness import Randomness
+from wattveil_protocol.round_kinds import DELIVERY
 from wattveil_server.engine.budget import BudgetSchedule
 from wattveil_server.engine.fleet import Fleet, Study
 from wattveil_server.engine.rounds.base import ReleasedSum
@@ -55,7 +56,7 @@ class PairwiseSummation(Summation):
         at_once = [each for each in releases if each not in in_sum]
         self.budget.charge(plan.cohort, cost(at_once))
         units = {name: self._fleet.units(name) for name in plan.cohort}
-        robust = all(members[name].revision >= REVISION for name in plan.cohort)
+        robust = all(members[name].revision > FIRST_REVISION for name in plan.cohort)
         judge = functools.partial(admit, units)
         round_ = Round(self._study.id, number, plan, units, judge, settings, self._randomness, robust=robust)
         driver = ScriptDriver(
@@ -81,7 +82,7 @@ class PairwiseSummation(Summation):
         if not (names := tuple(sorted(reachable - fleet.guard.muted_until.keys()))):
             return None
         delivery = Delivery(number, replace(result, names=names), fleet.holders())
-        return RoundOpened(number, "delivery", names, (), now), ScriptDriver(delivery, self._study, fleet)
+        return RoundOpened(number, DELIVERY, names, (), now), ScriptDriver(delivery, self._study, fleet)
 
     def _gathering(self, activity: str, now: float) -> Wait | None:
         """After a start or an abort, the absent have one deadline to appear."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.machine import Effect, Publish
 from wattveil_protocol.messages import Hello, Message, Refusal
+from wattveil_protocol.round_kinds import DELIVERY
 from wattveil_protocol.transport.frames import Label, cut
 from wattveil_server.engine.fleet import Fleet, Study
 from wattveil_server.engine.release import AbortError, ImpossibleSumError
@@ -25,7 +26,7 @@ class ScriptDriver(Driver):
         charge: Callable[[Sequence[str]], None] = lambda names: None,
     ) -> None:
         plan = round_.plan if isinstance(round_, Round) else None
-        super().__init__(round_.number, plan.kind if plan else "delivery", plan)
+        super().__init__(round_.number, plan.kind if plan else DELIVERY, plan)
         self.round, self.attendance, self._charge = round_, round_.attendance, charge
         self._study, self._settings, self._topics = study.id, study.settings, study.topics
         self._members, self._signer, self._unheard = fleet.members, fleet.signer, fleet.guard
