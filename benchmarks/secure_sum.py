@@ -1,12 +1,16 @@
-"""CPU time of one whole round's secure sum: 68,482 values, 100 devices, 20 neighbours, 10 dropouts.
+"""CPU time of one whole round's secure sum: 68,482 values, 100 devices, 10 dropouts, in both ways to sum.
 
     python -m benchmarks.secure_sum [--flower "PYTHON SCRIPT"]
 
 The real coordinator and devices run over the memory link, and all their time in a training round counts:
 the plan and its signatures, key exchange, Shamir sharing and recovery, masks, packing, encryption and the
-checks on the sum. Updates are made beforehand, no noise is drawn, and the ring has the 18 bits of the
-default study. --flower names a command that takes `100 21 11 0.1`, runs the same round through Flower's
-SecAgg+ and prints JSON with `client_ms` and `server_s` by stage.
+checks on the sum. Updates are made beforehand. The pairwise sum draws no noise, as Flower's draws none, and
+its ring has the 18 bits of the default study. A custodian's sum cannot run without noise, so its times
+include that, and its ring is as wide as it chooses.
+
+--flower names a command that takes `DEVICES SHARES THRESHOLD DROPOUT_RATE`, runs the same round through
+Flower's SecAgg+ and prints JSON with `client_ms` and `server_s` by stage. It gets as many neighbours as the
+pairwise sum has.
 """
 
 import os
@@ -26,9 +30,9 @@ import numpy as np
 
 from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_edge.tasks.theft.task import Theft
-from wattveil_firmware_sim.fleet import SERVER, FleetSpec, VirtualFleet
+from wattveil_firmware_sim.fleet import CUSTODIAN, SERVER, FleetSpec, VirtualFleet
 from wattveil_protocol.machine import Node
-from wattveil_protocol.messages import Declaration, Shares
+from wattveil_protocol.messages import Declaration, Plan, Shares
 from wattveil_protocol.model import Schema
 from wattveil_protocol.secure_sum.pairwise.sizing import size_round
 from wattveil_protocol.settings.toml_file import load_settings
@@ -38,7 +42,18 @@ from wattveil_server.engine.state import RoundClosed
 from wattveil_server.record.store import Record
 
 DEVICES, DROPPED, VALUES, ROUNDS = 100, 10, 68_482, 9
-MIN_RATIOS = {"device": 12, "server": 100}
+DEGREE = size_round(DEVICES, DROPPED / DEVICES, 0.05).degree
+MIN_RATIOS = {("pairwise", "device"): 12, ("pairwise", "server"): 100, ("custodian", "device"): 25}
+# Each way's settings, the message that a dropout does not answer, and the error that its mean may have.
+# Noise hides the mean of a custodian's sum, so there the checksum alone shows that the masks came off.
+WAYS = {
+    "pairwise": (
+        {"privacy.noise": "none", "secure_sum.dropout_rate": DROPPED / DEVICES, "secure_sum.ring_bits": 18},
+        Shares,
+        1e-4,
+    ),
+    "custodian": ({"privacy.noise": "custodian"}, Plan, 0),
+}
 
 
 class FixedUpdate:
@@ -73,22 +88,21 @@ class Timed:
         return wrapper
 
 
-def measure_wattveil():
+def measure_wattveil(way, unanswered, tolerance):
     overrides = {
         "privacy.unit": "device",
-        "privacy.noise": "none",
         "gate.rule": "off",
         "clip.bound": 3,
         "training.rounds": ROUNDS,
     }
     settings = load_settings(
-        overrides=overrides | {"secure_sum.dropout_rate": 0.1, "secure_sum.ring_bits": 18}
+        overrides=overrides | way
     )
     contributors = {f"gw{number}": FixedUpdate(number) for number in range(DEVICES)}
     closed, seconds = [], defaultdict(float)
 
     def dropouts(name, number):  # Other devices each round, so that none is taken for gone.
-        return Shares if int(name[2:]) // DROPPED == number % (DEVICES // DROPPED) else None
+        return unanswered if int(name[2:]) // DROPPED == number % (DEVICES // DROPPED) else None
 
     def observe(name, entry):
         if isinstance(entry, RoundClosed):
@@ -101,29 +115,34 @@ def measure_wattveil():
         return add
 
     planner = Planner(settings, Theft(), lambda weights, *_: (weights, {}))
-    fleet = VirtualFleet(FleetSpec(settings, planner, contributors, Record(None), observe, dropouts))
+    record = Record(None)
+    fleet = VirtualFleet(FleetSpec(settings, planner, contributors, record, observe, dropouts))
     nodes = [Node(node.name, Timed(node.machine, adder(node.name)), node.keep) for node in fleet.nodes]
     MemoryLink(nodes).run(fleet.is_over)
 
     rounds = range(1, ROUNDS + 1)
     for at in rounds:
         alive = [each.update for name, each in contributors.items() if not dropouts(name, at + 1)]
-        error = np.abs(closed[at].state.last_update - np.mean(alive, axis=0)).max()
-        if len(closed[at].attendance.silent) != DROPPED or error > 1e-4:
+        error = np.abs(closed[at].state.last_update - np.mean(alive, axis=0)).max() if tolerance else 0
+        if closed[at].failure or len(record.survivors(at + 1)) != len(alive) or error > tolerance:
             raise SystemExit(f"round {at + 1} did not give the survivors' mean")
     return {
         "device": statistics.median(seconds[at, name] for at in rounds for name in contributors),
         "server": statistics.median(seconds[at, SERVER] for at in rounds),
+        "custodian": statistics.median(seconds[at, CUSTODIAN] for at in rounds),
         "upload": statistics.median(closed[at].bytes_up for at in rounds) / (DEVICES - DROPPED),
     }
 
 
 def measure_flower(command):
-    done = subprocess.run([*shlex.split(command), "100", "21", "11", "0.1"], capture_output=True, check=True)
+    shares = DEGREE + 1  # Flower counts the device itself.
+    arguments = map(str, (DEVICES, shares, shares // 2 + 1, DROPPED / DEVICES))
+    done = subprocess.run([*shlex.split(command), *arguments], capture_output=True, check=True)
     result = json.loads(done.stdout.splitlines()[-1])
     return {
         "device": sum(result["client_ms"].values()) / 1000,
         "server": sum(result["server_s"].values()),
+        "custodian": 0.0,
         "upload": sum(result["up"].values()),
     }
 
@@ -132,21 +151,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--flower", metavar="COMMAND")
     command = parser.parse_args().flower
-    print(size_round(DEVICES, 0.1, 0.05))
-    results = {"Wattveil": measure_wattveil(), **({"Flower": measure_flower(command)} if command else {})}
+    print(f"{DEGREE} neighbours")
+    results = {name: measure_wattveil(*way) for name, way in WAYS.items()}
+    results |= {"Flower": measure_flower(command)} if command else {}
     for name, result in results.items():
-        device_ms, server_ms, kilobytes = (
-            1000 * result["device"],
-            1000 * result["server"],
-            result["upload"] / 1000,
-        )
-        print(f"{name:9} device {device_ms:6.1f} ms   server {server_ms:6.0f} ms   upload {kilobytes:.0f} kB")
+        times = (f"{side} {1000 * result[side]:7.1f} ms" for side in ("device", "server", "custodian"))
+        print(f"{name:9}", *times, f"upload {result['upload'] / 1000:.0f} kB", sep="   ")
     if not command:
         return 0
-    ratios = {side: results["Flower"][side] / results["Wattveil"][side] for side in MIN_RATIOS}
-    for side, ratio in ratios.items():
-        print(f"{side}: 1/{ratio:.1f} of Flower's time (target: 1/{MIN_RATIOS[side]})")
-    return int(any(ratio < MIN_RATIOS[side] for side, ratio in ratios.items()))
+    ratios = {(way, side): results["Flower"][side] / results[way][side] for way, side in MIN_RATIOS}
+    for (way, side), ratio in ratios.items():
+        print(f"{way}, {side}: 1/{ratio:.1f} of Flower's time (target: 1/{MIN_RATIOS[way, side]})")
+    return int(any(ratio < MIN_RATIOS[key] for key, ratio in ratios.items()))
 
 
 if __name__ == "__main__":

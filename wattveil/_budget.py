@@ -8,9 +8,9 @@ from wattveil_accounting.gaussian import epsilon_for, renyi_epsilon_for
 from wattveil_accounting.ledger import Release
 from wattveil_edge.tasks.registry import task_named
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.mechanism import study_cap
-from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES
-from wattveil_server.engine.budget_estimate import estimate_channels, estimate_fleet, estimate_gate
+from wattveil_protocol.mechanism import max_fleet, study_cap
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.engine.budget_estimate import USE_A_CUSTODIAN, custodian_advice, estimate_channels, estimate_fleet, estimate_gate
 from wattveil_server.engine.initial_model import state_guarantee
 
 
@@ -22,6 +22,7 @@ def budget(
     delta: float | None = None,
     devices: int | None = None,
     households: int | None = None,
+    awake: float = 1.0,
     compare: bool = False,
     sampling_rate: float | None = None,
     task: str | None = None,
@@ -32,7 +33,8 @@ def budget(
     """Relate ε to the noise of `rounds` equal releases; what is not given comes from the settings.
 
     Given ε, the result's `channels` also show how a study would share it out. With `devices`, and the
-    `households` of all of them together, its `fleet` shows the noise that they will face. With
+    `households` of all of them together, its `fleet` shows the noise that they will face. `awake` is the
+    share of the time for which a device is online. `advice` says when a custodian would suit the fleet. With
     `compare`, its `accountants` are the theft paper's, for samples of `sampling_rate` of the devices.
     """
     if epsilon is not None and noise_multiplier is not None:
@@ -59,8 +61,10 @@ def budget(
         raise InputError("paper-a's noise does not follow from its fleet: leave out --devices")
     if devices is None and households is not None:
         raise InputError("the noise depends on how many devices share it: give --devices too")
-    if devices is not None and not minimum <= devices <= MAX_DEVICES:
-        raise InputError(f"--devices must lie between {minimum} (rounds.least_cohort) and {MAX_DEVICES:,}")
+    if devices is not None:
+        check_fleet_size(chosen, devices, minimum)
+    if not 0 < awake <= 1:
+        raise InputError(f"--awake must lie above 0 and up to 1, not {awake}")
     if households is not None and not 1 <= households <= 10**10:
         raise InputError(f"--households must lie between 1 and {10**10:,}, not {households}")
     if devices and noise_multiplier is not None:
@@ -95,5 +99,17 @@ def budget(
         "guarantee": state_guarantee(chosen).statement
         if noise_multiplier is None or chosen.in_clear
         else None,
-        "fleet": estimate_fleet(chosen, plugin, devices, households) if devices else None,
+        "fleet": estimate_fleet(chosen, plugin, devices, households, awake) if devices else None,
+        "noise": privacy.noise,
+        "advice": custodian_advice(chosen, devices, households, awake),
     }
+
+
+def check_fleet_size(settings: Settings, devices: int, minimum: int) -> None:
+    """Raises InputError unless one round can take this many devices."""
+    if not minimum <= devices <= (maximum := max_fleet(settings)):
+        remedy = f": a larger fleet needs a custodian, so add {USE_A_CUSTODIAN}"
+        raise InputError(
+            f"--devices must lie between {minimum}, the smallest cohort, and {maximum:,}"
+            + remedy * (devices > maximum and not settings.has_custodian)
+        )

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from wattveil._arguments import Json, Overrides, PathLike, check_ranges, resolve, warm_start
+from wattveil._budget import check_fleet_size
 from wattveil_edge.tasks.registry import preset_for
 from wattveil_export.description import EXPORT_SUFFIXES, read_export
 from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
@@ -15,12 +16,13 @@ from wattveil_firmware_sim.worker import run_in_subprocess
 from wattveil_hw_profiles import hardware, profiling
 from wattveil_hw_profiles.measuring import Stopwatch
 from wattveil_hw_profiles.output import write_profile
-from wattveil_hw_profiles.profiling import VERSION, Request
+from wattveil_hw_profiles.profiling import Request
 from wattveil_hw_profiles.sensors import open_sensor, throttling
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES
 from wattveil_protocol.storage.files import new_folder
 from wattveil_protocol.storage.model_file import load_model
+
+_MEASUREMENT_VERSION = 1
 
 
 def profile(
@@ -61,7 +63,7 @@ def profile(
         raise InputError("--households sizes synthetic meter data: leave it out with --data or another task")
     households = 680 if households is None else households
     check_ranges(households=(households, 20, 1_000_000), threads=(threads, 1, 256), repeat=(repeat, 1, 1000))
-    check_ranges(devices=(devices, resolved.rounds.cohort or resolved.rounds.least_cohort, MAX_DEVICES))
+    check_fleet_size(resolved, devices, resolved.rounds.cohort or resolved.rounds.least_cohort)
     check_ranges(radio_w=(radio_w or 0, 0, 1000))
     parts = hardware.load(hardware.Board, os.fspath(board)), hardware.load(hardware.Link, os.fspath(link))
     source = Path(data) if data else None
@@ -98,4 +100,4 @@ def measure(
     result = asdict(Stopwatch(repeat, open_sensor(sensor) if sensor else None).measure(function))
     energy_j = result["energy_j"] or {name: seconds * work_w for name, seconds in result["wall_s"].items()}
     kind = "measured" if sensor else "modelled"
-    return {"format": VERSION, **result, "energy_j": energy_j | {"kind": kind}, "throttling": throttling()}
+    return {"format": _MEASUREMENT_VERSION, **result, "energy_j": energy_j | {"kind": kind}, "throttling": throttling()}

@@ -16,6 +16,7 @@ from wattveil_edge.engine.contributor import default_declared_rows
 from wattveil_edge.learning.task import Examples
 from wattveil_edge.tasks.registry import task_named
 from wattveil_export.description import read_export
+from wattveil_firmware_sim.fleet import CUSTODIAN
 from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
 from wattveil_hw_profiles.hardware import Board, Figure, Link
 from wattveil_hw_profiles.measuring import Measurement, Spread, Stopwatch, spread_of
@@ -35,7 +36,9 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_server.engine.rounds.training import TrainingRound
 
-VERSION = 1
+VERSION = 2
+# With a custodian, a device's work depends on the fleet only through the ring's width.
+_MAX_WATCHED_WITH_CUSTODIAN = 200
 _MATRIX = 384
 
 
@@ -124,20 +127,25 @@ class _Profile:
         self._request, self._examples, self._stopwatch = request, examples, stopwatch
         settings, task = request.settings, task_named(request.settings.task_key)
         task.check_learnable({"the device": examples}, request.data or Path("the synthetic data"), settings)
-        self.study = WatchedStudy(settings, task, examples, request.devices, request.start)
+        declared = Declaration(default_declared_rows(len(examples.ids)), examples.schema)
+        self._traffic = functools.partial(model_traffic, settings, task, declared, request.devices)
+        traffic, watched, self._devices_run = self._traffic(), settings, request.devices
+        terms = traffic.plans[TrainingRound.kind].custodian
+        if terms and request.devices > _MAX_WATCHED_WITH_CUSTODIAN:
+            self._devices_run = max(_MAX_WATCHED_WITH_CUSTODIAN, settings.rounds.least_cohort)
+            watched = replace(settings, secure_sum=replace(settings.secure_sum, ring_bits=terms.ring_bits))
+        self.study = WatchedStudy(watched, task, examples, self._devices_run, request.start)
         self.study.run(request.repeat)
         self._peak_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         self._steps = steps = Steps(self.study, task)
         if not steps.rows.ids:
             raise InputError("no row is left to train on: give more households or days")
-        declared = Declaration(default_declared_rows(len(examples.ids)), examples.schema)
-        self._traffic = functools.partial(model_traffic, settings, task, declared, request.devices)
-        traffic, model = self._traffic(), steps.plan.model
+        model = steps.plan.model
         self._bytes = traffic.total(TrainingRound.kind)
         self._work = work_of(
             settings,
             traffic.plans[TrainingRound.kind],
-            traffic.sizing,
+            traffic.neighbours,
             len(steps.rows.ids),
             self._bytes.up + self._bytes.down,
         )
@@ -165,6 +173,7 @@ class _Profile:
             "machine": _machine(),
             "threads": request.threads,
             "devices": request.devices,
+            "devices_run": self._devices_run,
             "training_rows": len(self._steps.rows.ids),
             "synthetic_data": request.data is None,
             "sensor": request.sensor,
@@ -237,7 +246,10 @@ class _Profile:
                 ("down", "received", self._bytes.down),
             )
         ]
-        for step, name in (("device_round", WATCHED), ("server_round", SERVER)):
+        parties = {"device_round": WATCHED, "server_round": SERVER}
+        if self._request.settings.has_custodian:
+            parties["custodian_round"] = CUSTODIAN
+        for step, name in parties.items():
             rows.append(_row(step, "wall_time", "s", spread_of([each.wall_s[name] for each in rounds])))
             rows.append(_row(step, "cpu_time", "s", spread_of([each.cpu_s[name] for each in rounds])))
         return [*rows, Row("process_with_whole_fleet", "peak_memory", "B", measured=self._peak_bytes)]

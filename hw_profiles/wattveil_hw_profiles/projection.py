@@ -7,13 +7,13 @@ from typing import Any
 from wattveil_hw_profiles.hardware import Board, Link
 from wattveil_hw_profiles.traffic_model import Traffic
 from wattveil_hw_profiles.work_model import ROUND_STEPS, Work
-from wattveil_protocol.messages import HEARTBEAT_S
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.task_spec import spec_of
 
 # Python, numpy and cryptography in a gateway process with next to no rows, measured on x86-64.
 _PROCESS_BYTES = 60e6
 _ALIKE = 2.0
+_DAY_S, _MONTH_S = 86_400, 30 * 86_400
 
 
 def seconds_on(
@@ -49,7 +49,7 @@ def project(
 
     For one device, over TLS. A round of statistics or evaluation counts as one of training.
     """
-    total, duty = traffic.total(), link.duty_cycle.value
+    total, idle, duty = traffic.total(), traffic.idle, link.duty_cycle.value
     rounds = sum(count for kind, count in traffic.turns.items() if kind in traffic.plans)
     round_s = sum(seconds[name] for name in ROUND_STEPS)
     compute_s, airtime_s = seconds["features"] + rounds * round_s, link.airtime_s(total.up, total.down)
@@ -71,7 +71,10 @@ def project(
     figures = {
         "bytes_up": (total.up, "B"),
         "bytes_down": (total.down, "B"),
-        "heartbeats_a_day": (traffic.heartbeat_bytes * 86_400 / HEARTBEAT_S, "B"),
+        "heartbeats_a_day": ((idle.mqtt + idle.tls) * _DAY_S, "B"),
+        "idle_month_mqtt": (idle.mqtt * _MONTH_S, "B"),
+        "idle_month_tls_overhead": (idle.tls * _MONTH_S, "B"),
+        "idle_month_tcp_overhead": (idle.tcp * _MONTH_S, "B"),
         "computing": (compute_s, "s"),
         "on_the_air": (airtime_s, "s"),
         "duration": (compute_s + airtime_s / duty, "s"),

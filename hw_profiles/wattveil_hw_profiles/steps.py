@@ -2,7 +2,7 @@
 
 import functools
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -17,11 +17,13 @@ from wattveil_export.exporting import Export
 from wattveil_export.runtimes import runtime_for
 from wattveil_firmware_sim.sample_inputs import made_up_inputs
 from wattveil_hw_profiles.watched_study import WATCHED, WatchedStudy
-from wattveil_protocol.arrays import Floats
+from wattveil_protocol.arrays import Doubles, Floats
+from wattveil_protocol.custodian_terms import CustodianTerms
 from wattveil_protocol.mechanism import MECHANISMS, size_sum
 from wattveil_protocol.messages import Plan, Roster, Shares
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import seeded_randomness
+from wattveil_protocol.secure_sum.custodian import masks
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.transport.frames import cut, round_context
 
@@ -45,35 +47,43 @@ class Steps:
 
     def of_a_round(self) -> dict[str, Call]:
         study, plan, number = self._study, self.plan, self._round.number
-        roster: Roster = self._received[Roster]
-        sizing, stream = size_sum(roster.devices, study.settings), self._randomness("profile")
-        mechanism, channel = MECHANISMS[study.settings.privacy.noise], study.channel()
+        channel = study.channel()
         sent = study.messages(self._round.sent, study.channel(at_server=True)).values()
-
-        def exchange_keys() -> DeviceHalf:
-            half = DeviceHalf(round_context(study.fleet.study.id, number), self._randomness(f"keys {number}"))
-            half.deal(roster.seat, sizing, roster.neighbours)
-            return half
 
         def frame() -> None:
             study.messages(self._round.received, channel)
             for message in sent:
                 cut(message, study.fleet.study.id, number, channel, study.settings.link.chunk_bytes)
 
-        train = functools.partial(study.contributor.contribute, plan, stream)
-        noise = functools.partial(
-            privatize.for_secure_sum, train().blocks, plan.blocks, mechanism, sizing, stream
-        )
-        hide = functools.partial(
-            exchange_keys().hide, self._received[Shares].sealed, noise(), roster.ring_bits
-        )
-        return {
-            "train_and_clip": train,
-            "key_exchange": exchange_keys,
-            "noise": noise,
-            "secure_masks": hide,
-            "framing": frame,
-        }
+        train = functools.partial(study.contributor.contribute, plan, self._randomness("profile"))
+        if plan.custodian:
+            terms = CustodianTerms(study.fleet.study.id, number, plan.blocks, plan.custodian)
+            summing = self._with_custodian(train().blocks, terms)
+        else:
+            summing = self._pairwise(train().blocks)
+        return {"train_and_clip": train, **summing, "framing": frame}
+
+    def _pairwise(self, clipped: Sequence[Doubles]) -> dict[str, Call]:
+        study, number = self._study, self._round.number
+        roster: Roster = self._received[Roster]
+        sizing = size_sum(roster.devices, study.settings, robust=roster.robust)
+        mechanism, stream = MECHANISMS[study.settings.privacy.noise], self._randomness("noise")
+
+        def exchange_keys() -> DeviceHalf:
+            half = DeviceHalf(round_context(study.fleet.study.id, number), self._randomness(f"keys {number}"))
+            half.deal(roster.seat, sizing, roster.neighbours)
+            return half
+
+        noise = functools.partial(privatize.for_secure_sum, clipped, self.plan.blocks, mechanism, sizing, stream)
+        hide = functools.partial(exchange_keys().hide, self._received[Shares].sealed, noise(), roster.ring_bits)
+        return {"key_exchange": exchange_keys, "noise": noise, "secure_masks": hide}
+
+    def _with_custodian(self, clipped: Sequence[Doubles], terms: CustodianTerms) -> dict[str, Call]:
+        stream = self._randomness("noise")
+        exchange_keys = functools.partial(masks.fresh_keys, terms.digest(), terms.plan.key, stream)
+        noise = functools.partial(privatize.for_custodian, clipped, terms, stream)
+        hide = functools.partial(masks.hide, noise(), terms.plan.ring_bits, exchange_keys()[1])
+        return {"key_exchange": exchange_keys, "noise": noise, "secure_masks": hide}
 
     def infer(self, network: Network) -> None:
         model = self.plan.model

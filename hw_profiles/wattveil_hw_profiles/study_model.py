@@ -20,7 +20,7 @@ def model_study(study: StudyFacts) -> Modelled | None:
     None before any training, or for a task that this process has not added.
     """
     settings = study.settings
-    units = [row.health.units / len(row.cohort) for row in study.rounds if row.health]
+    units = [row.health.units / len(row.cohort) for row in study.rounds if row.health and row.cohort]
     if not (units and study.state and settings.task_key in TASKS):
         return None
     model, board = study.state.model, hardware.load(hardware.Board, "pi-4b")

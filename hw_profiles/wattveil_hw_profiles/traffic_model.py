@@ -9,20 +9,26 @@ from wattveil_edge.learning.task import Task
 from wattveil_protocol import RELEASE, codec, messages
 from wattveil_protocol.machine import Topics, packet_bytes
 from wattveil_protocol.mechanism import MECHANISMS, size_sum
-from wattveil_protocol.messages import KINDS, Declaration, Message, Plan
+from wattveil_protocol.messages import KINDS, MAX_HEARTBEAT_S, REVISION, Declaration, Message, Plan
+from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES
 from wattveil_protocol.secure_sum.pairwise import keys, shamir
 from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
 from wattveil_protocol.secure_sum.ring import MAX_BITS, packed_bytes
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.transport.broker_address import DEFAULT_KEEPALIVE_S
 from wattveil_protocol.transport.frames import frame_sizes
 from wattveil_server.engine.budget import EVALUATION_TRIES
-from wattveil_server.engine.budget_estimate import first_plans
+from wattveil_server.engine.budget_estimate import first_plans, training_turns
 from wattveil_server.engine.groups import assign_groups
 from wattveil_server.engine.rounds.queries import EvaluationRound
 from wattveil_server.engine.rounds.training import TrainingRound
 
 # TLS 1.3 adds a header, a type and a tag to each record (RFC 8446, §5.2).
 _RECORD_BYTES, _RECORD_OVERHEAD = 16_384, 22
+# IPv4 and TCP with timestamps. A lone packet costs this twice: for its segment, and for the ACK.
+_SEGMENT_OVERHEAD = 52
+# PINGREQ and PINGRESP have two bytes each, and follow three quarters of the keepalive in silence.
+_PING_BYTES, _PING_GAP_S = 2, 0.75 * DEFAULT_KEEPALIVE_S
 _TOPIC = Topics("wattveil").from_device("gw10")
 
 
@@ -35,6 +41,23 @@ class Exchange:
 
 
 @dataclass(frozen=True)
+class Idle:
+    """A connected device's bytes a second, both ways together, while the server waits for others.
+
+    `messages` and `pings` are MQTT packets. `tls` and `tcp` are what those layers add to them.
+    """
+
+    messages: float
+    pings: float
+    tls: float
+    tcp: float
+
+    @property
+    def mqtt(self) -> float:
+        return self.messages + self.pings
+
+
+@dataclass(frozen=True)
 class Traffic:
     """Each kind of round's exchanges, and how often a device has each round."""
 
@@ -43,8 +66,9 @@ class Traffic:
     turns: dict[str, float]
     # Plans that reach a device although it is not in their cohort.
     overheard_bytes: float
-    sizing: SumParameters
-    heartbeat_bytes: int
+    # Those with which a device shares a secure mask: none with a custodian.
+    neighbours: int
+    idle: Idle
 
     def total(self, kind: str | None = None) -> Exchange:
         """Of one round of this kind, or of the whole study."""
@@ -60,10 +84,7 @@ def model_traffic(
     """A device's modelled traffic. With no dropout and nothing sent twice. TCP and IP add about 4% more."""
 
     def size(message: Message) -> int:
-        frames = frame_sizes(
-            len(codec.encode(message)), KINDS[type(message)].signed, settings.link.chunk_bytes
-        )
-        packets = [packet_bytes(_TOPIC, bytes(each)) for each in frames]
+        packets = _packets(message, settings)
         return sum(each + tls * _RECORD_OVERHEAD * math.ceil(each / _RECORD_BYTES) for each in packets)
 
     def exchanges(pairs: Iterable[tuple[Message, Message | None]]) -> list[Exchange]:
@@ -76,22 +97,42 @@ def model_traffic(
         ).items()
     }
     rounds = {kind: exchanges(_blank_round(plan, settings, declared.rows)) for kind, plan in plans.items()}
-    training, hello = plans[TrainingRound.kind], messages.Hello(bytes(8), bytes(8), 1, 1, RELEASE, declared)
-    rounds["joining"] = [
-        Exchange(size(messages.StudyConfig(bytes(8), bytes(8), 0, 0, settings)), 2 * size(hello))
-    ]
-    rounds["result"] = exchanges(
-        [(messages.Result(training.model, plans[EvaluationRound.kind].cohort, 0.0), messages.Kept())]
-    )
-    turns = settings.training.rounds * len(training.cohort) / devices
+    training, token = plans[TrainingRound.kind], bytes(8)
+    hello = messages.Hello(token, token, 1, 1, RELEASE, declared, REVISION, token)
+    first_hello = messages.Hello(token, b"", 0, 0, RELEASE, None, REVISION)
+    config = messages.StudyConfig(token, token, 0, 0, settings, REVISION)
+    rounds["joining"] = [Exchange(size(config), size(first_hello) + size(hello))]
+    result = messages.Result(training.model, plans[EvaluationRound.kind].cohort, 0.0)
+    # With a custodian, the server acknowledges whatever a device sends.
+    acknowledged = [messages.Acknowledgement()] * settings.has_custodian
+    rounds["result"] = exchanges([(result, messages.Kept()), *((each, None) for each in acknowledged)])
+    turns = training_turns(training, settings, devices)
     counts = {TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES if settings.is_capped else 1}
     return Traffic(
         plans,
         rounds,
         dict.fromkeys(rounds, 1.0) | counts,
         (settings.training.rounds - turns) * rounds[TrainingRound.kind][0].down,
-        _sizing(training, settings),
-        size(hello),
+        0 if training.custodian else _sizing(training, settings).degree,
+        _idle([messages.Call(), *[hello, *acknowledged] * 2], settings),
+    )
+
+
+def _packets(message: Message, settings: Settings) -> list[int]:
+    frames = frame_sizes(len(codec.encode(message)), KINDS[type(message)].signed, settings.link.chunk_bytes)
+    return [packet_bytes(_TOPIC, bytes(each)) for each in frames]
+
+
+def _idle(hourly: list[Message], settings: Settings) -> Idle:
+    """The most, once the gaps have grown to an hour: the device's own Hello, a Call, and a Hello for that."""
+    sizes = [size for message in hourly for size in _packets(message, settings)]
+    pings = 2 / _PING_GAP_S
+    packets = len(sizes) / MAX_HEARTBEAT_S + pings
+    return Idle(
+        sum(sizes) / MAX_HEARTBEAT_S,
+        pings * _PING_BYTES,
+        packets * _RECORD_OVERHEAD,
+        packets * 2 * _SEGMENT_OVERHEAD,
     )
 
 
@@ -100,6 +141,9 @@ def _sizing(plan: Plan, settings: Settings) -> SumParameters:
 
 
 def _blank_round(plan: Plan, settings: Settings, rows: int) -> list[tuple[Message, Message | None]]:
+    if plan.custodian:
+        packed = bytes(packed_bytes(plan.values, plan.custodian.ring_bits))
+        return [(plan, messages.MaskedUpload(bytes(KEY_BYTES), packed)), (messages.Acknowledgement(), None)]
     round_keys = keys.RoundKeys(bytes(32), bytes(32))
     offer = messages.Offer(round_keys, (0.0,) * plan.offered_values)
     if not plan.blocks:
@@ -111,7 +155,7 @@ def _blank_round(plan: Plan, settings: Settings, rows: int) -> list[tuple[Messag
     return [
         (plan, offer),
         (
-            messages.Roster(0, sizing.devices, bits, (round_keys,) * sizing.degree),
+            messages.Roster(0, sizing.devices, bits, (round_keys,) * sizing.degree, robust=True),
             messages.Dealt(sealed * sizing.degree),
         ),
         (messages.Shares(sealed * sizing.degree), messages.Upload(bytes(packed_bytes(plan.values, bits)))),

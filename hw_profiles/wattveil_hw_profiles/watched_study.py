@@ -12,7 +12,7 @@ import numpy as np
 
 from wattveil_edge.engine.contributor import TaskContributor, default_declared_rows
 from wattveil_edge.learning.task import Examples, Task
-from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet
+from wattveil_firmware_sim.fleet import CUSTODIAN, FleetSpec, VirtualFleet
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER, Effect, Entry, Node, Publish, packet_bytes
@@ -87,7 +87,7 @@ class WatchedStudy:
             )
             nodes = [
                 replace(node, machine=_Watched(node, lambda: self._open))
-                if node.name in (SERVER, WATCHED)
+                if node.name in (SERVER, CUSTODIAN, WATCHED)
                 else node
                 for node in fleet.nodes
             ]
@@ -106,8 +106,9 @@ class WatchedStudy:
         return {label.kind: codec.decode(b"".join(each), label.kind) for label, each in chunks.items()}
 
     def _see(self, name: str, entry: Entry) -> None:
-        if isinstance(entry, RoundOpened) and ROUND_TRAITS[entry.kind].trains and WATCHED in entry.cohort:
-            self._open = WatchedRound(entry.number)
+        if isinstance(entry, RoundOpened) and ROUND_TRAITS[entry.kind].trains:
+            is_invited = WATCHED in entry.cohort or self.settings.has_custodian
+            self._open = WatchedRound(entry.number) if is_invited else None
         elif isinstance(entry, RoundClosed):
             self.rounds += [self._open] if self._open and not entry.failure else []
             self._open = None

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from wattveil_edge.learning.local_training import local_epochs
 from wattveil_protocol.messages import Plan
-from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
 from wattveil_protocol.settings.study import Settings
 
 ROUND_STEPS = ("train_and_clip", "key_exchange", "noise", "secure_masks", "framing")
@@ -42,7 +41,7 @@ def rows_trained(rows: int, settings: Settings) -> int:
 
 
 def work_of(
-    settings: Settings, plan: Plan, sizing: SumParameters, rows: int, traffic_bytes: int
+    settings: Settings, plan: Plan, neighbours: int, rows: int, traffic_bytes: int
 ) -> dict[str, Work]:
     """The work in each step of a training round. `rows` are those that the device trains on."""
     widths = plan.model.widths
@@ -55,8 +54,8 @@ def work_of(
         "inference": Work(inference_flops(widths), "FLOP"),
         "epoch": Work(training_flops(widths, rows), "FLOP"),
         "train_and_clip": Work(flops, "FLOP"),
-        "key_exchange": Work(2 + sizing.degree, "curve operations"),
+        "key_exchange": Work(2 + neighbours, "curve operations"),
         "noise": Work(plan.values, "values"),
-        "secure_masks": Work(plan.values * (1 + sizing.degree), "masked values"),
+        "secure_masks": Work(plan.values * (1 + neighbours), "masked values"),
         "framing": Work(traffic_bytes, "B"),
     }

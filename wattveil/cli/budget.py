@@ -15,6 +15,7 @@ from wattveil.cli.terminal import print_json, print_table
         "budget --noise-multiplier 8 --rounds 20",
         "budget --noise-multiplier 1 --rounds 20 --compare --sampling-rate 0.4",
         "budget --devices 10 --households 20000",
+        "budget --devices 20000 --households 20000 --awake 0.3 --set privacy.noise=custodian",
     )
 )
 @click.option("--epsilon", type=float, help="Find the noise that this ε needs.  [default: the study's]")
@@ -23,6 +24,7 @@ from wattveil.cli.terminal import print_json, print_table
 @click.option("--delta", type=float, help="[default: the study's]")
 @click.option("--devices", type=int, help="Show the noise that a fleet of this many will face.")
 @click.option("--households", type=int, help="The labelled households of that whole fleet together.")
+@click.option("--awake", default=1.0, show_default=True, help="The share of the time that a device is online.")
 @click.option("--compare", is_flag=True, help="Set the theft paper's accountants beside the exact one.")
 @click.option("--sampling-rate", type=float, help="The q for which they take credit.  [default: 1]")
 @options.task
@@ -68,24 +70,39 @@ def budget(as_json: bool, **arguments: Any) -> None:
             for each in result["channels"]
         ]
         print_table([("channel", "releases", "share", "noise multiplier"), *rows])
-        gate = result["gate"]
+        if (gate := result["gate"])["available"]:
+            click.echo(
+                f"\nThe gate is {'on' if gate['on'] else 'off'}. With {gate['share']:.0%} of each round's "
+                f"budget it would need about {gate['rounds_to_detect_a_sign_flip']:,} rounds to detect "
+                "a sign flip (modelled)."
+            )
+    if result["noise"] == "custodian":
         click.echo(
-            f"\nThe gate is {'on' if gate['on'] else 'off'}. With {gate['share']:.0%} of each round's "
-            f"budget it would need about {gate['rounds_to_detect_a_sign_flip']:,} rounds to detect "
-            "a sign flip (modelled)."
+            "\nThe server and the custodian each add all of this noise, so a sum has √2 times as much, and "
+            "a little from the devices.\nThat protects against the server only if the custodian is "
+            "independent: it must make its own keys. There is no gate."
         )
     if fleet:
-        held = f" with {fleet['households']:,} households in all" if fleet["households"] else ""
-        click.echo(f"\nFor {fleet['devices']:,} devices{held} (modelled):")
-        tolerated = f"{fleet['dropouts_tolerated']} dropouts and {fleet['colluders_tolerated']} colluding"
-        print_table(
-            [
-                (
-                    "a round",
-                    f"{fleet['cohort']} devices in {fleet['groups']} sum(s), each tolerating {tolerated}",
-                ),
-                ("noise in its sum", f"{fleet['noise_in_sum']:.3g} clip bounds on each value"),
-                ("in the study's mean update", f"{fleet['noise_in_mean_update']:.2g} clip bounds"),
-                ("verdict", "too small to learn" if fleet["too_small"] else "large enough"),
-            ]
-        )
+        _print_fleet(fleet)
+    if result["advice"]:
+        click.echo(f"\nAdvice: {result['advice']}.")
+
+
+def _print_fleet(fleet: dict[str, Any]) -> None:
+    held = f" with {fleet['households']:,} households in all" if fleet["households"] else ""
+    awake = f", awake {fleet['awake']:.0%} of the time" * (fleet["awake"] < 1)
+    click.echo(f"\nFor {fleet['devices']:,} devices{held}{awake} (modelled):")
+    sums = (
+        "one sum, which needs no limit on dropouts or colluders"
+        if fleet["dropouts_tolerated"] is None
+        else f"{fleet['groups']} sum(s), each tolerating {fleet['dropouts_tolerated']} dropouts "
+        f"and {fleet['colluders_tolerated']} colluding"
+    )
+    print_table(
+        [
+            ("a round", f"{fleet['cohort']:,} devices in {sums}"),
+            ("noise in its sum", f"{fleet['noise_in_sum']:.3g} clip bounds on each value"),
+            ("in the study's mean update", f"{fleet['noise_in_mean_update']:.2g} clip bounds"),
+            ("verdict", "too small to learn" if fleet["too_small"] else "large enough"),
+        ]
+    )

@@ -45,6 +45,11 @@ def init(folder: Path, as_json: bool, **arguments: Any) -> None:
         if configuration:
             click.echo(f"  mosquitto -c {shlex.quote(configuration)}")
     click.echo(f"  wattveil serve {quoted}")
+    if made["noise"] in ("distributed", "local"):
+        click.echo(
+            "If devices sleep, number over 1,000 or hold one household each, "
+            "init with --set privacy.noise=custodian."
+        )
 
 
 @click.command(

@@ -72,6 +72,11 @@ def profile(as_json: bool, **arguments: Any) -> None:
             ]
         )
     print_table(rows)
+    if result["devices_run"] < result["devices"]:
+        click.echo(
+            f"\nOnly {result['devices_run']} devices ran, in the whole fleet's ring. "
+            "The server's and the custodian's times are for those."
+        )
     if not result["sensor"]:
         click.echo("\nThere was no --sensor, so all energy is modelled: time × the board's power above idle.")
     if result["throttling"]:

@@ -71,8 +71,16 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     else:
         spent = f"δ = {privacy['delta']:g}, {privacy['noise']} noise, {privacy['epsilon_spent']:.2f} spent"
         rows.append(("ε", f"{privacy['epsilon']:g} for a {privacy['unit']} ({spent})"))
+    if custodian := summary.get("custodian"):
+        standing = "independent" if custodian["independent"] else "not independent"
+        rows.append(("custodian", f"{custodian['name']}, {standing}, fingerprint {custodian['fingerprint']}"))
+    if shares := summary.get("participation"):
+        counts = f"{shares['took_part']:,} of {shares['enrolled']:,} enrolled devices"
+        rows.append(("took part", f"{counts}; {shares['share_in_a_round']:.0%} in an average round"))
     up, down = (summary[f"bytes_{way}_per_device_round"] / 1000 for way in ("up", "down"))
     aborted = f" and {summary['rounds_aborted']} aborted" if summary["rounds_aborted"] else ""
+    if free := summary.get("rounds_aborted_free"):
+        aborted += f" ({free} at no cost in ε)"
     rows += [
         ("bytes", f"{up:.0f} kB up and {down:.0f} kB down, a device a round"),
         (

@@ -55,6 +55,11 @@ def device_report(path: Path) -> str:
         f"Its ledger says that {'; '.join(spending) or 'nothing has been released'}.",
         f"It has answered {status['rounds_answered']:,} rounds, over all studies.",
     ]
+    if status["custodian"]:
+        sentences.append(
+            f"It has pinned the custodian with the fingerprint {status['custodian']}. "
+            "Check that against the one that the custodian's operator gives you."
+        )
     notices = ["This page is private to the site: no guarantee covers it."]
     if error := status["last_error"]:
         notices.append(f"Last error, at {error['time']}: {error['text']}")

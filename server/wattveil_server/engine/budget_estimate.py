@@ -1,17 +1,21 @@
 """What a study would release, worked out by its own planner before any device is there."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from wattveil_accounting.ledger import cost
 from wattveil_edge.learning.privacy_units import UNITS
 from wattveil_edge.learning.task import ServerTask
+from wattveil_protocol.custodian_terms import CustodianTerms, plan_for
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.mechanism import MECHANISMS, size_sum, study_cap
 from wattveil_protocol.messages import MAX_DECLARED_ROWS, Declaration, Plan
 from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import system_randomness
 from wattveil_protocol.round_kinds import RoundKind
+from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES
+from wattveil_protocol.secure_sum.pairwise.sizing import MAX_ROBUST_DEVICES
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.engine.budget import EVALUATION_TRIES, BudgetSchedule
 from wattveil_server.engine.gate import rounds_to_detect
@@ -22,8 +26,12 @@ from wattveil_server.engine.rounds.base import RoundContext, no_step
 from wattveil_server.engine.rounds.queries import EvaluationRound, StatisticsRound
 from wattveil_server.engine.rounds.training import TrainingRound, gate_noise
 from wattveil_server.engine.schedules import turns_left
+from wattveil_server.engine.sums.custodian_round import DEFAULT_QUORUM
 
 _USUAL_ROWS = 1000
+# A pairwise sum suits devices that are awake for at least this share of the time.
+_MOSTLY_AWAKE = 0.8
+USE_A_CUSTODIAN = "--set privacy.noise=custodian"
 
 
 def first_plans(
@@ -35,16 +43,30 @@ def first_plans(
 ) -> dict[RoundKind, Plan]:
     """The first round of each kind. Without a count of `devices`, every device is in every round."""
     schema = schema or task.usual_schema(settings)
-    planner, budget = _planner(settings, task, schema), BudgetSchedule(settings, {})
+    fleet, rows = devices or settings.rounds.cohort or settings.rounds.least_cohort, _rows(devices, households)
+    # With a custodian, the server plans for one device that answers every plan.
+    names = [f"gw{at}" for at in range(1 if settings.has_custodian else fleet)]
+    planner = _planner(settings, task, schema)
+    budget = BudgetSchedule(settings, {}, min_cohort=1 if settings.has_custodian else None)
     state = planner.first_state(schema)
-    names = [f"gw{at}" for at in range(devices or settings.rounds.cohort or settings.rounds.least_cohort)]
-    online = dict.fromkeys(names, Declaration(_rows(devices, households), state.model.schema))
+    online = dict.fromkeys(names, Declaration(rows, state.model.schema))
     context, plans = RoundContext(state, budget, names, online, system_randomness("estimate")), {}
     for each in planner.scheduled[state.calibrated :]:
         if allocation := each.allocate(context):
-            plans[each.kind] = plan = each.plan(context, allocation)
+            plan = each.plan(context, allocation)
             budget.charge(names, cost(plan.releases(settings)))
+            if settings.has_custodian:
+                units = fleet * (1 if UNITS[settings.privacy.unit].whole_device else rows)
+                terms = plan_for(plan.blocks, bytes(KEY_BYTES), fleet, units, settings.secure_sum.ring_bits)
+                plan = replace(plan, cohort=(), custodian=terms)
+            plans[each.kind] = plan
     return plans
+
+
+def training_turns(plan: Plan, settings: Settings, devices: int) -> float:
+    """How many training rounds like this one a device is in. A plan with no cohort is open to all."""
+    rounds = settings.training.rounds
+    return rounds * len(plan.cohort) / devices if plan.cohort else rounds
 
 
 def estimate_channels(
@@ -56,9 +78,7 @@ def estimate_channels(
     """
     cap, plans = study_cap(settings.privacy), first_plans(settings, task, devices, households)
     rounds = settings.training.rounds
-    turns = math.ceil(
-        rounds * len(plans[TrainingRound.kind].cohort) / len(plans[EvaluationRound.kind].cohort)
-    )
+    turns = math.ceil(training_turns(plans[TrainingRound.kind], settings, len(plans[EvaluationRound.kind].cohort)))
     counts = {StatisticsRound.kind: 1, TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES}
     weights = counts | {TrainingRound.kind: turns / rounds * turns_left(settings, rounds)}
     return [
@@ -81,6 +101,7 @@ def estimate_gate(
     noise = gate_noise(settings, cost(plan.releases(settings)), _rows(devices, households))
     return {
         "on": plan.gate is not None,
+        "available": not settings.has_custodian,
         "share": settings.gate.share,
         "direction_noise": noise,
         "rounds_to_detect_a_sign_flip": math.ceil(
@@ -104,16 +125,41 @@ def _rows(devices: int | None, households: int | None) -> int:
     return min(max(households // devices, 1), MAX_DECLARED_ROWS) if devices and households else _USUAL_ROWS
 
 
+def custodian_advice(settings: Settings, devices: int | None, households: int | None, awake: float) -> str | None:
+    """Why this fleet would be better served by a custodian, if it would."""
+    if settings.has_custodian or settings.in_clear:
+        return None
+    reasons = {
+        f"it has over {MAX_ROBUST_DEVICES:,} devices": (devices or 0) > MAX_ROBUST_DEVICES,
+        "it has about one household a device": devices and households and households < 2 * devices,
+        f"its devices are awake {awake:.0%} of the time": awake < _MOSTLY_AWAKE,
+    }
+    found = " and ".join(reason for reason, holds in reasons.items() if holds)
+    return f"a custodian would suit this fleet, as {found}: add {USE_A_CUSTODIAN}" if found else None
+
+
 def estimate_fleet(
-    settings: Settings, task: ServerTask, devices: int, households: int | None
+    settings: Settings, task: ServerTask, devices: int, households: int | None, awake: float = 1.0
 ) -> dict[str, Any]:
-    """The noise that this fleet will face, as deviations on one coordinate over the clip bound."""
+    """The noise that this fleet will face, as deviations on one coordinate over the clip bound.
+
+    A pairwise sum has those that are `awake`, if none falls asleep in it. A custodian's waits for a quorum.
+    """
+    rounds = settings.rounds
+    quorum = rounds.quorum or (DEFAULT_QUORUM if settings.has_custodian else 0.0)
+    present = max(round(devices * max(awake, quorum)), rounds.least_cohort)
     plan = first_plans(settings, task, devices, households)[TrainingRound.kind]
-    block, cohort, mechanism = plan.blocks[0], len(plan.cohort), MECHANISMS[settings.privacy.noise]
-    groups = assign_groups(plan.cohort, settings.groups.size)
-    sizing = size_sum(len(groups[-1]), settings)
-    in_sum = mechanism.device_deviation(block, sizing) * math.sqrt(cohort) / block.bound
-    in_sum = in_sum or block.deviation * math.sqrt(len(groups)) / block.bound
+    block, cohort = plan.blocks[0], min(len(plan.cohort) or devices, present)
+    if plan.custodian:
+        sums, dropouts, colluders = 1, None, None
+        in_sum = CustodianTerms(b"", 0, plan.blocks, plan.custodian).released_deviations(cohort)[0]
+    else:
+        groups = assign_groups(plan.cohort[:cohort], settings.groups.size)
+        sizing = size_sum(len(groups[-1]), settings)
+        sums, dropouts, colluders = len(groups), sizing.dropouts, sizing.colluders
+        in_sum = MECHANISMS[settings.privacy.noise].device_deviation(block, sizing) * math.sqrt(cohort)
+        in_sum = in_sum or block.deviation * math.sqrt(sums)
+    in_sum /= block.bound
     units: float = cohort
     if not UNITS[settings.privacy.unit].whole_device:
         if households is None:
@@ -130,9 +176,10 @@ def estimate_fleet(
         "devices": devices,
         "households": households,
         "cohort": cohort,
-        "groups": len(groups),
-        "dropouts_tolerated": sizing.dropouts,
-        "colluders_tolerated": sizing.colluders,
+        "groups": sums,
+        "awake": awake,
+        "dropouts_tolerated": dropouts,
+        "colluders_tolerated": colluders,
         "noise_in_sum": in_sum,
         "noise_in_mean_update": in_mean,
         "too_small": warning is not None,

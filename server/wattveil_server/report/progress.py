@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wattveil_accounting.ledger import Release
 from wattveil_protocol.html.charts import Curve, lines, stacked
 from wattveil_protocol.html.page import Kind, Panel, table
 from wattveil_protocol.mechanism import study_cap
 from wattveil_server.engine.initial_model import state_guarantee
-from wattveil_server.record.privacy import describe_privacy
+from wattveil_server.record.privacy import Json, describe_privacy
+from wattveil_server.record.rounds import RoundRow
 from wattveil_server.report.study import StudyFacts
 
 _ABSENCES = {"silent": "dropped out", "deferred": "deferred", "refused": "refused", "discarded": "discarded"}
@@ -34,20 +36,22 @@ def privacy(study: StudyFacts) -> tuple[str, list[Panel]]:
         sentence = guarantee.statement
     else:
         whom = "each household" if guarantee.unit == "household" else "each device, with all of its data,"
-        against = "anyone but the server" if guarantee.noise == "central" else "anyone, the server included,"
+        has_own_keys = not study.custodian or study.custodian["independent"]
+        trusts_server = guarantee.noise == "central" or not has_own_keys
+        against = "anyone but the server" if trusts_server else "anyone, the server included,"
         sentence = (
             f"It protects {whom} with (ε = {guarantee.epsilon:g}, δ = "
             f"{guarantee.delta:g})-differential privacy, "
             f"which limits what {against} can tell of it from all that the study releases; "
             f"ε = {describe_privacy(guarantee, settings, rounds)['epsilon_spent']:.2f} is spent."
-        )
+        ) + _on_the_custodian(study)
     if rounds and settings.is_capped:
         shares = [
-            {each.channel: 100 * each.mu_squared / study_cap(settings.privacy) for each in row.releases}
+            {each.channel: 100 * each.mu_squared / study_cap(settings.privacy) for each in _paid(row)}
             for row in rounds
         ]
         parts = {name: [each.get(name, 0.0) for each in shares] for row in shares for name in row}
-        caption = "What each round cost a device that was in it. Aborted rounds are charged too."
+        caption = "What each round cost a device that was in it. An aborted round costs only what it had asked for."
         panels.append(
             Panel(
                 "Budget by round and channel",
@@ -71,6 +75,29 @@ def privacy(study: StudyFacts) -> tuple[str, list[Panel]]:
     return sentence, panels
 
 
+def _on_the_custodian(study: StudyFacts) -> str:
+    if not study.settings.has_custodian:
+        return ""
+    if not (custodian := study.custodian):
+        return " That needs an independent custodian, and then holds if either it or the server is honest."
+    named = f" Its custodian is {custodian['name']}, with the fingerprint {custodian['fingerprint']}"
+    if custodian["independent"]:
+        return f"{named}. The guarantee holds if either the server or the custodian is honest."
+    return f"{named}, and is not independent."
+
+
+def _paid(row: RoundRow) -> list[Release]:
+    """What the round cost anyone. Where nobody is invited by name, a device pays as soon as it uploads."""
+    return [each for _, releases in row.charges for each in releases] if row.invited else row.releases
+
+
+def _took_part(shares: Json) -> str:
+    return (
+        f"{shares['took_part']:,} of {shares['enrolled']:,} enrolled devices took part ({shares['share']:.0%}), "
+        f"and {shares['share_in_a_round']:.0%} in an average round"
+    )
+
+
 def attendance(study: StudyFacts) -> list[Panel]:
     """The report's panels on who took part."""
     if not study.rounds:
@@ -89,8 +116,9 @@ def attendance(study: StudyFacts) -> list[Panel]:
     parts = {fate: values for fate, values in parts.items() if any(values) or fate == "took part"}
     order = sorted(by_device, key=lambda name: (by_device[name]["took part"] - by_device[name].total(), name))
     rows = [[name, *(str(by_device[name][fate]) for fate in parts)] for name in order]
+    caption = f"{_took_part(study.participation)}." if study.participation else ""
     panels = [
-        Panel("Who took part", ("exact",), stacked(parts, "round", "devices")),
+        Panel("Who took part", ("exact",), stacked(parts, "round", "devices"), caption),
         Panel(
             "Rounds of each device",
             ("exact",),
@@ -107,16 +135,17 @@ def costs(study: StudyFacts, modelled: Modelled | None) -> tuple[str, list[Panel
     if not (closed := [(at, row) for at, row in enumerate(study.rounds, 1) if row.closed is not None]):
         return "No round has ended, so it has cost nothing yet.", []
     numbers, rows = [at for at, _ in closed], [row for _, row in closed]
-    total = sum(row.bytes_up + row.bytes_down for row in study.traffic) / study.devices
+    devices = study.devices or max(map(_sharers, rows))
+    total = sum(row.bytes_up + row.bytes_down for row in study.traffic) / devices
     seconds = [(row.closed or 0) - row.opened for row in rows]
     simulated = (study.summary or {}).get("transport") == "memory"
     sentence = (
-        f"{'It cost' if study.summary else 'So far it has cost'} each of {study.devices:,} devices about "
+        f"{'It cost' if study.summary else 'So far it has cost'} each of {devices:,} devices about "
         f"{total / 1e6:.2g} MB over {len(rows):,} rounds, in "
         f"{_duration((study.summary or {}).get('seconds', sum(seconds)))}."
     )
     traffic = [
-        Curve(way, numbers, [getattr(row, f"bytes_{way}") / len(row.cohort) / 1000 for row in rows])
+        Curve(way, numbers, [getattr(row, f"bytes_{way}") / _sharers(row) / 1000 for row in rows])
         for way in ("up", "down")
     ]
     times, ends = [Curve("whole round", numbers, seconds)], [numbers[0], numbers[-1]]
@@ -149,6 +178,11 @@ def costs(study: StudyFacts, modelled: Modelled | None) -> tuple[str, list[Panel
             f"{clock}The command wattveil profile models all of a device's work.",
         ),
     ]
+
+
+def _sharers(row: RoundRow) -> int:
+    """The devices that a round's bytes are divided among. A custodian's round may have listed none."""
+    return len(row.cohort) or row.enrolled or 1
 
 
 def _duration(seconds: float) -> str:

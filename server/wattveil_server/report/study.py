@@ -11,6 +11,7 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_server.engine.state import Attendance, StudyState
+from wattveil_server.record.privacy import Json, describe_custodian, participation, study_warnings
 from wattveil_server.record.rounds import RoundRow
 from wattveil_server.record.store import FILE_NAME, STUDY_FILE, SUMMARY_FILE, open_record
 
@@ -29,6 +30,9 @@ class StudyFacts:
     state: StudyState | None
     summary: dict[str, Any] | None
     sites: dict[str, dict[str, Any]]
+    custodian: Json | None
+    participation: Json | None
+    warnings: list[str]
 
     @property
     def rounds(self) -> list[RoundRow]:
@@ -52,6 +56,8 @@ def read_study(folder: Path) -> StudyFacts:
             record.state(),
             dict(record.attendance(None)),
         )
+        settings = stored[1] if stored else load_settings(path=folder / STUDY_FILE)
+        fleet = describe_custodian(record.custodian()), participation(record), study_warnings(record, settings)
     summary = None
     if (path := folder / SUMMARY_FILE).is_file():
         try:
@@ -59,5 +65,4 @@ def read_study(folder: Path) -> StudyFacts:
         except (ValueError, TypeError):
             raise InputError(f"{path} is damaged: restore it, or remove it") from None
     sites = {each.name: account for each in sorted(folder.glob("sites/*")) if (account := read_account(each))}
-    settings = stored[1] if stored else load_settings(path=folder / STUDY_FILE)
-    return StudyFacts(folder.resolve().name, settings, traffic, attendance, state, summary, sites)
+    return StudyFacts(folder.resolve().name, settings, traffic, attendance, state, summary, sites, *fleet)

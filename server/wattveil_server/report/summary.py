@@ -43,6 +43,7 @@ def write_results(folder: Path, record: Record, settings: Settings, state: Study
         "custodian": describe_custodian(record.custodian()),
         "rounds_completed": sum(row.completed for row in rounds),
         "rounds_aborted": sum(not row.completed for row in rounds),
+        "rounds_aborted_free": sum(not (row.completed or row.has_cost) for row in rounds),
         "rehearsals": record.history().opened[RehearsalRound.kind],
         "training_rounds": state.trained_rounds,
         "parameters": state.model.weights.size,

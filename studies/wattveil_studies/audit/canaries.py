@@ -17,8 +17,10 @@ from wattveil_edge.learning.task import Examples, Metrics, NoisedSum, Split, Sum
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet, in_memory_contributor
 from wattveil_protocol.arrays import Doubles, Flags, Floats
+from wattveil_protocol.machine import SERVER
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import INPUT_LIMIT, Guarantee, Model, Schema, count_parameters
+from wattveil_protocol.randomness import Randomness, Stream
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.engine.initial_model import state_guarantee
 from wattveil_server.engine.planner import Planner
@@ -59,7 +61,8 @@ def send_canaries(
     }
     server = _CuriousServer(settings, task)
     with contextlib.closing(Record(None)) as record:
-        VirtualFleet(FleetSpec(settings, server, fleet, record)).run()
+        simulated = _FleetWithLyingServer if settings.has_custodian else VirtualFleet
+        simulated(FleetSpec(settings, server, fleet, record)).run()
     seen = np.array(server.sums).T[: task.side**2]
     return CanaryObservations(included, signs, seen[:count], seen[count:])
 
@@ -70,6 +73,21 @@ def scores_of(signs: Doubles, seen: Doubles, decoys: Doubles) -> Doubles:
     floor = 1e-6 * (np.trace(covariance) or 1.0)
     weights = signs @ np.linalg.inv(covariance + floor * np.eye(len(covariance)))
     return np.asarray((weights * seen).sum(axis=1) / np.sqrt((weights * signs).sum(axis=1)))
+
+
+class _NoNoise(Stream):
+    def normal(self, count: int) -> Doubles:
+        return np.zeros(count)
+
+
+class _FleetWithLyingServer(VirtualFleet):
+    """Its server draws zeros for its own noise, and so sees what one that subtracts that noise would see."""
+
+    def _randomness(self, name: str) -> Randomness:
+        honest = super()._randomness(name)
+        if name != SERVER:
+            return honest
+        return lambda purpose: _NoNoise(bytes(32)) if purpose.startswith("noise") else honest(purpose)
 
 
 class _CuriousServer(Planner):

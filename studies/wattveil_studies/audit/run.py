@@ -33,6 +33,7 @@ LIMITS = (
     "Its membership test is always of households.",
     "It sees what the server sees of an honest fleet, not what devices that collude with it would.",
 )
+_WITH_CUSTODIAN = "The canaries face a server that subtracts its own noise, and an honest custodian."
 
 
 def audit(
@@ -89,5 +90,5 @@ def audit(
             )
             for name, noise in (("with_noise", privacy.noise), ("without_noise", "none"))
         },
-        "limits": list(LIMITS),
+        "limits": [*LIMITS, *[_WITH_CUSTODIAN] * given.has_custodian],
     }

@@ -22,11 +22,23 @@ def mask(
     steps: Integers, ring_bits: int, digest: bytes, custodian_key: bytes, stream: Stream
 ) -> tuple[bytes, bytes]:
     """A device's fresh public key, and its vector under the secure mask that this key gives."""
+    public, mask_key = fresh_keys(digest, custodian_key, stream)
+    return public, hide(steps, ring_bits, mask_key)
+
+
+def fresh_keys(digest: bytes, custodian_key: bytes, stream: Stream) -> tuple[bytes, bytes]:
+    """A device's public key for one upload, and the key of that upload's secure mask."""
     private = X25519PrivateKey.from_private_bytes(stream.take(KEY_BYTES))
-    public, vector = public_bytes(private), RingVector(steps.size, ring_bits)
+    public = public_bytes(private)
+    return public, _mask_key(agree(private, custodian_key), digest, public, custodian_key)
+
+
+def hide(steps: Integers, ring_bits: int, mask_key: bytes) -> bytes:
+    """The vector under this key's secure mask, packed."""
+    vector = RingVector(steps.size, ring_bits)
     vector.add_values(steps)
-    vector.add_secure_mask(_mask_key(agree(private, custodian_key), digest, public, custodian_key), 1)
-    return public, vector.pack()
+    vector.add_secure_mask(mask_key, 1)
+    return vector.pack()
 
 
 def unmask(
