@@ -36,6 +36,8 @@ class Case:
     most_loss: float | None = None
     # Over MQTT each dropout would be waited for in real time.
     transport: str | None = None
+    # With this many devices, each holds one household, and only the first split is run.
+    homes: int | None = None
 
 
 CASES = {
@@ -49,18 +51,30 @@ CASES = {
         most_loss=0.015,
         transport="memory",
     ),
+    "sleeping": Case(
+        settings={"privacy.noise": "custodian", "faults.awake_share": 0.3},
+        most_loss=0.012,
+        transport="memory",
+    ),
+    "homes": Case(
+        settings={"privacy.noise": "custodian"},
+        preset="lean",
+        least_auc=0.645,
+        transport="memory",
+        homes=20_000,
+    ),
     "device": Case(settings={"privacy.unit": "device", "privacy.epsilon": 8}, least_auc=0.63),
     "table": Case("summary-features", least_auc=0.715),
     "table-trees": Case("summary-features", trees=True),
 }
 
 
-def write_split(source, folder, seed, validation):
+def write_split(source, folder, seed, validation, max_training_rows=None):
     header, *rows = gzip.decompress(source.read_bytes()).splitlines(keepends=True)
     order = np.random.default_rng(seed).permutation(len(rows))
     if validation:
         order = order[len(order) // 5 :]
-    parts = {"test.csv": order[: len(order) // 5], "train.csv": order[len(order) // 5 :]}
+    parts = {"test.csv": order[: len(order) // 5], "train.csv": order[len(order) // 5 :][:max_training_rows]}
     for name, numbers in parts.items():
         (folder / name).write_bytes(header + b"".join(rows[number] for number in numbers))
     return folder / "train.csv", folder / "test.csv"
@@ -69,7 +83,7 @@ def write_split(source, folder, seed, validation):
 def measure(case, seed, arguments):
     source = Path(os.environ["WATTVEIL_DATA"], "sgcc", f"{case.file}.csv.gz")
     with tempfile.TemporaryDirectory() as scratch:
-        train, test = write_split(source, Path(scratch), seed, arguments.validation)
+        train, test = write_split(source, Path(scratch), seed, arguments.validation, case.homes)
         unseen = Theft().read(test, Settings())
         seconds = kilobytes = false_alarms = flagged = np.nan
         if case.trees:
@@ -85,6 +99,7 @@ def measure(case, seed, arguments):
                 train,
                 study,
                 preset=case.preset,
+                devices=case.homes,
                 settings=settings,
                 transport=case.transport or arguments.transport,
             )
@@ -115,7 +130,9 @@ def main():
     aucs, precisions, missed = {}, {}, False
     for name in arguments.cases or CASES:
         case = CASES[name]
-        splits = np.array([measure(case, seed, arguments) for seed in range(arguments.splits)])
+        splits = np.array(
+            [measure(case, seed, arguments) for seed in range(1 if case.homes else arguments.splits)]
+        )
         aucs[name], precision, flagged, false_alarms, seconds, kilobytes = splits.mean(axis=0)
         met = aucs[name] >= case.least_auc and precision >= case.least_precision
         if case.most_loss is not None and "default" in aucs:

@@ -14,7 +14,7 @@ from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.settings.compatibility import device_table
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import from_table
+from wattveil_protocol.settings.table import Table, from_table
 
 T = TypeVar("T")
 _MAX_ITEMS = 100_000
@@ -53,6 +53,17 @@ def _one_of(value: Any, kind: Any) -> Any:
     return value
 
 
+_last_sent: list[tuple[Settings, Table]] = []
+
+
+def _sent_table(settings: Settings) -> Table:
+    """A server sends one study's settings to every device, so the latest table is kept."""
+    known = next((table for each, table in _last_sent if each is settings), None)
+    if known is None:
+        _last_sent[:] = [(settings, known := device_table(settings))]
+    return known
+
+
 converter = cattrs.Converter(detailed_validation=False)
 for _kind in (bytes, str, int, bool):
     converter.register_structure_hook(_kind, _exactly(_kind))
@@ -63,7 +74,7 @@ for _kinds in (tuple[bytes, ...], tuple[str, ...]):
 converter.register_structure_hook_func(_is_literal, _one_of)
 converter.register_structure_hook(float, _exactly(float, int))
 converter.register_structure_hook(Settings, lambda table, _: from_table(Settings, table))
-converter.register_unstructure_hook(Settings, device_table)
+converter.register_unstructure_hook(Settings, _sent_table)
 converter.register_structure_hook_func(
     lambda kind: kind == Floats, lambda data, _: np.frombuffer(data, dtype="<f4")
 )
