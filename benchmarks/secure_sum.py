@@ -4,9 +4,9 @@
 
 The real coordinator and devices run over the memory link, and all their time in a training round counts:
 the plan and its signatures, key exchange, Shamir sharing and recovery, masks, packing, encryption and the
-checks on the sum. Updates are made beforehand. The pairwise sum draws no noise, as Flower's draws none, and
-its ring has the 18 bits of the default study. A custodian's sum cannot run without noise, so its times
-include that, and its ring is as wide as it chooses.
+checks on the sum. Updates are made beforehand. The pairwise ring has the 18 bits of the default study, and
+the custodian's is as wide as its plan makes it. Flower draws no noise, so the targets are for our time less
+the drawing of noise, which is shown beside it.
 
 --flower names a command that takes `DEVICES SHARES THRESHOLD DROPOUT_RATE`, runs the same round through
 Flower's SecAgg+ and prints JSON with `client_ms` and `server_s` by stage. It gets as many neighbours as the
@@ -25,6 +25,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from unittest import mock
 
 import numpy as np
 
@@ -34,6 +35,7 @@ from wattveil_firmware_sim.fleet import CUSTODIAN, SERVER, FleetSpec, VirtualFle
 from wattveil_protocol.machine import Node
 from wattveil_protocol.messages import Declaration, Plan, Shares
 from wattveil_protocol.model import Schema
+from wattveil_protocol.randomness import Stream
 from wattveil_protocol.secure_sum.pairwise.sizing import size_round
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.transport.memory_link import MemoryLink
@@ -99,7 +101,7 @@ def measure_wattveil(way, unanswered, tolerance):
         overrides=overrides | way
     )
     contributors = {f"gw{number}": FixedUpdate(number) for number in range(DEVICES)}
-    closed, seconds = [], defaultdict(float)
+    closed, drawing, seconds, noise = [], [], defaultdict(float), defaultdict(float)
 
     def dropouts(name, number):  # Other devices each round, so that none is taken for gone.
         return unanswered if int(name[2:]) // DROPPED == number % (DEVICES // DROPPED) else None
@@ -110,7 +112,9 @@ def measure_wattveil(way, unanswered, tolerance):
 
     def adder(name):
         def add(spent):
-            seconds[len(closed), name] += spent
+            seconds[len(closed), name] += spent - sum(drawing)
+            noise[len(closed), name] += sum(drawing)
+            drawing.clear()
 
         return add
 
@@ -118,7 +122,8 @@ def measure_wattveil(way, unanswered, tolerance):
     record = Record(None)
     fleet = VirtualFleet(FleetSpec(settings, planner, contributors, record, observe, dropouts))
     nodes = [Node(node.name, Timed(node.machine, adder(node.name)), node.keep) for node in fleet.nodes]
-    MemoryLink(nodes).run(fleet.is_over)
+    with mock.patch.object(Stream, "normal", Timed.timed(Stream.normal, drawing.append)):
+        MemoryLink(nodes).run(fleet.is_over)
 
     rounds = range(1, ROUNDS + 1)
     for at in rounds:
@@ -130,6 +135,7 @@ def measure_wattveil(way, unanswered, tolerance):
         "device": statistics.median(seconds[at, name] for at in rounds for name in contributors),
         "server": statistics.median(seconds[at, SERVER] for at in rounds),
         "custodian": statistics.median(seconds[at, CUSTODIAN] for at in rounds),
+        "device's noise": statistics.median(noise[at, name] for at in rounds for name in contributors),
         "upload": statistics.median(closed[at].bytes_up for at in rounds) / (DEVICES - DROPPED),
     }
 
@@ -142,7 +148,6 @@ def measure_flower(command):
     return {
         "device": sum(result["client_ms"].values()) / 1000,
         "server": sum(result["server_s"].values()),
-        "custodian": 0.0,
         "upload": sum(result["up"].values()),
     }
 
@@ -155,7 +160,7 @@ def main():
     results = {name: measure_wattveil(*way) for name, way in WAYS.items()}
     results |= {"Flower": measure_flower(command)} if command else {}
     for name, result in results.items():
-        times = (f"{side} {1000 * result[side]:7.1f} ms" for side in ("device", "server", "custodian"))
+        times = (f"{side} {1000 * result[side]:7.1f} ms" for side in result if side != "upload" and result[side])
         print(f"{name:9}", *times, f"upload {result['upload'] / 1000:.0f} kB", sep="   ")
     if not command:
         return 0

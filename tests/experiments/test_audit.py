@@ -3,6 +3,7 @@ import pytest
 
 import wattveil
 from wattveil_accounting.gaussian import epsilon_for
+from wattveil_edge.custodian import machine
 from wattveil_edge.learning import privacy_units
 from wattveil_protocol.randomness import Stream
 from wattveil_studies.audit import bounds, membership
@@ -37,11 +38,11 @@ def test_the_bounds_exceed_a_gaussians_epsilon_no_more_often_than_they_say():
 
 
 @pytest.mark.parametrize("unit", ["household", "device"])
-@pytest.mark.parametrize("noise", ["distributed", "central", "local"])
-def test_the_audit_stays_below_the_claim_and_under_central_noise_comes_near_it(audit, unit, noise):
+@pytest.mark.parametrize("noise", ["distributed", "central", "local", "custodian"])
+def test_the_audit_stays_below_the_claim_and_where_one_party_adds_the_noise_comes_near_it(audit, unit, noise):
     result = audit(unit, noise, 8)
     assert result["passed"] and result["epsilon_lower_bound"] <= 8
-    assert noise != "central" or result["epsilon_lower_bound"] >= 8 / 3
+    assert noise not in ("central", "custodian") or result["epsilon_lower_bound"] >= 8 / 3
 
 
 def quarter_of_the_noise(monkeypatch):
@@ -70,6 +71,7 @@ def the_same_noise_twice(monkeypatch):
         ("household", "distributed"),
         ("household", "central"),
         ("household", "local"),
+        ("household", "custodian"),
         ("device", "distributed"),
     ],
 )
@@ -77,6 +79,13 @@ def the_same_noise_twice(monkeypatch):
 def test_a_planted_fault_is_exposed(audit, monkeypatch, plant, unit, noise):
     plant(monkeypatch)
     result = audit(unit, noise)
+    assert not result["passed"] and result["epsilon_lower_bound"] > 2.31
+
+
+def test_a_custodian_that_adds_too_little_noise_is_exposed_although_the_server_adds_its_own(audit, monkeypatch):
+    unmask = machine.unmask
+    monkeypatch.setattr(machine, "unmask", lambda noise, *rest: unmask(noise // 4, *rest))
+    result = audit(noise="custodian")
     assert not result["passed"] and result["epsilon_lower_bound"] > 2.31
 
 

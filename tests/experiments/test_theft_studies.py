@@ -174,3 +174,14 @@ def test_ray_gives_the_same_table_although_a_worker_is_killed(folder, ray_head, 
 def test_an_address_with_no_cluster_is_refused(folder, tmp_path):
     with pytest.raises(wattveil.InputError, match="cannot reach Ray"):
         wattveil.study("table-2", folder / "meters.csv", tmp_path, ray=f"127.0.0.1:{free_port()}")
+
+
+def test_a_study_can_have_a_custodian(folder, tmp_path):
+    (plan := tmp_path / "plan.toml").write_text(
+        'question = "?"\nseeds = [0]\nshow = ["auc"]\n'
+        'all = { preset = "lean", devices = 5, training.rounds = 2 }\n'
+        '[axes.arm]\ncustodian = { privacy.noise = "custodian" }\n'
+    )
+    wattveil.study("table-2", folder / "meters.csv", tmp_path / "out", plan=plan, workers=1)
+    row = next(csv.DictReader((tmp_path / "out/results.csv").read_text().splitlines()))
+    assert row["epsilon"] == "2.31" and 0 < float(row["auc"]) < 1

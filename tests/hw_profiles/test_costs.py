@@ -11,6 +11,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import wattveil
 from tests.brokers import throttling
 from tests.buildings import building
+from tests.studies import OpenStudy
+from wattveil_protocol.machine import SERVER, packet_bytes
+from wattveil_protocol.transport.memory_link import MemoryLink
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_hw_profiles import hardware
@@ -105,6 +108,35 @@ def test_other_studies_are_profiled_and_counted_as_modelled(options):
         work["measured"] == work["modelled"]
         and "the board has 0.128 MB" in result["projection"]["problems"][0]
     )
+
+
+@pytest.mark.parametrize("devices", [5, 20_000])
+def test_a_round_with_a_custodian_moves_the_bytes_that_are_modelled(devices):
+    result = wattveil.profile(
+        preset="lean", settings={"privacy.noise": "custodian"}, households=50, devices=devices, repeat=2
+    )
+    rows = rows_of(result)
+    for row in (rows["device_round", "bytes_up"], rows["device_round", "bytes_down"]):
+        assert row["modelled"] == pytest.approx(row["measured"], rel=0.02)
+    assert rows["custodian_round", "cpu_time"]["measured"] > 0 and result["devices_run"] <= 200
+
+
+@pytest.mark.parametrize("noise", ["distributed", "custodian"])
+def test_the_idle_model_bounds_what_a_device_moves_while_the_server_waits(noise):
+    study, day_s, moved = OpenStudy({"privacy.noise": noise}, devices=2), 86_400, []
+
+    def route(sender, receiver, message, now):
+        if day_s <= now < 3 * day_s and {sender, receiver} == {SERVER, "gw0"}:
+            moved.append(packet_bytes(message.topic, message.payload))
+        return (0.0,)
+
+    link = MemoryLink(study.fleet.nodes, route)
+    link.run(lambda: link.now >= 3 * day_s)
+    settings = load_settings(overrides={"privacy.noise": noise})
+    declared = Declaration(100, TASKS["theft"].usual_schema(settings))
+    idle = model_traffic(settings, TASKS["theft"], declared, 5).idle
+    assert 0.75 * idle.messages < sum(moved) / (2 * day_s) <= idle.messages
+    assert idle.pings == pytest.approx(4 / 225) and 30 * day_s * idle.mqtt < 1e6
 
 
 @pytest.mark.parametrize("task", ["theft", "hvac"])

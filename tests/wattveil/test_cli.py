@@ -253,3 +253,59 @@ def test_a_folder_of_tables_without_ids_is_not_taken_for_repeated_households(tmp
         (tmp_path / f"site{number}.csv").write_text("mean,label\n" + f"{number}.5,1\n2.5,0\n" * 10)
     wattveil("run", "--data", tmp_path, "--out", tmp_path / "study", "--transport", "memory", *QUICK)
     assert "row numbers" in wattveil("predict", tmp_path / "study/model.npz", tmp_path / "site0.csv").stderr
+
+
+CUSTODIAN = ["--set", "privacy.noise=custodian"]
+
+
+def test_budget_gives_a_custodians_sum_both_parties_noise_and_the_devices_share():
+    fleet = ["budget", "--devices", 100_000, "--households", 100_000, *CUSTODIAN]
+    result = json.loads(wattveil(*fleet, "--json").stdout)
+    update = next(each for each in result["channels"] if each["channel"] == "update")
+    assert result["fleet"]["noise_in_sum"] == pytest.approx(2.1**0.5 * update["noise_multiplier"])
+    assert sum(each["share"] for each in result["channels"]) == pytest.approx(1)
+    assert (result["fleet"]["cohort"], result["fleet"]["dropouts_tolerated"]) == (100_000, None)
+    shown = wattveil(*fleet, "--awake", 0.3).stdout
+    assert "80,000 devices in one sum" in shown and "only if the custodian is independent" in shown
+    assert "Advice" not in shown and "sign flip" not in shown
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ("--devices 1000 --households 20000 --awake 0.9", None),
+        ("--devices 1001 --households 20000", "over 1,000 devices"),
+        ("--devices 500 --households 600", "one household a device"),
+        ("--awake 0.3", "awake 30% of the time"),
+    ],
+)
+def test_budget_recommends_a_custodian_only_where_the_fleet_calls_for_one(options, reason):
+    advice = json.loads(wattveil("budget", *options.split(), "--json").stdout)["advice"]
+    assert reason in advice if reason else advice is None
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ("budget --devices 10001 --households 20000", "needs a custodian"),
+        ("profile --devices 10001", "needs a custodian"),
+        ("budget --devices 250001 --households 20000 --set privacy.noise=custodian", "and 250,000\n"),
+        ("budget --awake 0", "--awake must"),
+        ("budget --awake nan", "--awake must"),
+    ],
+)
+def test_an_impossible_fleet_is_refused_with_a_way_forward(options, says):
+    assert says in wattveil(*options.split(), status=2).stderr
+
+
+def test_init_advises_a_custodian_unless_there_is_one(tmp_path):
+    assert "If devices sleep" in wattveil("init", tmp_path / "one").stdout
+    assert "If devices sleep" not in wattveil("init", tmp_path / "two", *CUSTODIAN).stdout
+
+
+def test_the_closing_table_shows_the_custodian_and_who_took_part(tmp_path):
+    synthetic_meters(500, 28, 0, 0.2).write(data := tmp_path / "meters.csv")
+    arguments = ["--data", data, "--out", tmp_path / "study", "--transport", "memory", *QUICK, *CUSTODIAN]
+    shown = wattveil("run", *arguments).stdout
+    fingerprint = json.loads((tmp_path / "study/summary.json").read_text())["custodian"]["fingerprint"]
+    assert f"not independent, fingerprint {fingerprint}" in shown and "5 of 5 enrolled devices" in shown

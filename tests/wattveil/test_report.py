@@ -5,11 +5,15 @@ import shutil
 import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import wattveil
+from wattveil_server.report import progress
+from wattveil_server.report.page import study_report
+from wattveil_server.report.study import read_study
 from tests.buildings import building
 from wattveil_edge.tasks.theft.features import NAMES
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
@@ -17,7 +21,7 @@ from wattveil_protocol.html.charts import Curve, lines, stacked
 from wattveil_protocol.storage.model_file import load_model, save_model
 
 ODD = ["<script>alert(1)</script>", "=1+1", "../x", "a/#"]
-STUDIES = ["theft", "no-noise", "unfinished", "hvac", "not-begun"]
+STUDIES = ["theft", "no-noise", "unfinished", "hvac", "not-begun", "custodian"]
 
 
 class Page(HTMLParser):
@@ -55,6 +59,8 @@ def folder(tmp_path_factory):
         building(16, number).write(buildings / f"b{number}.csv")
     small = {"training.rounds": 2, "site.steps": 50}
     wattveil.run(buildings, folder / "hvac", task="hvac", transport="memory", settings=small)
+    asleep = {"privacy.noise": "custodian", "faults.awake_share": 0.3}
+    wattveil.run(buildings, folder / "custodian", task="hvac", transport="memory", settings=small | asleep)
     wattveil.init(folder / "not-begun")
     for name in ("unfinished", "not-begun"):
         wattveil.report(folder / name)
@@ -71,6 +77,7 @@ def folder(tmp_path_factory):
         ("no-noise", ["No guarantee", "; exact)"]),
         ("unfinished", ["unfinished: 4 of about 18", "not been evaluated", "Learning curve"]),
         ("hvac", ["each device, with all of its data", "Skill for each site", "A week at the median site"]),
+        ("custodian", ["anyone but the server", "and is not independent", "5 of 5 enrolled devices took part"]),
         ("not-begun", ["unfinished: 0 of", "cost nothing yet"]),
     ],
 )
@@ -79,6 +86,37 @@ def test_a_report_says_what_holds_and_marks_each_panel(folder, name, says):
     assert [each for each in says if each not in "".join(page.texts)] == [] and path.stat().st_size < 2e6
     assert not re.search(r'<section>(?!<span class="kind)|\bnan\b', path.read_text())
     assert [each[key] for _, each in page.tags for key in ("src", "href") if key in each] == ["data:,"]
+
+
+def test_an_independent_custodian_is_said_to_protect_against_the_server(folder):
+    study = read_study(folder / "custodian")
+    sentence, _ = progress.privacy(replace(study, custodian=study.custodian | {"independent": True}))
+    assert "the server included" in sentence and study.custodian["fingerprint"] in sentence
+
+
+def test_a_round_that_aborted_before_anyone_paid_shows_no_budget(folder):
+    study = read_study(folder / "theft")
+    paid = next(row for row in study.rounds if row.payers and len(row.deferred) == len(row.releases))
+    unpaid = replace(paid, payers=None, failure="too few")
+    charts = [
+        progress.privacy(replace(study, traffic=[paid, row]))[1][0]
+        for row in (unpaid, replace(unpaid, releases=[]), paid)
+    ]
+    assert charts[0] == charts[1] != charts[2]
+
+
+def test_a_custodians_round_that_listed_nobody_has_a_report(folder):
+    study = read_study(folder / "custodian")
+    empty = replace(study.rounds[0], payers=None, health=None, failure="only 0 devices uploaded")
+    assert "each of 5 devices" in study_report(replace(study, traffic=[empty]), None)
+
+
+def test_a_devices_report_shows_the_custodian_that_it_has_pinned(tmp_path):
+    wattveil.init(trial := tmp_path / "trial", settings={"privacy.noise": "custodian"})
+    fingerprint = wattveil.enrol(trial, custodian="keeper")["custodian"]["fingerprint"]
+    (device,) = wattveil.enrol(trial, ["gw0"])["devices"]
+    wattveil.report(device["folder"])
+    assert fingerprint in Path(device["folder"], "report.html").read_text()
 
 
 def test_the_expected_thefts_are_those_found_among_unseen_households(folder, tmp_path):

@@ -31,6 +31,12 @@ def _checksum_weights(count: int) -> Integers:
     return weights | np.int64(1)
 
 
+@lru_cache(maxsize=4)
+def _zeros(count: int) -> bytes:
+    """What a cipher encrypts to give its keystream. Every vector of one size shares it."""
+    return bytes(count)
+
+
 class RingVector:
     """A running sum. Its words are at least `bits` wide; the bits above are ignored."""
 
@@ -42,7 +48,7 @@ class RingVector:
         # words.
         self._planes: dict[int, NDArray[np.uint16 | np.uint8]] = {}
         self._held = 0
-        self._zeros = bytes(_CHECK_BYTES + self._words.nbytes)
+        self._zeros = _zeros(_CHECK_BYTES + self._words.nbytes)
         self._scratch = bytearray(len(self._zeros))
         self._scratch_words = np.frombuffer(self._scratch, dtype=self._words.dtype, offset=_CHECK_BYTES)
 
