@@ -97,9 +97,7 @@ def measure_wattveil(way, unanswered, tolerance):
         "clip.bound": 3,
         "training.rounds": ROUNDS,
     }
-    settings = load_settings(
-        overrides=overrides | way
-    )
+    settings = load_settings(overrides=overrides | way)
     contributors = {f"gw{number}": FixedUpdate(number) for number in range(DEVICES)}
     closed, drawing, seconds, noise = [], [], defaultdict(float), defaultdict(float)
 
@@ -160,7 +158,9 @@ def main():
     results = {name: measure_wattveil(*way) for name, way in WAYS.items()}
     results |= {"Flower": measure_flower(command)} if command else {}
     for name, result in results.items():
-        times = (f"{side} {1000 * result[side]:7.1f} ms" for side in result if side != "upload" and result[side])
+        times = (
+            f"{side} {1000 * result[side]:7.1f} ms" for side in result if side != "upload" and result[side]
+        )
         print(f"{name:9}", *times, f"upload {result['upload'] / 1000:.0f} kB", sep="   ")
     if not command:
         return 0

@@ -10,7 +10,13 @@ from wattveil_edge.tasks.registry import task_named
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.mechanism import max_fleet, study_cap
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.engine.budget_estimate import USE_A_CUSTODIAN, custodian_advice, estimate_channels, estimate_fleet, estimate_gate
+from wattveil_server.engine.budget_estimate import (
+    USE_A_CUSTODIAN,
+    custodian_advice,
+    estimate_channels,
+    estimate_fleet,
+    estimate_gate,
+)
 from wattveil_server.engine.initial_model import state_guarantee
 
 

@@ -100,4 +100,9 @@ def measure(
     result = asdict(Stopwatch(repeat, open_sensor(sensor) if sensor else None).measure(function))
     energy_j = result["energy_j"] or {name: seconds * work_w for name, seconds in result["wall_s"].items()}
     kind = "measured" if sensor else "modelled"
-    return {"format": _MEASUREMENT_VERSION, **result, "energy_j": energy_j | {"kind": kind}, "throttling": throttling()}
+    return {
+        "format": _MEASUREMENT_VERSION,
+        **result,
+        "energy_j": energy_j | {"kind": kind},
+        "throttling": throttling(),
+    }

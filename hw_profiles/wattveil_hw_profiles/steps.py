@@ -74,8 +74,12 @@ class Steps:
             half.deal(roster.seat, sizing, roster.neighbours)
             return half
 
-        noise = functools.partial(privatize.for_secure_sum, clipped, self.plan.blocks, mechanism, sizing, stream)
-        hide = functools.partial(exchange_keys().hide, self._received[Shares].sealed, noise(), roster.ring_bits)
+        noise = functools.partial(
+            privatize.for_secure_sum, clipped, self.plan.blocks, mechanism, sizing, stream
+        )
+        hide = functools.partial(
+            exchange_keys().hide, self._received[Shares].sealed, noise(), roster.ring_bits
+        )
         return {"key_exchange": exchange_keys, "noise": noise, "secure_masks": hide}
 
     def _with_custodian(self, clipped: Sequence[Doubles], terms: CustodianTerms) -> dict[str, Call]:

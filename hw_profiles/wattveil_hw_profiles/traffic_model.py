@@ -104,7 +104,7 @@ def model_traffic(
     rounds["joining"] = [Exchange(size(config), size(first_hello) + size(hello))]
     result = messages.Result(training.model, plans[EvaluationRound.kind].cohort, 0.0)
     # With a custodian, the server acknowledges whatever a device sends.
-    acknowledged = [messages.Acknowledgement()] * settings.has_custodian
+    acknowledged: list[Message] = [messages.Acknowledgement()] * settings.has_custodian
     rounds["result"] = exchanges([(result, messages.Kept()), *((each, None) for each in acknowledged)])
     turns = training_turns(training, settings, devices)
     counts = {TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES if settings.is_capped else 1}
@@ -114,7 +114,7 @@ def model_traffic(
         dict.fromkeys(rounds, 1.0) | counts,
         (settings.training.rounds - turns) * rounds[TrainingRound.kind][0].down,
         0 if training.custodian else _sizing(training, settings).degree,
-        _idle([messages.Call(), *[hello, *acknowledged] * 2], settings),
+        _idle([messages.Call(), hello, hello, *acknowledged, *acknowledged], settings),
     )
 
 

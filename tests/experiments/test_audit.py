@@ -82,7 +82,9 @@ def test_a_planted_fault_is_exposed(audit, monkeypatch, plant, unit, noise):
     assert not result["passed"] and result["epsilon_lower_bound"] > 2.31
 
 
-def test_a_custodian_that_adds_too_little_noise_is_exposed_although_the_server_adds_its_own(audit, monkeypatch):
+def test_a_custodian_that_adds_too_little_noise_is_exposed_although_the_server_adds_its_own(
+    audit, monkeypatch
+):
     unmask = machine.unmask
     monkeypatch.setattr(machine, "unmask", lambda noise, *rest: unmask(noise // 4, *rest))
     result = audit(noise="custodian")

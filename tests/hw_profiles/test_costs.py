@@ -12,14 +12,14 @@ import wattveil
 from tests.brokers import throttling
 from tests.buildings import building
 from tests.studies import OpenStudy
-from wattveil_protocol.machine import SERVER, packet_bytes
-from wattveil_protocol.transport.memory_link import MemoryLink
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_hw_profiles import hardware
 from wattveil_hw_profiles.traffic_model import model_traffic
+from wattveil_protocol.machine import SERVER, packet_bytes
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.transport.memory_link import MemoryLink
 from wattveil_protocol.weight_packing import pack_weights, unpack_weights
 
 BARE = """

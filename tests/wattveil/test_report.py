@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 
 import wattveil
-from wattveil_server.report import progress
-from wattveil_server.report.page import study_report
-from wattveil_server.report.study import read_study
 from tests.buildings import building
 from wattveil_edge.tasks.theft.features import NAMES
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.html.charts import Curve, lines, stacked
 from wattveil_protocol.storage.model_file import load_model, save_model
+from wattveil_server.report import progress
+from wattveil_server.report.page import study_report
+from wattveil_server.report.study import read_study
 
 ODD = ["<script>alert(1)</script>", "=1+1", "../x", "a/#"]
 STUDIES = ["theft", "no-noise", "unfinished", "hvac", "not-begun", "custodian"]
@@ -77,7 +77,10 @@ def folder(tmp_path_factory):
         ("no-noise", ["No guarantee", "; exact)"]),
         ("unfinished", ["unfinished: 4 of about 18", "not been evaluated", "Learning curve"]),
         ("hvac", ["each device, with all of its data", "Skill for each site", "A week at the median site"]),
-        ("custodian", ["anyone but the server", "and is not independent", "5 of 5 enrolled devices took part"]),
+        (
+            "custodian",
+            ["anyone but the server", "and is not independent", "5 of 5 enrolled devices took part"],
+        ),
         ("not-begun", ["unfinished: 0 of", "cost nothing yet"]),
     ],
 )

@@ -24,7 +24,9 @@ from wattveil.cli.terminal import print_json, print_table
 @click.option("--delta", type=float, help="[default: the study's]")
 @click.option("--devices", type=int, help="Show the noise that a fleet of this many will face.")
 @click.option("--households", type=int, help="The labelled households of that whole fleet together.")
-@click.option("--awake", default=1.0, show_default=True, help="The share of the time that a device is online.")
+@click.option(
+    "--awake", default=1.0, show_default=True, help="The share of the time that a device is online."
+)
 @click.option("--compare", is_flag=True, help="Set the theft paper's accountants beside the exact one.")
 @click.option("--sampling-rate", type=float, help="The q for which they take credit.  [default: 1]")
 @options.task

@@ -43,7 +43,10 @@ def first_plans(
 ) -> dict[RoundKind, Plan]:
     """The first round of each kind. Without a count of `devices`, every device is in every round."""
     schema = schema or task.usual_schema(settings)
-    fleet, rows = devices or settings.rounds.cohort or settings.rounds.least_cohort, _rows(devices, households)
+    fleet, rows = (
+        devices or settings.rounds.cohort or settings.rounds.least_cohort,
+        _rows(devices, households),
+    )
     # With a custodian, the server plans for one device that answers every plan.
     names = [f"gw{at}" for at in range(1 if settings.has_custodian else fleet)]
     planner = _planner(settings, task, schema)
@@ -78,7 +81,9 @@ def estimate_channels(
     """
     cap, plans = study_cap(settings.privacy), first_plans(settings, task, devices, households)
     rounds = settings.training.rounds
-    turns = math.ceil(training_turns(plans[TrainingRound.kind], settings, len(plans[EvaluationRound.kind].cohort)))
+    turns = math.ceil(
+        training_turns(plans[TrainingRound.kind], settings, len(plans[EvaluationRound.kind].cohort))
+    )
     counts = {StatisticsRound.kind: 1, TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES}
     weights = counts | {TrainingRound.kind: turns / rounds * turns_left(settings, rounds)}
     return [
@@ -125,7 +130,9 @@ def _rows(devices: int | None, households: int | None) -> int:
     return min(max(households // devices, 1), MAX_DECLARED_ROWS) if devices and households else _USUAL_ROWS
 
 
-def custodian_advice(settings: Settings, devices: int | None, households: int | None, awake: float) -> str | None:
+def custodian_advice(
+    settings: Settings, devices: int | None, households: int | None, awake: float
+) -> str | None:
     """Why this fleet would be better served by a custodian, if it would."""
     if settings.has_custodian or settings.in_clear:
         return None

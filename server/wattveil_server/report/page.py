@@ -25,6 +25,8 @@ def study_report(study: StudyFacts, modelled: progress.Modelled | None) -> str:
         and guarantee.epsilon
         and had_warm_start(guarantee),
     }
-    shown = [text for text, applies in notices.items() if applies] + list(summary.get("warnings", study.warnings))[:5]
+    shown = [text for text, applies in notices.items() if applies] + list(
+        summary.get("warnings", study.warnings)
+    )[:5]
     panels = [*model, *budget, *progress.attendance(study), *costs]
     return page(f"Wattveil: {study.name} ({study.settings.task})", shown, [good, safe, dear], panels)

@@ -51,7 +51,9 @@ def privacy(study: StudyFacts) -> tuple[str, list[Panel]]:
             for row in rounds
         ]
         parts = {name: [each.get(name, 0.0) for each in shares] for row in shares for name in row}
-        caption = "What each round cost a device that was in it. An aborted round costs only what it had asked for."
+        caption = (
+            "What each round cost a device that was in it. An aborted round costs only what it had asked for."
+        )
         panels.append(
             Panel(
                 "Budget by round and channel",
@@ -93,7 +95,8 @@ def _paid(row: RoundRow) -> list[Release]:
 
 def _took_part(shares: Json) -> str:
     return (
-        f"{shares['took_part']:,} of {shares['enrolled']:,} enrolled devices took part ({shares['share']:.0%}), "
+        f"{shares['took_part']:,} of {shares['enrolled']:,} enrolled "
+        f"devices took part ({shares['share']:.0%}), "
         f"and {shares['share_in_a_round']:.0%} in an average round"
     )
 

@@ -57,7 +57,11 @@ def read_study(folder: Path) -> StudyFacts:
             dict(record.attendance(None)),
         )
         settings = stored[1] if stored else load_settings(path=folder / STUDY_FILE)
-        fleet = describe_custodian(record.custodian()), participation(record), study_warnings(record, settings)
+        fleet = (
+            describe_custodian(record.custodian()),
+            participation(record),
+            study_warnings(record, settings),
+        )
     summary = None
     if (path := folder / SUMMARY_FILE).is_file():
         try:
