@@ -179,6 +179,7 @@ def test_an_address_with_no_cluster_is_refused(folder, tmp_path):
 def test_a_study_can_have_a_custodian(folder, tmp_path):
     (plan := tmp_path / "plan.toml").write_text(
         'question = "?"\nseeds = [0]\nshow = ["auc"]\n'
+        'criteria = [{ text = "t", arms = ["custodian"], measure = "auc", at_least = 0.5 }]\n'
         'all = { preset = "lean", devices = 5, training.rounds = 2 }\n'
         '[axes.arm]\ncustodian = { privacy.noise = "custodian" }\n'
     )
