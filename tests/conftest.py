@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,15 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--schedules", type=int, default=24, help="How many fault schedules to run.")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Adds up the totals of the fault schedules, which several workers may have shared."""
+    totals = Counter()
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        totals.update(dict(report.user_properties).get("totals", {}))
+    if totals:
+        terminalreporter.write_line(", ".join(f"{name}: {count:,}" for name, count in totals.items()))
 
 
 @pytest.fixture(scope="session")

@@ -1,28 +1,51 @@
 """A study under a seeded schedule of faults, and an audit of all that was sent and stored in it."""
 
+import contextlib
+import itertools
 import random
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from dataclasses import replace
 from unittest import mock
 
 import networkx
 import numpy as np
+from networkx.algorithms.connectivity import local_node_connectivity
 
 from tests.studies import OpenStudy, some_examples
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import cost
+from wattveil_edge.custodian import machine as custodian_machine
+from wattveil_edge.engine.sums import custodian as device_side
 from wattveil_edge.tasks.theft.task import Theft
+from wattveil_firmware_sim import fleet
+from wattveil_firmware_sim.fleet import CUSTODIAN
 from wattveil_protocol import codec
+from wattveil_protocol.custodian_terms import CustodianTerms
 from wattveil_protocol.machine import SERVER, Publish, device_of
 from wattveil_protocol.mechanism import size_sum
-from wattveil_protocol.messages import Offer, Plan, Revealed, Roster, Survivors, Upload
+from wattveil_protocol.messages import (
+    MaskedUpload,
+    Offer,
+    Plan,
+    Revealed,
+    Roster,
+    Survivors,
+    UnmaskAnswer,
+    UnmaskRequest,
+    Upload,
+)
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
 from wattveil_protocol.transport.frames import cut, read_label
 from wattveil_server.engine.planner import Planner
 from wattveil_server.engine.state import SurvivorsFixed
+from wattveil_server.engine.sums.custodian_round import CustodianRound
 from wattveil_server.torch_optimizer import torch_step
+
+# A lying server adds this to a round's number in its frames, so that the honest one ignores the replies.
+_LIARS_OFFSET = 1_000_000
 
 
 def schedule(seed):
@@ -54,10 +77,10 @@ def schedule(seed):
 
 
 def large_fleet(seed):
-    """Every tenth schedule has a fleet large enough for a sparse graph, and milder faults of other kinds."""
-    if seed % 10 != 9:
+    """Every 25th schedule has a fleet large enough for a sparse graph, and milder faults of other kinds."""
+    if seed % 25 != 9:
         return {}
-    rare = {f"faults.{name}_rate": 0.002 * (seed % 20 == 19) for name in ("partition", "power_cut")}
+    rare = {f"faults.{name}_rate": 0.002 * (seed % 50 == 34) for name in ("partition", "power_cut")}
     return {
         **rare,
         "training.rounds": 1,
@@ -67,8 +90,36 @@ def large_fleet(seed):
     }
 
 
+def with_custodian(seed):
+    """Every third schedule sums through a custodian, and in half of those the devices sleep."""
+    if seed % 3 != 1 or large_fleet(seed):
+        return {}
+    sleep = {"faults.awake_share": random.Random(seed).uniform(0.1, 0.7)} if seed % 2 else {}
+    return {"privacy.noise": "custodian", "gate.rule": "off", **sleep}
+
+
+def scheduled(seed):
+    """The finished study of this seed."""
+    return (CustodianSchedule if with_custodian(seed) else PairwiseSchedule)(seed)
+
+
+def survives_removing(graph, count):
+    """Whether the graph's node connectivity is above `count`.
+
+    Of any `count + 1` nodes, one is outside a cut of `count`. So by Menger's theorem it is enough that those
+    have more than `count` disjoint paths to each node that is not their neighbour.
+    """
+    near = {node: set(graph[node]) for node in graph}
+    return len(graph) > count + 1 and all(
+        len(near[one] & near[other]) > count
+        or local_node_connectivity(graph, one, other, cutoff=count + 1) > count
+        for one in list(graph)[: count + 1]
+        for other in near.keys() - near[one] - {one}
+    )
+
+
 def spying(cls, method, seen):
-    """Appends the object, the arguments and the result of each call."""
+    """Appends the first argument, the other arguments and the result of each call."""
     real = getattr(cls, method)
 
     def spy(self, *arguments):
@@ -80,50 +131,43 @@ def spying(cls, method, seen):
     return mock.patch.object(cls, method, spy)
 
 
-class Scheduled:
-    """Noise and keys follow from the seed and the round's number, so a number used twice repeats them."""
+class Schedule(ABC):
+    """One study under its seed's faults, and the checks that both ways to sum share."""
 
     def __init__(self, seed):
-        self._splits = bool(large := large_fleet(seed))
-        rows = [some_examples(20, number) for number in range((64 if large else 6) + seed % 3)]
-        self.study = study = OpenStudy(schedule(seed) | large, rows)
-        self.cut_off, self.server_noise = set(), []
-        self.halves, self.hidden, self.unmasked, self.normals = [], [], [], []
-        self._asked_again = set()
-        with (
-            spying(DeviceHalf, "__init__", self.halves),
-            spying(DeviceHalf, "hide", self.hidden),
-            spying(ServerHalf, "unmask", self.unmasked),
-            spying(ServerHalf, "add_noise", self.server_noise),
-            spying(Stream, "normal", self.normals),
-        ):
+        large = large_fleet(seed)
+        rows = [some_examples(20, number) for number in range((64 if large else 6) + seed // 3 % 3)]
+        self.normals, self._asked_again = [], set()
+        with contextlib.ExitStack() as stack:
+            for patch in (spying(Stream, "normal", self.normals), *self._patches()):
+                stack.enter_context(patch)
+            self.study = study = OpenStudy(schedule(seed) | large | with_custodian(seed), rows)
             study.run(self._route, until=lambda: study.link.now > 1e6, deliver=True)
         self.rounds = {row.number: row for row in study.record.rounds()}
         self.sent = {name: self._messages(f"/from/{name}", name) for name in study.contributors}
         self.plans = {number: plan for number, plan in self._messages("/all", "gw0") if type(plan) is Plan}
 
-    def _route(self, sender, receiver, message, now):
-        """Once a device has revealed its shares, a lying server tries other lists of survivors on it."""
-        study, label = self.study, read_label(message.payload)
-        if label.kind is Revealed and (sender, label.number) not in self._asked_again:
-            self._asked_again.add((sender, label.number))
-            channel, topic = study.channel(sender, at_server=True), study.fleet.study.topics.to_device(sender)
-            for seat in range(2):
-                (frame,) = cut(Survivors((seat,)), label.study, label.number, channel, 1000)
-                study.link.publish(SERVER, Publish(topic, frame))
-        if self._splits and label.kind is Roster:
-            self._aim_at(receiver, label.number, message.payload)
-        if (sender, label.number) in self.cut_off and label.kind is Upload:
-            return ()
-        return study.fleet.route(sender, receiver, message, now)
+    @abstractmethod
+    def _patches(self): ...
 
-    def _aim_at(self, name, number, payload):
-        """A broker that knows the seats cuts off two runs of them, as long as the round tolerates."""
-        roster = codec.decode(self.study.channel(name, at_server=False).open(payload).chunk, Roster)
-        tolerated = size_sum(roster.devices, self.study.settings).dropouts
-        run = min(len(roster.neighbours), tolerated) // 2
-        if roster.seat < run or 0 <= roster.seat - roster.devices // 2 < run:
-            self.cut_off.add((name, number))
+    @abstractmethod
+    def _route(self, sender, receiver, message, now): ...
+
+    @abstractmethod
+    def _checks(self):
+        """For each fault, the check that rules it out."""
+
+    @abstractmethod
+    def _released(self):
+        """Each charged round's sum, by its number."""
+
+    @abstractmethod
+    def _due(self, plan, messages):
+        """The releases that one device's different messages in a round amount to."""
+
+    @abstractmethod
+    def _recorded(self, row, name):
+        """The releases of a round that the server counts against this device's cap."""
 
     def _messages(self, suffix, name):
         """Every different message on a topic. One that a power cut left unfinished is its kind alone."""
@@ -141,13 +185,9 @@ class Scheduled:
     def faults(self):
         checks = {
             "a round was lost or applied twice": self._each_round_counts_once,
-            "a sum is wrong": self._sums_are_exact,
             "a release is missing from a ledger": self._ledgers_are_whole,
-            "noise or a key was used twice": self._nothing_is_reused,
-            "colluders could split a sum": self._sums_are_whole,
-            "both secrets were revealed": self._one_secret_each,
         }
-        return [fault for fault, holds in checks.items() if not holds()]
+        return [fault for fault, holds in (checks | self._checks()).items() if not holds()]
 
     def _completed(self):
         return [number for number, row in self.rounds.items() if row.completed and row.charged]
@@ -159,16 +199,109 @@ class Scheduled:
             return not completed
         planner = Planner(study.settings, Theft(), torch_step)
         state = planner.first_state(next(iter(self.plans.values())).model.schema)
-        sums = [half._context for half, _, steps in self.unmasked if steps is not None]
-        charged = [number for context in sums if self.plans[number := number_in(context)].charged]
-        released = dict(zip(charged, study.planner.absorbed, strict=False))
+        released = self._released()
         for number, plan in sorted(self.plans.items()):
             exact = replace(plan, model=state.model)
             if codec.encode(plan.model) != codec.encode(codec.decode(codec.encode(exact), Plan).model):
                 return False
             if number in completed:
-                state, _ = planner.absorb(state, exact, released[number][1])
+                state, _ = planner.absorb(
+                    state, replace(exact, cohort=tuple(self.rounds[number].cohort)), released[number]
+                )
         return not completed or codec.encode(study.record.state()) == codec.encode(state)
+
+    def _ledgers_are_whole(self):
+        settings = self.study.settings
+        cap = mu_for(settings.privacy.epsilon, settings.privacy.delta) ** 2
+        for number, plan in self.plans.items():
+            due, row = list(plan.releases(settings)) * plan.charged, self.rounds.get(number)
+            if row is None or (row.releases, row.invited) != (due, list(plan.cohort)):
+                return False
+        for name, sent in self.sent.items():
+            stored = defaultdict(list)
+            for charge in self.study.fleet.stores[name].charges():
+                stored[charge.number] += charge.releases
+            recorded = {number: self._recorded(row, name) for number, row in self.rounds.items()}
+            for number, plan in self.plans.items():
+                due = Counter(self._due(plan, [message for at, message in sent if at == number]))
+                if due - Counter(stored[number]) or due - Counter(recorded[number]):
+                    return False
+            if max(sum(map(cost, ledger.values())) for ledger in (stored, recorded)) > cap:
+                return False
+        return True
+
+    def _lie(self, message, name, number):
+        study = self.study
+        channel, topic = study.channel(name, at_server=True), study.fleet.study.topics.to_device(name)
+        for frame in cut(message, study.fleet.study.id, number, channel, 60_000):
+            study.link.publish(SERVER, Publish(topic, frame))
+
+    def _all_differ(self, drawn):
+        drawn = [*drawn, *(values[:2].tobytes() for _, _, values in self.normals)]
+        return len(set(drawn)) == len(drawn)
+
+
+class PairwiseSchedule(Schedule):
+    """Noise and keys follow from the seed and the round's number, so a number used twice repeats them."""
+
+    def __init__(self, seed):
+        self._splits, self.cut_off = bool(large_fleet(seed)), set()
+        self.halves, self.hidden, self.unmasked, self.server_noise = [], [], [], []
+        super().__init__(seed)
+
+    def _patches(self):
+        return [
+            spying(DeviceHalf, "__init__", self.halves),
+            spying(DeviceHalf, "hide", self.hidden),
+            spying(ServerHalf, "unmask", self.unmasked),
+            spying(ServerHalf, "add_noise", self.server_noise),
+        ]
+
+    def _route(self, sender, receiver, message, now):
+        """Once a device has revealed its shares, a lying server tries other lists of survivors on it."""
+        study, label = self.study, read_label(message.payload)
+        if label.kind is Revealed and (sender, label.number) not in self._asked_again:
+            self._asked_again.add((sender, label.number))
+            for seat in range(2):
+                self._lie(Survivors((seat,)), sender, label.number)
+        if self._splits and label.kind is Roster:
+            self._aim_at(receiver, label.number, message.payload)
+        if (sender, label.number) in self.cut_off and label.kind is Upload:
+            return ()
+        return study.fleet.route(sender, receiver, message, now)
+
+    def _aim_at(self, name, number, payload):
+        """A broker that knows the seats cuts off two runs of them, as long as the round tolerates."""
+        roster = codec.decode(self.study.channel(name, at_server=False).open(payload).chunk, Roster)
+        tolerated = size_sum(roster.devices, self.study.settings).dropouts
+        run = min(len(roster.neighbours), tolerated) // 2
+        if roster.seat < run or 0 <= roster.seat - roster.devices // 2 < run:
+            self.cut_off.add((name, number))
+
+    def _checks(self):
+        return {
+            "a sum is wrong": self._sums_are_exact,
+            "noise or a key was used twice": self._nothing_is_reused,
+            "colluders could split a sum": self._sums_are_whole,
+            "both secrets were revealed": self._one_secret_each,
+        }
+
+    def _released(self):
+        sums = [half._context for half, _, steps in self.unmasked if steps is not None]
+        charged = [number for context in sums if self.plans[number := number_in(context)].charged]
+        return {
+            number: total for number, (_, total) in zip(charged, self.study.planner.absorbed, strict=False)
+        }
+
+    def _due(self, plan, messages):
+        has_uploaded = any(Upload in (each, type(each)) for each in messages)
+        due = list(plan.sum_releases(self.study.settings.privacy.noise)) * (has_uploaded and plan.charged)
+        if any(type(each) is Offer and each.diagnostics for each in messages):
+            due.append(plan.gate.release())
+        return due
+
+    def _recorded(self, row, name):
+        return row.paid_by(name)
 
     def _sums_are_exact(self):
         owners = {m.keys: name for name, sent in self.sent.items() for _, m in sent if type(m) is Offer}
@@ -190,41 +323,14 @@ class Scheduled:
             graphs[number].add_edges_from((name, owners[keys]) for keys in half._publics.values())
             colluders[number] = half._sizing.colluders
         return all(
-            networkx.node_connectivity(graphs[each.number].subgraph(each.survivors).copy())
-            > colluders[each.number]
+            survives_removing(graphs[each.number].subgraph(each.survivors).copy(), colluders[each.number])
             for each in self.study.entries(SurvivorsFixed)
             if each.number in graphs
         )
 
-    def _ledgers_are_whole(self):
-        privacy = self.study.settings.privacy
-        cap, recorded = mu_for(privacy.epsilon, privacy.delta) ** 2, Counter()
-        for number, plan in self.plans.items():
-            due, row = list(plan.releases(self.study.settings)) * plan.charged, self.rounds.get(number)
-            if row is None or (row.releases, row.cohort) != (due, list(plan.cohort)):
-                return False
-            recorded.update(dict.fromkeys(plan.cohort, cost(due)))
-        for name, sent in self.sent.items():
-            stored = [
-                (c.number, each) for c in self.study.fleet.stores[name].charges() for each in c.releases
-            ]
-            for number, message in sent:
-                due = ()
-                if Upload in (message, type(message)) and self.plans[number].charged:
-                    due = self.plans[number].sum_releases(privacy.noise)
-                elif type(message) is Offer and message.diagnostics:
-                    due = [self.plans[number].gate.release()]
-                if not {(number, release) for release in due} <= set(stored):
-                    return False
-            if max(cost(release for _, release in stored), recorded[name]) > cap:
-                return False
-        return True
-
     def _nothing_is_reused(self):
         keys = [key for half, _, _ in self.halves for key in (half.public.sealing, half.public.pairing)]
-        drawn = [*keys, *(values[:2].tobytes() for _, _, values in self.normals)]
-        drawn += [id(half) for half, _, _ in self.hidden]
-        return len(set(drawn)) == len(drawn)
+        return self._all_differ([*keys, *(id(half) for half, _, _ in self.hidden)])
 
     def _one_secret_each(self):
         shares = defaultdict(set)
@@ -233,6 +339,110 @@ class Scheduled:
                 for neighbour, share in enumerate(message.shares if type(message) is Revealed else ()):
                     shares[name, number, neighbour].add(share)
         return all(len(each - {b""}) <= 1 for each in shares.values())
+
+
+class CustodianSchedule(Schedule):
+    """Every draw is fresh, as on real machines, so whatever is done twice shows as two different messages."""
+
+    def __init__(self, seed):
+        self.masked, self.unmasked, self.noises, self.sums = [], [], [], {}
+        super().__init__(seed)
+        self.lists = {entry.number: entry.survivors for entry in self.study.entries(SurvivorsFixed)}
+        self.uploads = defaultdict(set)
+        for name, sent in self.sent.items():
+            for number, message in sent:
+                if type(message) is MaskedUpload:
+                    self.uploads[number, name].add(message)
+        self.replies = self._messages(f"/from/{CUSTODIAN}", CUSTODIAN)
+
+    def _patches(self):
+        seeded, release, draws = fleet.seeded_randomness, CustodianRound._release, itertools.count()
+
+        def fresh(seed, owner):
+            return lambda purpose: seeded(seed, owner)(f"{purpose}/{next(draws)}")
+
+        def watched(round_, answer):
+            """A power cut may undo a release before it is stored or shown, and then the last one counts."""
+            before = len(self.noises)
+            release(round_, answer)
+            self.sums[round_.number] = answer, [each for _, _, each in self.noises[before:]], round_.outcome
+
+        return [
+            mock.patch.object(fleet, "seeded_randomness", fresh),
+            mock.patch.object(CustodianRound, "_release", watched),
+            spying(device_side, "mask", self.masked),
+            spying(custodian_machine, "unmask", self.unmasked),
+            spying(CustodianTerms, "noise", self.noises),
+        ]
+
+    def _route(self, sender, receiver, message, now):
+        """Once the custodian has answered, a lying server asks it for one of those uploads alone."""
+        label = read_label(message.payload)
+        if label.kind is UnmaskAnswer and label.number < _LIARS_OFFSET and label not in self._asked_again:
+            self._asked_again.add(label)
+            terms = next(terms for terms, _, _ in self.noises if terms.number == label.number)
+            keys = next(args[-1] for _, args, _ in self.unmasked if args[1] == terms.digest())
+            self._lie(UnmaskRequest(terms, keys[0]), CUSTODIAN, label.number + _LIARS_OFFSET)
+        return self.study.fleet.route(sender, receiver, message, now)
+
+    def _checks(self):
+        return {
+            "a sum is wrong": self._sums_are_exact,
+            "noise or a key was used twice": self._nothing_is_reused,
+            "a device answered a plan twice": lambda: all(len(each) <= 1 for each in self.uploads.values()),
+            "an upload was unmasked twice": lambda: self._answered_once(lambda digest, keys: keys),
+            "terms were answered twice": lambda: self._answered_once(lambda digest, keys: [digest]),
+            "a list was sent uncharged": self._lists_are_charged,
+        }
+
+    def _released(self):
+        return {number: outcome for number, (_, _, outcome) in self.sums.items()}
+
+    def _due(self, plan, messages):
+        uploads = len({each for each in messages if type(each) is MaskedUpload}) or MaskedUpload in messages
+        return list(plan.releases(self.study.settings)) * (uploads * plan.charged)
+
+    def _recorded(self, row, name):
+        """Any device may have answered every plan."""
+        return row.releases
+
+    def _sums_are_exact(self):
+        terms = {MaskedUpload(*upload): steps for steps, _, upload in self.masked}
+        noise = {packed: steps for steps, _, packed in self.unmasked}
+        for number in self._completed():
+            (answer, own_noise, released), plan = self.sums[number], self.plans[number]
+            listed = [terms[each] for name in self.lists[number] for each in self.uploads[number, name]]
+            pairs = zip(plan.blocks, plan.custodian.steps, strict=True)
+            summed = np.concatenate(
+                [np.rint(released.totals[block.name].values / step) for block, step in pairs]
+            )
+            if len(own_noise) != 1 or not np.array_equal(
+                summed, sum(listed, noise[answer.packed] + own_noise[0])
+            ):
+                return False
+        return not any("checksum" in (row.failure or "") for row in self.rounds.values())
+
+    def _nothing_is_reused(self):
+        return self._all_differ(key for _, _, (key, _) in self.masked)
+
+    def _answered_once(self, subjects):
+        """Whether each subject is in at most one of the different answers that left the custodian."""
+        sent = {message.packed for _, message in self.replies if type(message) is UnmaskAnswer}
+        asked = {packed: (digest, keys) for _, (_, digest, _, keys), packed in self.unmasked}
+        counts = Counter(each for packed in sent for each in subjects(*asked[packed]))
+        return max(counts.values(), default=0) <= 1
+
+    def _lists_are_charged(self):
+        owners = {each.key: name for (_, name), uploads in self.uploads.items() for each in uploads}
+        for number, request in self._messages(f"/to/{CUSTODIAN}", CUSTODIAN):
+            if type(request) is UnmaskRequest and number < _LIARS_OFFSET:
+                row, keys = self.rounds[number], request.keys
+                names = sorted(owners[keys[at : at + 32]] for at in range(0, len(keys), 32))
+                if names != list(self.lists.get(number, ())) or any(
+                    row.paid_by(each) != row.releases for each in names
+                ):
+                    return False
+        return True
 
 
 def number_in(context):

@@ -21,6 +21,7 @@ class Trial:
     def __init__(self, folder):
         self.folder, self.study, self.port = folder, folder / "trial", free_port()
         self.processes, self.threads, self.logs = {}, {}, {}
+        self.custodian = self.study / "custodian"
         self._pool = ThreadPoolExecutor(32)
 
     def __enter__(self):
@@ -36,6 +37,8 @@ class Trial:
     def create(self, devices=5, settings=None, **broker):
         broker = broker or {"host": "127.0.0.1", "port": self.port}
         wattveil.init(self.study, settings=QUICK | (settings or {}), **broker)
+        if (settings or {}).get("privacy.noise") == "custodian":
+            wattveil.enrol(self.study, custodian="keeper")
         self.names = [f"gw{number}" for number in range(devices)]
         wattveil.enrol(self.study, self.names)
         for seed, name in enumerate(self.names):
@@ -81,6 +84,13 @@ class Trial:
         for name in names or self.names:
             self.thread(name, wattveil.edge, self.device(name), self.data(name), **options)
         return self
+
+    def wake(self, *names):
+        """Each device in turn, with `edge --once`."""
+        for name in names or self.names:
+            wattveil.edge(
+                self.device(name), self.data(name), once=True, log=self.logs.setdefault(name, []).append
+            )
 
     def serve(self, study=None, **options):
         return self.thread("server", wattveil.serve, study or self.study, **options)

@@ -1,51 +1,90 @@
-"""Seeded faults of every kind together. `--schedules 1000` runs the full set."""
+"""Seeded faults of every kind together. `--schedules 1000` runs the full set, and `-n 2` shares it out."""
 
+import contextlib
+import sqlite3
 from collections import Counter
 from dataclasses import replace
 
+import networkx
 import numpy as np
 import pytest
 
-from tests.schedules import Scheduled
+from tests.schedules import scheduled, survives_removing, with_custodian
 from tests.studies import OpenStudy
+from wattveil_edge.custodian.machine import Custodian
+from wattveil_edge.custodian.store import CustodianStore
+from wattveil_edge.engine.budget import DeviceBudget, Uploaded
 from wattveil_edge.engine.device import Device
 from wattveil_edge.engine.sums.pairwise import PairwiseExchange
+from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_firmware_sim import fleet
 from wattveil_protocol.machine import Publish, device_of
-from wattveil_protocol.messages import Probe, Receipt, Survivors
+from wattveil_protocol.messages import Probe, Receipt, Refusal, Survivors
 from wattveil_protocol.secure_sum import ring
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
 from wattveil_server.engine.fleet import Fleet
-from wattveil_server.engine.state import RoundClosed, RoundOpened
+from wattveil_server.engine.state import RoundClosed, RoundOpened, SumCharged, SurvivorsFixed
+from wattveil_server.engine.sums.custodian_round import CustodianRound
 from wattveil_server.engine.sums.pairwise_round import Round
 from wattveil_server.record.store import Record
 
+SEEDS_IN_A_SHARE = 50
 
-@pytest.mark.timeout(7200)
-def test_no_schedule_breaks_a_promise(request):
-    count, seen = request.config.getoption("--schedules"), Counter()
-    for seed in range(count):
-        run = Scheduled(seed)
+
+def pytest_generate_tests(metafunc):
+    if "seeds" in metafunc.fixturenames:
+        count = metafunc.config.getoption("--schedules")
+        shares = np.array_split(range(count), max(count // SEEDS_IN_A_SHARE, 1))
+        metafunc.parametrize("seeds", [each.tolist() for each in shares], ids=lambda s: f"{s[0]}-{s[-1]}")
+
+
+@pytest.mark.timeout(1800)
+def test_no_schedule_breaks_a_promise(seeds, record_property):
+    seen = Counter()
+    for seed in seeds:
+        run = scheduled(seed)
         assert run.faults() == [], f"schedule {seed}"
         assert run.study.fleet.is_over(), f"schedule {seed} never ended"
-        server, *devices = (getattr(node.machine, "cuts", 0) for node in run.study.fleet.nodes)
+        cuts = {node.name: getattr(node.machine, "cuts", 0) for node in run.study.fleet.nodes}
         seen.update(
-            concluded=run.study.fleet.coordinator.concluded,
-            server_cuts=server,
-            device_cuts=sum(devices),
-            cut_off=len(run.cut_off),
+            schedules=1,
+            concluded=int(run.study.fleet.coordinator.concluded),
+            server_cuts=cuts.pop(fleet.SERVER),
+            custodian_cuts=cuts.pop(fleet.CUSTODIAN, 0),
+            device_cuts=sum(cuts.values()),
             completed=sum(row.completed for row in run.rounds.values()),
             aborted=sum(bool(row.failure) for row in run.rounds.values()),
             interrupted=sum(row.closed is None for row in run.rounds.values()),
         )
-    print(f"{count} schedules: {dict(seen)}")
-    assert seen["concluded"] > 0.9 * count
-    assert min(seen.values()) > count / 10
+        if with_custodian(seed):
+            seen.update(
+                with_custodian=1,
+                with_sleep=int(run.study.settings.faults.awake_share < 1),
+                second_lists_refused=len({number for number, reply in run.replies if type(reply) is Refusal}),
+            )
+        else:
+            seen.update(cut_off=len(run.cut_off))
+    record_property("totals", dict(seen))
+    assert seen["concluded"] > 0.9 * len(seeds)
+    assert min(seen.values()) > len(seeds) / 10, seen
+
+
+def test_the_quick_connectivity_test_agrees_with_networkx():
+    for seed in range(60):
+        graph = networkx.gnp_random_graph(4 + seed % 9, 0.3 + seed % 8 / 10, seed)
+        connectivity = networkx.node_connectivity(graph)
+        assert [survives_removing(graph, count) for count in range(12)] == [
+            connectivity > count for count in range(12)
+        ]
+
+
+def test_a_schedule_with_a_custodian_repeats_exactly():
+    assert scheduled(7).rounds == scheduled(7).rounds
 
 
 def test_a_schedule_repeats_exactly():
-    one, other = Scheduled(2), Scheduled(2)
+    one, other = scheduled(2), scheduled(2)
     assert one.rounds == other.rounds
     assert not all(row.completed for row in one.rounds.values())
 
@@ -100,10 +139,15 @@ def let_the_server_record_only_part_of_a_plan(patch):
     patch.setattr(Record, "keep", keep)
 
 
+def let_the_server_forget_the_charge_for_a_sum(patch):
+    real = Record.keep
+    patch.setattr(Record, "keep", lambda self, entry: isinstance(entry, SumCharged) or real(self, entry))
+
+
 def let_a_restarted_device_enter_its_round_again(patch):
     real = Fleet.config_for
     patch.setattr(
-        Fleet, "charter_for", lambda self, m, hello, last, now: real(self, m, hello, max(last - 1, 0), now)
+        Fleet, "config_for", lambda self, m, hello, last, now: real(self, m, hello, max(last - 1, 0), now)
     )
 
 
@@ -140,6 +184,7 @@ def answer_a_second_list_of_survivors(patch):
         (leave_a_dropouts_masks_on_unchecked, "a sum is wrong"),
         (let_a_device_publish_before_it_stores, "a release is missing from a ledger"),
         (let_the_server_record_only_part_of_a_plan, "a release is missing from a ledger"),
+        (let_the_server_forget_the_charge_for_a_sum, "a release is missing from a ledger"),
         (let_a_restarted_device_enter_its_round_again, "noise or a key was used twice"),
         (draw_the_same_noise_every_round, "noise or a key was used twice"),
         (answer_a_second_list_of_survivors, "both secrets were revealed"),
@@ -147,12 +192,83 @@ def answer_a_second_list_of_survivors(patch):
 )
 def test_breaking_a_guard_fails_the_audit(sabotage, fault, monkeypatch):
     sabotage(monkeypatch)
-    assert any(fault in Scheduled(seed).faults() for seed in range(100))
+    assert any(fault in scheduled(seed).faults() for seed in range(150) if not with_custodian(seed))
+
+
+def let_the_server_list_uploads_uncharged(patch):
+    real = Record.keep
+
+    def keep(self, entry):
+        real(self, replace(entry, charged=False) if isinstance(entry, SurvivorsFixed) else entry)
+
+    patch.setattr(Record, "keep", keep)
+
+
+def let_the_custodian_forget_its_answers(patch):
+    patch.setattr(CustodianStore, "keep", lambda *_: None)
+
+
+def let_the_custodian_publish_before_it_stores(patch):
+    after(patch, Custodian, "receive", publish_first)
+
+
+def leave_out_the_servers_noise(patch):
+    real = CustodianRound._release
+
+    def release(self, answer):
+        self._total.add_values = lambda _: None
+        real(self, answer)
+
+    patch.setattr(CustodianRound, "_release", release)
+
+
+def forget_the_running_sum_at_a_restart(patch):
+    after(
+        patch, Record, "open_round", lambda _, it: it and replace(it, stored=replace(it.stored, packed=b""))
+    )
+
+
+def let_a_restarted_device_forget_its_upload(patch):
+    patch.setattr(DeviceBudget, "last_round", lambda *_: 0)
+    real = DeviceLedger.keep
+
+    def keep(self, entry):
+        with contextlib.suppress(sqlite3.IntegrityError):
+            real(self, entry)
+
+    patch.setattr(DeviceLedger, "keep", keep)
+
+
+def let_a_device_store_its_upload_without_the_charge(patch):
+    real = DeviceLedger.keep
+
+    def keep(self, entry):
+        real(self, replace(entry, charge=None) if isinstance(entry, Uploaded) else entry)
+
+    patch.setattr(DeviceLedger, "keep", keep)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "fault"),
+    [
+        (let_the_custodian_forget_its_answers, "an upload was unmasked twice"),
+        (let_the_custodian_publish_before_it_stores, "terms were answered twice"),
+        (leave_out_the_servers_noise, "a sum is wrong"),
+        (forget_the_running_sum_at_a_restart, "a sum is wrong"),
+        (let_a_restarted_device_forget_its_upload, "a device answered a plan twice"),
+        (let_a_device_store_its_upload_without_the_charge, "a release is missing from a ledger"),
+        (let_the_server_list_uploads_uncharged, "a list was sent uncharged"),
+        (draw_the_same_noise_every_round, "noise or a key was used twice"),
+    ],
+)
+def test_breaking_a_guard_of_the_custodians_sum_fails_the_audit(sabotage, fault, monkeypatch):
+    sabotage(monkeypatch)
+    assert any(fault in scheduled(seed).faults() for seed in range(300) if with_custodian(seed))
 
 
 def test_the_sparse_graph_fails_the_audit(monkeypatch):
     after(monkeypatch, Round, "__init__", lambda self, _: setattr(self, "_robust", False))
-    assert Scheduled(9).faults() == ["colluders could split a sum"]
+    assert scheduled(9).faults() == ["colluders could split a sum"]
 
 
 def chunks_sent(study, number):

@@ -94,3 +94,17 @@ def test_a_trial_outlives_an_upgrade_and_its_mixed_fleet_runs_a_default_study(tr
     wattveil.init(second := trial.folder / "second", task="theft", fleet=trial.study)
     assert versions(second) == dict.fromkeys(OLD, "0.1.0") | dict.fromkeys(UPGRADED, wattveil.__version__)
     assert_every_device_took_part(trial, second, trial.serve(second).result(240))
+
+
+def test_a_device_of_0_1_0_is_named_as_too_old_for_a_custodian(trial, old_release):
+    wattveil.init(trial.study, host="127.0.0.1", port=trial.port)
+    wattveil.enrol(trial.study, ["gw0"])
+    synthetic_meters(80, 28, 0).write(trial.data("gw0"))
+    wattveil.init(
+        second := trial.folder / "second", fleet=trial.study, settings={"privacy.noise": "custodian"}
+    )
+    wattveil.enrol(second, custodian="keeper")
+    trial.start_broker().serve(second)
+    trial.edge_process("gw0", env=old_release)
+    trial.await_log("server", "gw0 is left out, as its release, 0.1.0, is too old for privacy.noise")
+    assert "too old" in wait_for(lambda: wattveil.status(second)["refusals"])[0]["reason"]

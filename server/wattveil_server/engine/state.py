@@ -143,11 +143,16 @@ class OpenRound:
 
 @dataclass(frozen=True)
 class SurvivorsFixed(Entry):
-    """Who is in a round's sum. It is `robust` if no choice of dropouts could have split it."""
+    """Who is in a round's sum. It is `robust` if no choice of dropouts could have split it.
+
+    If they are `charged`, this entry is also their `SumCharged`. A round that goes on after a restart needs
+    both in one write, or it could take further uploads once it has named those who pay.
+    """
 
     number: int
     survivors: tuple[str, ...]
     robust: bool = False
+    charged: bool = False
 
 
 @dataclass(frozen=True)

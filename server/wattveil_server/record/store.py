@@ -227,10 +227,10 @@ class Record:
                     "REPLACE INTO running_sum VALUES (?, ?, ?)", (entry.number, entry.packed, entry.units)
                 )
             elif isinstance(entry, SumCharged):
-                query = "UPDATE sums SET payers = ? WHERE round = ? AND payers IS NULL"
-                if sql.execute(query, (json.dumps(entry.names), entry.number)).rowcount:
-                    self._sign(sql, SignedEvent(entry.number, signatures.CHARGED, "", b""), entry.names)
+                self._charge(sql, entry.number, entry.names)
             elif isinstance(entry, SurvivorsFixed):
+                if entry.charged:
+                    self._charge(sql, entry.number, entry.survivors)
                 sql.execute(
                     "INSERT INTO survivors VALUES (?, ?)", (entry.number, json.dumps(entry.survivors))
                 )
@@ -257,6 +257,11 @@ class Record:
             )
         facts = signatures.of_opening(entry.kind, entry.cohort, entry.releases, entry.deferred)
         self._sign(sql, SignedEvent(number, signatures.OPENED, "", b""), facts)
+
+    def _charge(self, sql: sqlite3.Connection, number: int, names: tuple[str, ...]) -> None:
+        query = "UPDATE sums SET payers = ? WHERE round = ? AND payers IS NULL"
+        if sql.execute(query, (json.dumps(names), number)).rowcount:
+            self._sign(sql, SignedEvent(number, signatures.CHARGED, "", b""), names)
 
     def _close(self, sql: sqlite3.Connection, entry: RoundClosed) -> None:
         health = json.dumps(dataclasses.asdict(entry.health)) if entry.health else None

@@ -15,8 +15,10 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_MAX_NAMED]) + more
 
 
-def describe(opened: RoundOpened, closed: RoundClosed, settings: Settings) -> Iterator[LogMessage]:
-    """The log lines for a round that has closed."""
+def describe(
+    opened: RoundOpened, closed: RoundClosed, settings: Settings, stored: Sequence[str] = ()
+) -> Iterator[LogMessage]:
+    """The log lines for a round that has closed. The `stored` answers came before the server restarted."""
     attendance, title = closed.attendance, f"round {closed.number} ({opened.kind})"
     for name, reason in list(attendance.refused.items())[:_MAX_NAMED]:
         yield LogMessage(f"{title}: {name} refused, as {reason}", warning=True)
@@ -34,7 +36,7 @@ def describe(opened: RoundOpened, closed: RoundClosed, settings: Settings) -> It
         yield LogMessage(f"{title} was aborted, as {closed.failure}", warning=True)
         return
     devices = len(
-        {*(opened.cohort or attendance.answer_s)}
+        {*(opened.cohort or attendance.answer_s), *stored}
         - {*attendance.refused, *attendance.silent, *attendance.deferred, *attendance.discarded}
     )
     text = f"{title} is done: {devices} devices, {closed.time - opened.time:.1f} s"

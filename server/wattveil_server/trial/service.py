@@ -146,6 +146,7 @@ class _Service:
         self._record_path = folder.path / FILE_NAME
         self._revision = register.revision()
         self._opened: RoundOpened | None = None
+        self._resumed_answers: list[str] = []
 
     def start(self, study: bytes, settings: Settings, record: Record, *, rehearsal_only: bool) -> Coordinator:
         broker, enrolled = self._broker, self._register.enrolled()
@@ -155,6 +156,7 @@ class _Service:
             record.note_custodian(custodian)
         if resumed := history.open_round:
             self._opened = RoundOpened(resumed.stored.number, resumed.plan.kind, (), (), resumed.opened)
+            self._resumed_answers = list(resumed.stored.keys)
         self._coordinator = Coordinator(
             described := Study(study, settings, self._identity, broker.topics, custodian=custodian),
             enrolled,
@@ -198,14 +200,26 @@ class _Service:
             if not self._rehearsal_only:
                 mark_used(self._record_path)
         elif isinstance(entry, RoundClosed) and self._opened:
-            for note in describe(self._opened, entry, self.settings):
+            for note in describe(self._opened, entry, self.settings, self._resumed_answers):
                 self.logger.write(note)
+            self._resumed_answers = []
             self._follow_register()  # Before the next round can open.
 
     def _follow_register(self) -> None:
         if (revision := self._register.revision()) != self._revision:
             self._revision = revision
             self._coordinator.enrol(self._register.enrolled())
+            self._check_custodian()
+
+    def _check_custodian(self) -> None:
+        """A custodian that has been revoked is sent no further list."""
+        coordinator, enrolled = self._coordinator, self._register.custodian()
+        used = coordinator.fleet.custodian
+        if used and not coordinator.concluded and not (enrolled and enrolled.public == used.public):
+            coordinator.stopped = (
+                f"its custodian, {used.name}, has been revoked. Enrol another, have each owner pin its key, "
+                "and serve again"
+            )
 
     def _state(self) -> dict[str, Any]:
         coordinator = self._coordinator

@@ -15,7 +15,7 @@ from wattveil_protocol.transport.frames import Label
 from wattveil_server.engine.fleet import CustodianMember, Fleet, Study
 from wattveil_server.engine.release import AbortError, ImpossibleSumError, release_sum, unwrapped
 from wattveil_server.engine.rounds.base import ReleasedSum
-from wattveil_server.engine.state import AnswersStored, OpenRound, SumCharged, SurvivorsFixed
+from wattveil_server.engine.state import AnswersStored, OpenRound, SurvivorsFixed
 from wattveil_server.engine.sums.broadcast import Broadcast
 
 DEFAULT_QUORUM = 0.8
@@ -146,9 +146,11 @@ class CustodianRound(Broadcast):
             self.outcome = AbortError(f"only {len(self._keys)} devices uploaded, and a round needs {needed}")
             return []
         self._fix_list(now)
-        charges = [SumCharged(self.number, self.survivors)] if self._plan.charged else []
         text = f"round {self.number}: {len(self.survivors):,} uploads are listed for the custodian"
-        return [*charges, SurvivorsFixed(self.number, self.survivors, robust=True), LogMessage(text)]
+        return [
+            SurvivorsFixed(self.number, self.survivors, robust=True, charged=self._plan.charged),
+            LogMessage(text),
+        ]
 
     def _fix_list(self, now: float) -> None:
         self._close()

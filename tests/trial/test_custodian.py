@@ -1,0 +1,298 @@
+"""Studies through a custodian on a real Mosquitto, with gateways that are never online together."""
+
+import contextlib
+import csv
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import wattveil
+from tests.brokers import wait_for
+from wattveil.cli import main
+from wattveil_accounting.ledger import cost
+from wattveil_edge.gateway import service
+from wattveil_edge.gateway.ledger import DeviceLedger
+from wattveil_firmware_sim.synthetic_meters import synthetic_meters
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.storage.model_file import load_model
+from wattveil_server.record.store import Record
+
+# One statistics round, one of training and two of evaluation, each of which waits for every device.
+CUSTODIAN = {"privacy.noise": "custodian", "training.rounds": 1, "rounds.quorum": 1}
+ROUNDS = 4
+
+
+def cli(*arguments, status=0):
+    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return " ".join(done.output.split())
+
+
+def start_custodian(trial):
+    trial.thread("keeper", wattveil.custodian, trial.custodian)
+    trial.await_log("keeper", "connected to")
+
+
+def await_round(trial, number):
+    wait_for(lambda: len(trial.rounds()) == number and trial.rounds()[-1].closed is None)
+
+
+def uploaders(trial):
+    with contextlib.closing(Record(trial.study, writable=False)) as record:
+        return sorted(record.open_round().stored.keys)
+
+
+def assert_all_was_released_once(trial):
+    rounds, devices = trial.rounds(), [trial.device(name) for name in trial.names]
+    assert [(row.completed, row.payers) for row in rounds] == [(True, trial.names)] * ROUNDS
+    assert wattveil.status(trial.custodian)["rounds_answered"] == ROUNDS
+    weights = load_model(trial.study / "model.npz").weights
+    for device in devices:
+        with contextlib.closing(DeviceLedger(device / "ledger.sqlite")) as ledger:
+            paid = [(charge.number, cost(charge.releases)) for charge in ledger.charges()]
+        assert paid == [(row.number, cost(row.releases)) for row in rounds]
+        np.testing.assert_array_equal(load_model(device / "model.npz").weights, weights)
+        assert len(list(csv.DictReader((device / "scores.csv").read_text().splitlines()))) == 80
+    verified = wattveil.verify(trial.study, devices=devices)
+    assert verified["passed"] and verified["finished"], verified
+    assert verified["epsilon_spent"] == pytest.approx(2.31, abs=1e-3)
+    assert wattveil.status(trial.study)["lack_the_model"] == []
+
+
+def test_six_gateways_that_are_never_online_together_finish_a_study(trial):
+    def wake_as_processes():
+        for name in trial.names:
+            command = ["edge", trial.device(name), "--data", trial.data(name), "--once"]
+            subprocess.run([sys.executable, "-m", "wattveil", *command], check=True, timeout=120)
+
+    trial.names = [f"gw{number}" for number in range(6)]
+    settings = ["--set", "privacy.noise=custodian", "--set", "training.rounds=1", "--set", "rounds.quorum=1"]
+    made = cli("init", trial.study, "--task", "theft", "--host", "127.0.0.1", "--port", trial.port, *settings)
+    assert "--custodian NAME" in made
+    assert "not independent" in cli("enrol", trial.study, "--custodian", "keeper")
+    cli("enrol", trial.study, *trial.names)
+    for seed, name in enumerate(trial.names):
+        synthetic_meters(80, 28, seed, thief_share=0.3).write(trial.data(name))
+    trial.start_broker()
+    keeper, served = trial.command("keeper", "custodian", trial.custodian), trial.serve()
+    for name in ("keeper", "server"):
+        trial.await_log(name, "connected to")
+    trial.wake(*trial.names[:5])
+    for number in range(1, ROUNDS + 1):
+        await_round(trial, number)
+        wake_as_processes() if number == 2 else trial.wake()
+    trial.await_log("server", "handing it out")
+    assert wattveil.status(trial.study)["lack_the_model"] == trial.names
+    trial.wake()
+
+    summary = served.result(60)
+    assert_all_was_released_once(trial)
+    assert summary["participation"] == {"enrolled": 6, "took_part": 6, "share": 1, "share_in_a_round": 1}
+    assert "not independent" in cli("verify", trial.study, "--device", trial.device("gw0"))
+    shown = [cli("status", each) for each in (trial.study, trial.custodian, trial.device("gw0"))]
+    assert all(summary["custodian"]["fingerprint"] in each for each in shown)
+    assert "not independent" in shown[0] and "took part 6 of 6" in shown[0]
+    assert "running, connected" in shown[1] and "round 4, for 6 uploads" in shown[1]
+    assert "rounds answered 4" in shown[2]
+    assert "is running on" in cli("custodian", trial.custodian, status=2)
+    keeper.terminate()
+    assert keeper.wait(30) == 0
+
+
+def has_unread_bytes(port):
+    """Whether something from the broker waits in a client's socket."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return any(row[2].endswith(f":{port:04X}") and int(row[4].partition(":")[2], 16) > 200 for row in rows)
+
+
+@pytest.mark.parametrize("victim", ["server", "keeper", "broker"])
+def test_a_kill_at_any_step_loses_nothing_and_releases_nothing_twice(trial, victim):
+    commands = {"server": ("serve", trial.study), "keeper": ("custodian", trial.custodian)}
+
+    def send(name, number):
+        trial.processes[name].send_signal(number)
+
+    def kill_and_restart():
+        affected = commands if victim == "broker" else [victim]
+        connections = {name: trial.log(name).count("connected to") for name in affected}
+        trial.kill(victim)
+        trial.start_broker() if victim == "broker" else trial.command(victim, *commands[victim])
+        for name in commands:
+            send(name, signal.SIGCONT)
+        for name, count in connections.items():
+            trial.await_log(name, "connected to", count + 1)
+
+    def open_round(number):
+        """A server that has restarted hears from five devices before it opens a round."""
+        wait_for(lambda: sum(row.completed for row in trial.rounds()) == number - 1)
+        trial.wake(*trial.names[:5])
+        await_round(trial, number)
+
+    def list_for_a_frozen_custodian(*names):
+        send("keeper", signal.SIGSTOP)
+        trial.wake(*names)
+        wait_for(lambda: trial.rounds()[-1].payers and has_unread_bytes(trial.port))
+
+    trial.create(6, CUSTODIAN | {"rounds.deadline_s": 60}).start_broker()
+    for name, command in commands.items():
+        trial.command(name, *command)
+        trial.await_log(name, "connected to")
+
+    open_round(1)
+    kill_and_restart()
+    trial.wake(*trial.names[:3])
+    stored = uploaders(trial)
+    kill_and_restart()
+    assert uploaders(trial) == stored and set(stored) >= {"gw0", "gw1", "gw2"}
+    list_for_a_frozen_custodian(*trial.names[2:])
+    kill_and_restart()
+
+    open_round(2)
+    list_for_a_frozen_custodian()
+    send("server", signal.SIGSTOP)
+    send("keeper", signal.SIGCONT)
+    wait_for(lambda: wattveil.status(trial.custodian)["rounds_answered"] == 2)
+    kill_and_restart()
+
+    open_round(3)
+    trial.wake()
+    await_round(trial, 4)
+    trial.wake()
+    trial.await_log("server", "handing it out")
+    trial.wake(*trial.names[:3])
+    kill_and_restart()
+    trial.wake(*trial.names[3:])
+    assert trial.processes["server"].wait(120) == 0
+    assert_all_was_released_once(trial)
+    assert "round 1 (statistics) is done: 6 devices" in trial.log("server")
+
+
+def test_an_independent_custodian_serves_a_rehearsal_of_its_fleets_second_study(trial):
+    wattveil.init(trial.study, host="127.0.0.1", port=trial.port, settings=CUSTODIAN)
+    request = wattveil.keygen(own := trial.folder / "keeper")["request"]
+    assert "not independent" not in cli("enrol", trial.study, "--custodian", "--request", request)
+    assert not any(
+        b"PRIVATE" in each.read_bytes() or b'"secret"' in each.read_bytes()
+        for each in trial.custodian.iterdir()
+    )
+    trial.custodian = shutil.copytree(trial.custodian, own, dirs_exist_ok=True)
+    trial.names = [f"gw{number}" for number in range(5)]
+    wattveil.enrol(trial.study, trial.names)
+    for seed, name in enumerate(trial.names):
+        synthetic_meters(80, 28, seed).write(trial.data(name))
+    cli("init", second := trial.folder / "second", "--fleet", trial.study, "--set", "privacy.noise=custodian")
+    assert wattveil.status(second)["custodian"]["independent"] and not wattveil.status(second)["warnings"]
+    start_custodian(trial.start_broker().edges())
+    report = trial.serve(second, rehearse=True).result(120)
+    assert report["succeeded"] and [each["outcome"] for each in report["devices"].values()] == ["ok"] * 5
+    assert wattveil.status(own)["rounds_answered"] == 1
+    assert wattveil.status(second)["state"] == "not started"
+    with contextlib.closing(DeviceLedger(trial.device("gw0") / "ledger.sqlite", writable=False)) as ledger:
+        assert list(ledger.charges()) == []
+
+
+def test_a_rehearsal_names_a_custodian_that_does_not_answer(trial):
+    trial.create(5, CUSTODIAN).start_broker().edges()
+    for name in trial.names:
+        trial.await_log(name, "connected to")
+    assert trial.serve(rehearse=True).result(120)["failure"] == "the custodian, keeper, did not answer"
+
+
+def test_mistakes_in_enrolling_a_custodian_are_named(trial):
+    wattveil.init(trial.study, host="127.0.0.1", port=trial.port, settings=CUSTODIAN)
+    request = wattveil.keygen(trial.folder / "other")["request"]
+
+    def refused(*arguments):
+        return cli("enrol", trial.study, *arguments, status=2)
+
+    assert "enrol that first" in refused("gw0")
+    assert "needs a custodian" in cli("serve", trial.study, status=2)
+    assert "give the custodian a name" in refused("--custodian")
+    assert "cannot name" in refused("--custodian", "a/b")
+    assert "by itself" in refused("gw0", "--custodian", "keeper")
+    assert "from other, not keeper" in refused("--custodian", "keeper", "--request", request)
+    assert not trial.custodian.exists() and not any((trial.study / "devices").iterdir())
+    cli("enrol", trial.study, "--custodian", "keeper")
+    assert "custodian already" in refused("--custodian", "second")
+    assert "already enrolled" in refused("Keeper")
+    cli("enrol", trial.study, "gw0")
+    assert "not a custodian's folder" in cli("custodian", trial.device("gw0"), status=2)
+    assert "wattveil custodian /var/lib" in (trial.custodian / "wattveil-custodian.service").read_text()
+
+
+def test_a_custodian_is_renewed_revoked_and_replaced(trial):
+    trial.create(1, CUSTODIAN)
+    before = wattveil.status(trial.custodian)
+    wattveil.renew(trial.study, ["keeper"], days=30)
+    renewed = wattveil.status(trial.custodian)
+    assert renewed["key"] == before["key"] and renewed["certificate_expires"] < before["certificate_expires"]
+    assert str(trial.custodian / "client.crt") in wattveil.renew(trial.study)["certificates"]
+    wattveil.revoke(trial.study, ["keeper"])
+    assert "needs a custodian" in cli("serve", trial.study, status=2)
+    assert str(trial.custodian) in cli("enrol", trial.study, "--custodian", "keeper", status=2)
+    shutil.rmtree(trial.custodian)
+    new = wattveil.enrol(trial.study, custodian="keeper")["custodian"]
+    assert new["fingerprint"] != before["fingerprint"] == wattveil.status(trial.device("gw0"))["custodian"]
+
+
+def test_a_running_server_stops_when_its_custodian_is_revoked(trial):
+    served = trial.create(1, CUSTODIAN).start_broker().serve()
+    trial.await_log("server", "connected to")
+    wattveil.revoke(trial.study, ["keeper"])
+    with pytest.raises(InputError, match="keeper, has been revoked"):
+        served.result(30)
+
+
+def add_an_answer(path):
+    with contextlib.closing(sqlite3.connect(path)) as sql, sql:
+        sql.execute("INSERT INTO answers VALUES (x'00', x'00', x'00', 1, 1, 0)")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        Path.unlink,
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(path.read_bytes()[:5000]),
+        add_an_answer,
+    ],
+    ids=["missing", "empty", "cut short", "edited"],
+)
+def test_a_custodian_that_has_lost_its_answers_does_not_start(trial, damage):
+    trial.create(1, CUSTODIAN)
+    key = (trial.custodian / "identity.key").read_bytes()
+    wattveil.custodian(trial.custodian, stop=lambda: True)
+    assert not (trial.custodian / "identity.key").exists()
+    assert (trial.custodian / "custodian.sqlite").stat().st_mode & 0o777 == 0o600
+    damage(trial.custodian / "custodian.sqlite")
+    (trial.custodian / "identity.key").write_bytes(key)  # As from the copy that `enrol` made.
+    with pytest.raises(InputError, match=r"custodian\.sqlite.*Never restore it"):
+        wattveil.custodian(trial.custodian, stop=lambda: True)
+    assert "custodian.sqlite" in cli("status", trial.custodian, status=2)
+
+
+def test_waking_once_without_a_broker_is_an_error_and_without_a_server_is_not(trial, monkeypatch):
+    monkeypatch.setattr(service, "_ONCE_PATIENCE_S", 0.2)
+    command = ["edge", trial.create(1, CUSTODIAN).device("gw0"), "--data", trial.data("gw0"), "--once"]
+    assert "cannot reach the broker" in cli(*command, status=2)
+    trial.start_broker()
+    assert "no server has answered" in cli(*command)
+
+
+def test_waking_once_in_a_default_study_sees_one_round_through(trial):
+    trial.create(
+        5, {"rounds.interval_s": 3600, "rounds.deadline_s": 30, "privacy.statistics_share": 0}
+    ).start_broker().serve()
+    trial.await_log("server", "connected to")
+    trial.edges(once=True)
+    for name in trial.names:
+        trial.threads[name][1].result(90)
+    wait_for(lambda: trial.rounds()[0].closed)
+    assert [(row.completed, row.payers) for row in trial.rounds()] == [(True, trial.names)]
