@@ -16,7 +16,9 @@ from tests.studies import OpenStudy, some_examples
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import cost
 from wattveil_edge.custodian import machine as custodian_machine
+from wattveil_edge.engine import budget
 from wattveil_edge.engine.sums import custodian as device_side
+from wattveil_edge.gateway import ledger
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim import fleet
 from wattveil_firmware_sim.fleet import CUSTODIAN
@@ -38,7 +40,8 @@ from wattveil_protocol.messages import (
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
-from wattveil_protocol.transport.frames import cut, read_label
+from wattveil_protocol.transport import frames
+from wattveil_protocol.transport.frames import Channel, cut, read_label
 from wattveil_server.engine.planner import Planner
 from wattveil_server.engine.state import SurvivorsFixed
 from wattveil_server.engine.sums.custodian_round import CustodianRound
@@ -131,6 +134,29 @@ def spying(cls, method, seen):
     return mock.patch.object(cls, method, spy)
 
 
+def remembering(owner, name, key):
+    """Works out a pure function once for each key. An error is not remembered."""
+    real, known = getattr(owner, name), {}
+
+    def recall(*arguments):
+        if (at := key(*arguments)) not in known:
+            known[at] = real(*arguments), arguments  # The arguments are kept, so that no id is used again.
+        return known[at][0]
+
+    return mock.patch.object(owner, name, recall)
+
+
+def shortcuts():
+    """In one study, every device and every restart checks the same signatures and reads the same settings."""
+    return [
+        remembering(Channel, "_verified", lambda channel, payload: (channel._signer is None, payload)),
+        remembering(frames, "agree", lambda key, public: (id(key), public)),
+        remembering(codec, "from_table", lambda cls, table: repr(table)),
+        remembering(ledger, "from_table", lambda cls, table: (cls, repr(table))),
+        remembering(budget, "fixed_differences", lambda one, other: (id(one), id(other))),
+    ]
+
+
 class Schedule(ABC):
     """One study under its seed's faults, and the checks that both ways to sum share."""
 
@@ -139,7 +165,7 @@ class Schedule(ABC):
         rows = [some_examples(20, number) for number in range((64 if large else 6) + seed // 3 % 3)]
         self.normals, self._asked_again = [], set()
         with contextlib.ExitStack() as stack:
-            for patch in (spying(Stream, "normal", self.normals), *self._patches()):
+            for patch in (spying(Stream, "normal", self.normals), *shortcuts(), *self._patches()):
                 stack.enter_context(patch)
             self.study = study = OpenStudy(schedule(seed) | large | with_custodian(seed), rows)
             study.run(self._route, until=lambda: study.link.now > 1e6, deliver=True)
@@ -226,7 +252,7 @@ class Schedule(ABC):
                 due = Counter(self._due(plan, [message for at, message in sent if at == number]))
                 if due - Counter(stored[number]) or due - Counter(recorded[number]):
                     return False
-            if max(sum(map(cost, ledger.values())) for ledger in (stored, recorded)) > cap:
+            if max(sum(map(cost, each.values())) for each in (stored, recorded)) > cap:
                 return False
         return True
 

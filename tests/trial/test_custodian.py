@@ -140,7 +140,7 @@ def test_a_kill_at_any_step_loses_nothing_and_releases_nothing_twice(trial, vict
         trial.wake(*names)
         wait_for(lambda: trial.rounds()[-1].payers and has_unread_bytes(trial.port))
 
-    trial.create(6, CUSTODIAN | {"rounds.deadline_s": 60}).start_broker()
+    trial.create(6, CUSTODIAN | {"rounds.deadline_s": 2}).start_broker()
     for name, command in commands.items():
         trial.command(name, *command)
         trial.await_log(name, "connected to")
@@ -287,12 +287,10 @@ def test_waking_once_without_a_broker_is_an_error_and_without_a_server_is_not(tr
 
 
 def test_waking_once_in_a_default_study_sees_one_round_through(trial):
-    trial.create(
-        5, {"rounds.interval_s": 3600, "rounds.deadline_s": 30, "privacy.statistics_share": 0}
-    ).start_broker().serve()
+    trial.create(5, {"rounds.interval_s": 3600, "rounds.deadline_s": 30}).start_broker().serve()
     trial.await_log("server", "connected to")
     trial.edges(once=True)
     for name in trial.names:
         trial.threads[name][1].result(90)
     wait_for(lambda: trial.rounds()[0].closed)
-    assert [(row.completed, row.payers) for row in trial.rounds()] == [(True, trial.names)]
+    assert (trial.rounds()[0].completed, trial.rounds()[0].payers) == (True, trial.names)

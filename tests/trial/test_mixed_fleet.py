@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import wattveil
+from tests.brokers import wait_for
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_server.record.store import Record

@@ -26,6 +26,7 @@ from wattveil_server.engine.fleet import Study
 from wattveil_server.engine.planner import Planner
 from wattveil_server.engine.rounds.base import Optimizer
 from wattveil_server.engine.state import RoundClosed, RoundOpened, StudyEnded
+from wattveil_server.engine.sums.custodian import MAX_DELIVERY_S
 from wattveil_server.record.privacy import NOT_INDEPENDENT, Json
 from wattveil_server.record.store import FILE_NAME, STUDY_FILE, Record, open_record
 from wattveil_server.report.summary import write_results
@@ -71,8 +72,10 @@ def serve_study(folder: StudyFolder, options: ServiceOptions) -> Json | None:
                 if settings.has_custodian:
                     options.concluded()
                     service.logger.info("the model is written: handing it out as the devices wake")
-            # The model is written. Handing it out is not worth waiting long for a broker.
-            waited = time.monotonic() - concluded_at > settings.rounds.deadline_s
+            # The model is written. Handing it out is not worth waiting long for a broker, unless devices
+            # sleep.
+            patience_s = max(settings.rounds.deadline_s, MAX_DELIVERY_S * settings.has_custodian)
+            waited = time.monotonic() - concluded_at > patience_s
             is_needless = coordinator.has_served_all and service.link.failure
             return bool(summary and not service.link.ready and (waited or is_needless))
 
