@@ -67,6 +67,7 @@ def test_no_schedule_breaks_a_promise(seeds, record_property):
             seen.update(cut_off=len(run.cut_off))
     record_property("totals", dict(seen))
     assert seen["concluded"] > 0.9 * len(seeds)
+    assert seen.pop("custodian_cuts") > 0  # It writes only once a round, in a third of the schedules.
     assert min(seen.values()) > len(seeds) / 10, seen
 
 
