@@ -49,6 +49,8 @@ class CustodianTerms:
     def fault(self) -> str | None:
         """Why these terms would not give the guarantee."""
         plan = self.plan
+        if not 0 < self.number < 2**32:
+            return "the round's number is impossible"
         if not (
             0 < len(self.blocks) == len(plan.steps)
             and self.values <= _MAX_VALUES

@@ -111,6 +111,8 @@ class StudyConfig:
     last_round: int
     settings: Settings
     revision: int = 1
+    # The custodian's key, so that a device that has pinned another can say so before any round.
+    custodian: bytes = b""
 
 
 @dataclass(frozen=True, eq=False)

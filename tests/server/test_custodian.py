@@ -337,3 +337,24 @@ def test_what_needs_a_cohort_is_refused_with_a_custodian(preset, settings, named
     load_settings(preset=preset, overrides=settings)
     with pytest.raises(InputError, match=f"{named} needs a cohort"):
         load_settings(preset=preset, overrides=settings | {"privacy.noise": "custodian"})
+
+
+def test_a_device_that_has_pinned_another_custodian_says_so_before_any_round():
+    study = OpenStudy({"privacy.noise": "custodian"})
+    study.fleet.policy = replace(study.fleet.policy, custodian=Identity(bytes(32)).public)
+    study.fleet.nodes[1:3] = map(study.fleet.start, ("gw0", "gw1"))
+    study.run(until=lambda: study.link.now > 600)
+    assert set(study.fleet.coordinator.fleet.objections()) == {"gw0", "gw1"}
+    assert study.record.rounds() == []
+
+
+def test_revoking_devices_that_are_gone_frees_the_open_round():
+    study, gone = OpenStudy({"privacy.noise": "custodian"}, 7), {"gw5", "gw6"}
+    study.run(
+        lambda sender, receiver, *_: [] if {sender, receiver} & gone else [0.0], lambda: study.link.now > 600
+    )
+    assert [row.closed for row in study.record.rounds()] == [None]
+    coordinator, identities = study.fleet.coordinator, study.fleet.identities
+    coordinator.enrol({name: identities[name].public for name in study.contributors.keys() - gone})
+    study.link.run(lambda: coordinator.finished or study.link.now > 10_000)
+    assert coordinator.finished and len(study.record.survivors(1)) == 5

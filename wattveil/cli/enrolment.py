@@ -73,7 +73,10 @@ def enrol(as_json: bool, **arguments: Any) -> None:
     if as_json:
         print_json(enrolled)
     elif custodian := enrolled.get("custodian"):
-        click.echo(f"Copy {custodian['folder']} to the custodian, and run `wattveil custodian` on it there.")
+        into = "the folder that `keygen` made" if custodian["independent"] else "a folder on the custodian"
+        click.echo(
+            f"Copy the files in {custodian['folder']} into {into}, and run `wattveil custodian` on that."
+        )
         click.echo(
             f"Its key's fingerprint is {custodian['fingerprint']}. Each device's owner should check that."
         )
@@ -97,8 +100,15 @@ def keygen(folder: Path, name: str | None, as_json: bool) -> None:
     if as_json:
         print_json(made)
     else:
-        click.echo(f"Send {made['request']} to the server's owner. Its fingerprint is {made['fingerprint']}.")
+        click.echo(
+            f"Send {made['request']} to the server's owner. The request's "
+            f"fingerprint is {made['fingerprint']}."
+        )
         click.echo(f"Then copy what `wattveil enrol --request` makes into {folder}.")
+        click.echo(
+            "For a custodian: keep no copy of this folder, and give owners "
+            "the fingerprint that `status` shows."
+        )
 
 
 @click.command(epilog=options.example("revoke trial gw3"))

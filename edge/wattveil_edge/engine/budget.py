@@ -41,6 +41,9 @@ class Policy:
     least_colluders: int = 0
     custodian: PublicIdentity | None = None
 
+    def trusts(self, custodian_key: bytes) -> bool:
+        return self.custodian is not None and self.custodian.exchange == custodian_key
+
     def objection(self, settings: Settings) -> str | None:
         """Why the owner allows no study with these settings."""
         if settings.privacy.noise not in self.noise:

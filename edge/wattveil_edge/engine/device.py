@@ -246,6 +246,8 @@ class Device:
         self._channel.settle()
         self._channel.frame_bytes = config.settings.link.chunk_bytes
         settings, objection = config.settings, self._budget.objection_to_study(study, config.settings)
+        if not objection and settings.has_custodian and not self._budget.policy.trusts(config.custodian):
+            objection = "its policy has pinned another custodian"
         declaration, entries = None, list[Entry]()
         if objection:
             entries.append(Refused(study, 0, objection))

@@ -117,6 +117,7 @@ class _Service:
             self._link.run(between_events)
             if once:
                 self._do_housekeeping(at_once=True)
+                self._status.update(self._state, at_once=True)
         self._logger.info(f"{self._name} has stopped")
 
     def _may_sleep(self, started: float) -> bool:

@@ -42,9 +42,9 @@ class StatusFile:
             self.set_last_error(str(error))
         self._write()
 
-    def update(self, current: Callable[[], Mapping[str, Any]]) -> None:
-        """Stores the fields that `current` returns. It is called at most once a second."""
-        if time.monotonic() >= self._due_at:
+    def update(self, current: Callable[[], Mapping[str, Any]], *, at_once: bool = False) -> None:
+        """Stores the fields that `current` returns. Unless `at_once`, it is called at most once a second."""
+        if at_once or time.monotonic() >= self._due_at:
             self._due_at = time.monotonic() + _UPDATE_INTERVAL_S
             self._status.update(current())
             self._write()

@@ -94,7 +94,7 @@ class Coordinator:
         return self._served.issuperset(self.fleet.holders().values())
 
     def enrol(self, enrolled: Mapping[str, PublicIdentity]) -> None:
-        """These and no others take part, from the next round on."""
+        """These and no others take part, from the next round on, or at once with a custodian."""
         self._enrolled, self._consider_at = enrolled, 0.0
 
     def late(self, now: float) -> list[str]:
@@ -106,6 +106,8 @@ class Coordinator:
     def next_wake(self) -> float | None:
         if self.finished or self.stopped:
             return None
+        if self._driver and self._driver.follows_enrolment and self._enrolled is not None:
+            return 0.0
         return earliest(
             [self._driver.next_wake() if self._driver else self._consider_at, self.guard.next_wake()]
         )
@@ -113,7 +115,11 @@ class Coordinator:
     def wake(self, now: float) -> Sequence[Effect]:
         self.guard.wake(now)
         if self._driver:
-            return self._counted([*self._driver.wake(now), *self._advance(self._driver, now)])
+            notes = []
+            if self._driver.follows_enrolment and self._enrolled is not None:
+                notes = self._follow_enrolment()
+                self._driver.fleet_changed()
+            return self._counted([*notes, *self._driver.wake(now), *self._advance(self._driver, now)])
         if self.finished or self.stopped or now < self._consider_at:
             return []
         notes = [*self._follow_enrolment(), *self.fleet.drop_the_quiet(now), *self._check_sizes()]

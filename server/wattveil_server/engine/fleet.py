@@ -223,7 +223,13 @@ class Fleet:
             return self._turn_away(name, hello, unknown)
         member.rejoining = True
         config = StudyConfig(
-            hello.challenge, self._session, member.beat, last_round, self._study.settings, REVISION
+            hello.challenge,
+            self._session,
+            member.beat,
+            last_round,
+            self._study.settings,
+            REVISION,
+            self.custodian.public.exchange if self.custodian else b"",
         )
         return member.channel.post(config, self._study.id, greeting_number())
 

@@ -17,8 +17,8 @@ class CustodianExchange(Exchange):
         return True
 
     def objection(self) -> str | None:
-        plan, pinned = self._plan, self._budget.policy.custodian
-        if plan.custodian is None or pinned is None or plan.custodian.key != pinned.exchange:
+        plan = self._plan
+        if plan.custodian is None or not self._budget.policy.trusts(plan.custodian.key):
             return "the plan does not name the custodian that its policy has pinned"
         if plan.offered_values:
             return "the plan asks for values outside the sum"

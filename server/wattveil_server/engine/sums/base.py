@@ -37,6 +37,9 @@ class Driver(ABC):
     Call `advance` after everything else, until there is an `outcome`. `survivors` are those in the sum.
     """
 
+    # Whether devices may be enrolled and revoked while it runs. If so, it is told with `fleet_changed`.
+    follows_enrolment = False
+
     def __init__(self, number: int, kind: str, plan: Plan | None) -> None:
         self.number, self.plan, self.attendance = number, plan, Attendance()
         self.activity = f"in round {number} ({kind})"
@@ -67,6 +70,9 @@ class Driver(ABC):
 
     @abstractmethod
     def advance(self, now: float) -> list[Effect]: ...
+
+    def fleet_changed(self) -> None:  # noqa: B027
+        """Takes the news that devices were enrolled or revoked."""
 
     def asked_before(self, time: float) -> list[str]:
         """Those that were asked before then, and that the round is held up by."""

@@ -27,6 +27,8 @@ class Broadcast(Driver):
     No step here takes time in proportion to the fleet.
     """
 
+    follows_enrolment = True
+
     def __init__(
         self,
         number: int,
@@ -44,7 +46,7 @@ class Broadcast(Driver):
         self._opened, self._is_published, self._is_open = opened, False, True
         self._stored: set[str] = set()
         self._batch: dict[str, None] = {}
-        self._store_at = math.inf
+        self._store_at, self._departed = math.inf, 0
         self._timers: list[tuple[float, str]] = []
 
     @abstractmethod
@@ -101,6 +103,12 @@ class Broadcast(Driver):
         channel.follow(self._label, self._frames, now - FIRST_PROBE_S, now + patience_s)
         return self._probe(name, now)
 
+    def fleet_changed(self) -> None:
+        """An answer that has come stays, even if its device is revoked."""
+        self._departed = len(
+            {*self._stored, *self._batch, *self.attendance.refused} - self._fleet.members.keys()
+        )
+
     def look_again(self, name: str, now: float) -> None:
         if (member := self._fleet.members.get(name)) and (at := member.channel.next_wake()) is not None:
             heapq.heappush(self._timers, (at, name))
@@ -139,6 +147,11 @@ class Broadcast(Driver):
     @property
     def _answers(self) -> int:
         return len(self._stored) + len(self._batch)
+
+    @property
+    def _able(self) -> int:
+        """How many devices have answered usefully, or still may."""
+        return len(self._fleet.members) + self._departed - len(self.attendance.refused)
 
     def _awaits(self, name: str) -> bool:
         has_answered = name in self._stored or name in self._batch or name in self.attendance.refused

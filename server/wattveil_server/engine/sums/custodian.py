@@ -123,13 +123,18 @@ class _OpenDelivery(Broadcast):
         self._expected.discard(name)
         return super().take(name, message, now)
 
+    def fleet_changed(self) -> None:
+        super().fleet_changed()
+        self._holders = {**self._holders, **self._fleet.holders()}
+        self._expected &= self._fleet.members.keys()
+
     def next_wake(self) -> float | None:
         return earliest([super().next_wake(), self._end_at])
 
     def advance(self, now: float) -> list[Effect]:
         effects = self._publish(now)
         self.activity = f"handing out the model: {len(self._expected):,} devices have yet to wake for it"
-        is_over = now >= self._end_at or self._answers + len(self.attendance.refused) >= len(self._holders)
+        is_over = now >= self._end_at or self._answers >= self._able
         effects += self._store(now, at_once=is_over)
         if is_over:
             self._close()

@@ -56,6 +56,7 @@ class CustodianRound(Broadcast):
         self._is_past_deadline = False
         if progress.is_listed:
             self._fix_list(0.0)
+        self.fleet_changed()
 
     def wants(self, name: str, label: Label) -> bool:
         if name != self._custodian.name:
@@ -102,7 +103,7 @@ class CustodianRound(Broadcast):
 
     def _is_complete(self) -> bool:
         """All have answered, or a quorum of those that have not refused has, and the deadline has passed."""
-        rounds, able = self._settings.rounds, len(self._fleet.members) - len(self.attendance.refused)
+        rounds, able = self._settings.rounds, self._able
         quorum = max(math.ceil((rounds.quorum or DEFAULT_QUORUM) * able - 1e-9), rounds.least_cohort)
         self.activity = (
             f"in round {self.number} ({self._plan.kind}): {self._answers:,} "
@@ -190,4 +191,4 @@ class CustodianRound(Broadcast):
         except PeerError:
             self.outcome = AbortError("the custodian's answer has the wrong length")
         except ImpossibleSumError as error:
-            self.outcome = error
+            self.outcome = ImpossibleSumError(f"{error}, unless the custodian's answer was false")
