@@ -18,12 +18,13 @@ class SleepingDevice:
             rng.uniform(0, faults.wake_period_s),
         )
         self._machine, self._period = boot(), -1
+        self._has_slept = False
         self.subscriptions = self._machine.subscriptions
 
     def next_wake(self) -> float | None:
-        start = self._phase_s + self._period * self._period_s
-        own = self._machine.next_wake()
-        return own if own is not None and max(own, 0.0) < start + self._awake_s else start + self._period_s
+        start, own = self._phase_s + self._period * self._period_s, self._machine.next_wake()
+        is_in_time = not self._has_slept and own is not None and own < start + self._awake_s
+        return own if is_in_time else start + self._period_s
 
     def wake(self, now: float) -> Sequence[Effect]:
         return self._machine.wake(now) if self._is_awake(now) else []
@@ -35,5 +36,6 @@ class SleepingDevice:
         period = math.floor((now - self._phase_s) / self._period_s + 1e-9)
         is_awake = now < self._phase_s + period * self._period_s + self._awake_s
         if is_awake and period != self._period:
-            self._machine, self._period = self._boot(), period
+            self._machine = self._boot()
+        self._period, self._has_slept = period, not is_awake
         return is_awake
