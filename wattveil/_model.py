@@ -48,6 +48,7 @@ def predict(
     data: PathLike,
     *,
     explain: bool = False,
+    latest: bool = False,
     study: PathLike | None = None,
     settings: Overrides | None = None,
     progress: Progress = silent,
@@ -55,11 +56,14 @@ def predict(
     """Apply a model to `data`. The result's `columns()` are those of its CSV, which `write(file)` writes.
 
     For theft it also has `ids`, `scores` and `flags`, in the file's order; with `explain`, each flagged
-    household gets three reasons. For hvac it has `timestamps` and `forecasts_w`, for every full window.
+    household gets three reasons. For hvac it has `timestamps` and `forecasts_w`, for every full window,
+    or with `latest` for each building's last one.
     """
     opened = model if isinstance(model, Model) else Model(model)
     task, rules = task_named(opened._model.task_key), resolve(opened.task, None, study, settings).data
-    return task.predict(
-        opened._model,
-        PredictionRequest(str(opened._path), Path(data), rules, progress, opened._runtime, explain),
+    if latest and not task.histories:
+        raise InputError(f"{opened._path} is not a model that forecasts: leave out --latest")
+    request = PredictionRequest(
+        str(opened._path), Path(data), rules, progress, opened._runtime, explain, latest=latest
     )
+    return task.predict(opened._model, request)

@@ -41,6 +41,7 @@ def _output(out: Path | None, *inputs: Path) -> Iterator[IO[str]]:
 @click.argument("data", type=options.PATH)
 @_out
 @click.option("--explain", is_flag=True, help="Add the three features that raised each flagged score most.")
+@click.option("--latest", is_flag=True, help="Give only the forecast made after the last reading.")
 @options.study
 @options.settings
 @options.as_json

@@ -154,6 +154,7 @@ class PredictionRequest:
     """What to predict for. `source` names the model in an error.
 
     If `tolerant`, as on a gateway, a fault in one household's rows is a warning, and it is not flagged.
+    With `latest`, a task that forecasts gives only what it would issue after the last reading.
     """
 
     source: str
@@ -163,6 +164,7 @@ class PredictionRequest:
     runtime: Runtime | None = None
     explain: bool = False
     tolerant: bool = False
+    latest: bool = False
 
     def refuse_reasons(self) -> None:
         if self.explain:
