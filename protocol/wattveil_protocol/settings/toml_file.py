@@ -12,7 +12,7 @@ import tomli_w
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import Table, described, flattened, from_table
+from wattveil_protocol.settings.table import Table, described, flattened, from_table, to_table
 from wattveil_protocol.settings.task_spec import TASK_SPECS, USER_PRESETS
 
 T = TypeVar("T")
@@ -116,6 +116,30 @@ def differences(settings: Any, other: Any) -> list[str]:
 def fixed_differences(settings: Settings, other: Settings) -> list[str]:
     """The differences in settings that cannot change once a study has begun."""
     return [name for name in differences(settings, other) if not name.startswith(_CHANGEABLE)]
+
+
+def with_values(settings: Settings, values: Mapping[str, object]) -> Settings:
+    """The settings with other values for some, by their dotted names."""
+    return from_table(Settings, _merged(to_table(settings), nested(values)))
+
+
+def stated_names(path: Path, overrides: Mapping[str, object]) -> set[str]:
+    """The dotted names of the settings that a study's file or its overrides give, and not its preset."""
+    table = _merged(read_toml(path), nested(overrides))
+    names = {name for name, value in table.items() if not isinstance(value, dict)}
+    return names | {f"{section}.{key}" for section in table.keys() - names for key in table[section]}
+
+
+def with_recorded(settings: Settings, recorded: Settings, stated: Container[str]) -> Settings:
+    """The settings of a study that has begun: a fixed one keeps its recorded value, unless it is `stated`."""
+    kept = {name for name in fixed_differences(settings, recorded) if name not in stated}
+    new, old, values = to_table(settings), to_table(recorded), {}
+    for name in flattened(settings):
+        section, _, key = name.rpartition(".")
+        table = old if name in kept else new
+        if key in (table := table[section] if section else table):
+            values[name] = table[key]
+    return from_table(Settings, nested(values))
 
 
 def commented_toml(settings: Any, *, active: Container[str] = (), without: Container[str] = ()) -> str:

@@ -13,7 +13,7 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import SERVER, Entry, LogMessage, Node
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.toml_file import fixed_differences, load_settings
+from wattveil_protocol.settings.toml_file import fixed_differences, load_settings, stated_names, with_recorded
 from wattveil_protocol.storage.database import mark_used
 from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.storage.log import ServiceLogger
@@ -56,7 +56,8 @@ def serve_study(folder: StudyFolder, options: ServiceOptions) -> Json | None:
         _opened(folder, options) as service,
         contextlib.closing(open_record(folder.path, writable=True)) as record,
     ):
-        study, settings = _resumed(record, service.settings, folder.identity())
+        stated = stated_names(folder.path / STUDY_FILE, split_overrides(options.overrides)[0])
+        study, settings = _resumed(record, service.settings, stated, folder.identity())
         coordinator = service.start(study, settings, record, rehearsal_only=False)
         summary, concluded_at = None, 0.0
 
@@ -97,15 +98,17 @@ def rehearse(folder: StudyFolder, options: ServiceOptions) -> Json:
         return rehearsal.report(coordinator, record, settings)
 
 
-def _resumed(record: Record, settings: Settings, identity: Identity) -> tuple[bytes, Settings]:
+def _resumed(
+    record: Record, settings: Settings, stated: set[str], identity: Identity
+) -> tuple[bytes, Settings]:
+    """The study's id and settings. Once it has begun, a change to its preset does not reach it."""
     stored = record.study()
     if stored is None or not record.rounds():
         begun = os.urandom(STUDY_BYTES), with_window_closed(settings)
         record.begin(*begun, identity)
         return begun
     study, before = stored
-    window = replace(settings.window, last_day=settings.window.last_day or before.window.last_day)
-    settings = replace(settings, window=window)
+    settings = with_recorded(settings, before, stated)
     if fixed := fixed_differences(settings, before):
         raise InputError(
             f"{', '.join(fixed)} cannot change once a study has begun: restore that in {STUDY_FILE} or "
@@ -153,7 +156,7 @@ class _Service:
 
     def start(self, study: bytes, settings: Settings, record: Record, *, rehearsal_only: bool) -> Coordinator:
         broker, enrolled = self._broker, self._register.enrolled()
-        self._record, self._rehearsal_only = record, rehearsal_only
+        self.settings, self._record, self._rehearsal_only = settings, record, rehearsal_only
         custodian, history = self._register.custodian() if settings.has_custodian else None, record.history()
         if custodian:
             record.note_custodian(custodian)
