@@ -20,7 +20,7 @@ import wattveil
 from benchmarks.theft_quality import write_split
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.tasks.hvac.task import Hvac
-from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W
+from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W, inputs_for
 from wattveil_edge.tasks.theft.features import from_readings
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_export.c_program import run_here
@@ -84,16 +84,17 @@ def hvac(data, study):
     shared_runners = {kind: runner(shared, kind, calibration) for kind in ("tflite-int8", "onnx")}
     for at, (name, path) in enumerate(building_files(data / "hvac/portfolio").items()):
         test = Hvac().split(Hvac().read(path, settings), settings).held_out
-        inputs = [test.features, test.context[:, [POWER_W]].copy(), test.context[:, [SCALE_W]].copy()]
+        watts = [test.context[:, [POWER_W]].copy(), test.context[:, [SCALE_W]].copy()]
         actual_w, own = (
-            inputs[1] + inputs[2] * test.targets[:, :1],
+            watts[0] + watts[1] * test.targets[:, :1],
             load_model(study / "sites" / name / "model.npz"),
         )
         kinds = [kind for kind in FORMATS if at % 7 == 0 or FORMATS[kind] != ".c"]  # To compile takes long.
         for model, runners in (
             (shared, shared_runners),
-            (own, {kind: runner(own, kind, calibration) for kind in kinds}),
+            (own, {kind: runner(own, kind, made_up_inputs(own)) for kind in kinds}),
         ):
+            inputs = [inputs_for(model, test), *watts]
             exact_w = reference_outputs(model, inputs)
             for kind, (sizes[kind], run) in runners.items():
                 forecast_w = run(inputs)

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +12,7 @@ from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.task import Examples, SiteModel, Task
 from wattveil_firmware_sim.attacks import Attacker, Oracle, Watched, choose_attackers
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet
-from wattveil_firmware_sim.worker import run_in_subprocess
+from wattveil_firmware_sim.worker import worker_pool
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import seeded_randomness
@@ -74,22 +73,16 @@ class Simulation:
         return _site_model(self.learner(name), shared, self._scenario.settings.seed, name)
 
     def site_models(self, shared: Model) -> Iterator[tuple[str, SiteModel]]:
-        """Sites with long histories train side by side, a process each."""
+        """Sites with long histories train side by side, in a process for each core."""
         scenario = self._scenario
         names = sorted(self.devices) if scenario.task.histories else []
 
-        def choose(name: str) -> SiteModel | None:
-            call = functools.partial(_site_model, self.learner(name), shared, scenario.settings.seed, name)
-            is_long = len(scenario.datasets[name].ids) > _MANY_ROWS
-            return run_in_subprocess(call) if is_long else call()
-
-        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-        try:
-            yield from (
-                (name, site) for name, site in zip(names, pool.map(choose, names), strict=True) if site
-            )
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with worker_pool(len(os.sched_getaffinity(0))) as submit:
+            results: dict[str, Callable[[], SiteModel | None]] = {}
+            for name in names:
+                call = functools.partial(_site_model, self.learner(name), shared, scenario.settings.seed, name)
+                results[name] = submit(call).result if len(scenario.datasets[name].ids) > _MANY_ROWS else call
+            yield from ((name, site) for name, result in results.items() if (site := result()))
 
     def _device(self, name: str) -> TaskContributor:
         scenario = self._scenario

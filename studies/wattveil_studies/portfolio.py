@@ -2,7 +2,7 @@
 
 import functools
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from wattveil_edge.learning.data_folder import find_files
 from wattveil_edge.learning.task import Examples, joined
 from wattveil_edge.readings import signals
-from wattveil_edge.readings.buildings.series import DAY_STEPS, STEP_MINUTES, Series, read_building
+from wattveil_edge.readings.buildings.series import DAY_STEPS, Series, read_building
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.hvac.windows import make_examples, weighted
 from wattveil_protocol.errors import InputError
@@ -32,7 +32,7 @@ class Building:
     cut: int
 
     def seen(self, settings: Settings, first: int = 0, stop: int | None = None) -> Examples:
-        return make_examples(_part(self.series, max(first, 0), stop or self.cut), self.name, settings)
+        return make_examples(self.series.part(max(first, 0), stop or self.cut), self.name, settings)
 
     def test(self, settings: Settings) -> Examples:
         examples = make_examples(self.series, self.name, settings)
@@ -96,13 +96,8 @@ def _building(name: str, path: Path, setup: Setup, settings: Settings) -> Buildi
         _series[key] = read_building(path, settings.data).series
     series = _series[key]
     stop = round(len(series.values) * (1 - TEST_SHARE * setup.tuning))
-    series = _part(series, max(stop - setup.days * DAY_STEPS, 0) if setup.days else 0, stop)
+    series = series.part(max(stop - setup.days * DAY_STEPS, 0) if setup.days else 0, stop)
     return Building(name, series, round(len(series.values) * (1 - TEST_SHARE)))
-
-
-def _part(series: Series, first: int, stop: int) -> Series:
-    start = series.start + STEP_MINUTES * first
-    return replace(series, start=start, values=series.values[first:stop], offsets=series.offsets[first:stop])
 
 
 def _deal(buildings: list[Building], setup: Setup, rng: random.Random) -> dict[str, list[str]]:

@@ -21,7 +21,7 @@ EXACT = {"privacy.noise": "none", "gate.rule": "off"}
 
 @pytest.mark.parametrize("loss", ["squared", "absolute"])
 def test_descent_follows_the_papers_objective(loss):
-    settings = hvac_settings({"hvac.horizon_steps": 2})
+    settings = hvac_settings({"hvac.horizon_steps": 2}, "hvac-large")
     examples, model = Hvac().split(windows_of(2, 0, settings), settings).training, model_for(settings)
     head, rows = np.linspace(-1, 1, 10, dtype=np.float32), len(examples.ids)
     objective = Objective(model.weights, pull=0.7, head=head, head_penalty=0.3)

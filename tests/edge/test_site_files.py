@@ -234,7 +234,7 @@ def test_a_buildings_declaration_does_not_follow_the_servers_settings(tmp_path):
     ]
     for at, overrides in enumerate(choices):
         settings = load_settings("hvac", overrides=overrides)
-        assert gateway.join(settings, bytes([at])) == Declaration(800, Schema("enriched"), 8)
+        assert gateway.join(settings, bytes([at])) == Declaration(800, Schema("guesses"), 8)
     assert gateway.write("").restart().join(settings, bytes([at])).history_days == 8
 
 
@@ -266,7 +266,7 @@ def test_paper_a_keeps_its_columns_and_loses_only_the_household_with_a_fault(tmp
 
 
 def test_a_pin_of_the_first_release_keeps_what_it_declared(tmp_path):
-    gateway, settings = Gateway(tmp_path), load_settings("hvac")
+    gateway, settings = Gateway(tmp_path), load_settings(preset="hvac-large")
     building(8).write(gateway.path)
     for study in (b"1", b"2"):
         gateway.store.pin(study, Pin(Declaration(300, Schema("enriched")), Data()))

@@ -1,15 +1,17 @@
 """Windows, splits and forecasts: §5 of the PortfolioFL-B paper, and nothing from the future."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from tests.buildings import START, building, hvac_settings, series_of, windows_of
+from wattveil_edge.learning.forecast import Forecast
 from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.task import PredictionRequest
 from wattveil_edge.readings.signals import POWER
-from wattveil_edge.tasks.hvac.features import make_windows
+from wattveil_edge.tasks.hvac.features import feature_names, make_windows
 from wattveil_edge.tasks.hvac.forecasts import forecast_path
 from wattveil_edge.tasks.hvac.loss import absolute_loss, measure
 from wattveil_edge.tasks.hvac.task import Hvac
@@ -74,11 +76,59 @@ def test_changing_the_future_moves_no_earlier_forecast(tmp_path, preset, cut):
     assert one[cut - 7 : cut] != other[cut - 7 : cut]
 
 
-def test_three_days_of_history_are_all_that_a_forecast_needs(tmp_path):
-    model = model_for(hvac_settings())
-    long, short = (forecasts(model, tmp_path, building(9).days(first, 9)) for first in (0, 6))
-    assert short["2024-01-10T00:00:00"] == pytest.approx(long["2024-01-10T00:00:00"], rel=1e-6)
-    assert short["2024-01-10T00:00:00"] > 0
+@pytest.mark.parametrize(("preset", "days"), [("hvac", 10), ("hvac-large", 3)])
+def test_a_forecast_looks_back_over_so_many_days_and_no_more(tmp_path, preset, days):
+    model = model_for(hvac_settings(preset=preset))
+    long, short = (forecasts(model, tmp_path, building(16).days(first, 16)) for first in (0, 16 - days))
+    assert short["2024-01-17T00:00:00"] == pytest.approx(long["2024-01-17T00:00:00"], rel=1e-6)
+    assert short["2024-01-17T00:00:00"] > 0
+
+
+@pytest.mark.parametrize("inputs", ["all", "window"])
+def test_windows_are_the_same_whichever_batch_they_are_made_in(inputs):
+    values = building(16).values.copy()
+    values[1300:1320] = np.nan
+    whole = make_windows(series_of(values), inputs, 8)
+    for rows in (slice(1200, 1400), slice(-1, None)):
+        part = make_windows(series_of(values), inputs, 8, whole.ends[rows])
+        np.testing.assert_allclose(part.features, whole.features[rows], atol=1e-5)
+
+
+def test_where_every_day_is_the_same_the_earlier_days_guess_right_and_have_a_perfect_record():
+    values = np.tile(PLAIN[0], (11 * 96, 1))
+    values[:, POWER] = np.tile(np.random.default_rng(0).uniform(0, 1e6, 96), 11)
+    examples = make_examples(series_of(values), "", hvac_settings())
+    columns = dict(zip(feature_names("guesses", 8), examples.features[-96:].T, strict=True))
+    for name in ("day_1", "day_7", "median", "like_days_median", "like_days_mean", "like_days_level"):
+        for column in (f"guess_{name}", f"guess_{name}_by_record"):
+            np.testing.assert_allclose(columns[column], examples.targets[-96:, 0], atol=1e-4)
+
+
+def test_writing_holds_only_a_batch_of_forecasts(tmp_path):
+    model, peaks = model_for(hvac_settings({"hvac.horizon_steps": 96})), []
+    for days in (15, 45):
+        building(45).days(0, days).write(path := tmp_path / f"{days}.csv")
+        made = forecast_path(model, PredictionRequest("model", path, hvac_settings().data))
+        with (tmp_path / "out.csv").open("w") as file:
+            tracemalloc.start()
+            made.write(file)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]
+    lines = (tmp_path / "out.csv").read_text().splitlines()
+    assert len(lines) - 1 == made.counts()["forecasts"] == (45 * 96 - 7) * 96
+
+
+def test_the_latest_forecast_starts_after_the_last_window_and_warns_if_that_is_old(tmp_path):
+    model = model_for(hvac_settings({"hvac.horizon_steps": 2}), random=False)
+    SyntheticBuilding(PLAIN).write(path := tmp_path / "rows.csv")
+    request = PredictionRequest("model", path, hvac_settings().data, latest=True)
+    made = forecast_path(model, request)
+    assert made.timestamps == ["2024-01-01T03:00:00", "2024-01-01T03:15:00"]
+    assert made.latest() == Forecast("W", 15, made.timestamps, [11_000, 11_000])
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join([*lines[:-2], lines[-1]]))
+    assert "30 minutes before its last reading" in forecast_path(model, request).warnings[-1]
 
 
 @pytest.mark.parametrize("preset", ["hvac", "paper-b"])

@@ -14,7 +14,9 @@ def models(tmp_path_factory):
     (buildings := folder / "buildings").mkdir()
     for number in range(3):
         building(20, number).write(buildings / f"b{number}.csv")
-    wattveil.train(buildings, folder / "hvac/model.npz", task="hvac", settings={"hvac.horizon_steps": 2})
+    wattveil.train(
+        buildings, folder / "hvac/model.npz", preset="hvac-large", settings={"hvac.horizon_steps": 2}
+    )
     rows = (f"{row % 7},{row % 5 if row % 9 else ''},{'abc'[row % 7 // 3]}" for row in range(600))
     (table := folder / "table.csv").write_text("\n".join(["x*/,y??/,kind", *rows]))
     wattveil.train(table, folder / "classes.npz", preset="paper-a", settings={"model.hidden": [9, 5]})

@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wattveil
+from tests.buildings import building
 from wattveil.cli import main
 from wattveil_export import exporting
 from wattveil_export.c_program import run_here
@@ -199,3 +200,29 @@ def test_tflite_runtime_in_a_venv_of_its_own(models, tmp_path, name, kind):
     ours = wattveil.predict(path, data).columns()
     key, *_ = ours.keys() & {"score", "forecast_w"}
     assert np.abs(np.subtract(ours[key], theirs[key])).mean() <= 0.002 * np.mean(ours[key])
+
+
+@pytest.fixture(scope="module")
+def default_hvac_study(tmp_path_factory):
+    (data := tmp_path_factory.mktemp("default") / "buildings").mkdir()
+    for number in range(5):
+        building(20, number).write(data / f"b{number}.csv")
+    settings = {
+        "training.rounds": 4,
+        "privacy.noise": "none",
+        "site.steps": 100,
+        "site.candidates": ["alone"],
+    }
+    settings |= {"window.holdout": 0.01, "site.validation": 0.05}
+    wattveil.run(data, data.parent / "study", task="hvac", settings=settings, transport="memory")
+    return data.parent / "study"
+
+
+@pytest.mark.parametrize("kind", ["onnx", "tflite", "tflite-int8", "c", "c-int8"])
+@pytest.mark.parametrize(("name", "inputs"), [("model.npz", 24), ("sites/b0/model.npz", 105)])
+def test_the_linear_shared_model_and_a_sites_large_one_export(
+    default_hvac_study, tmp_path, name, inputs, kind
+):
+    made = wattveil.export(default_hvac_study / name, tmp_path, format=kind)
+    assert made["inputs"]["features"] == inputs
+    assert made["mean_difference"] < (0.03 if "int8" in kind else 1e-5)

@@ -136,11 +136,17 @@ def test_a_device_is_sent_only_what_differs_and_is_not_the_servers_own():
     assert b"most_rows" not in codec.encode(settings)
 
 
-@pytest.mark.parametrize("preset", ["theft", "lean", "hvac", "paper-a", "paper-b"])
+@pytest.mark.parametrize("preset", ["theft", "lean", "hvac-large", "paper-a", "paper-b"])
 def test_a_released_preset_reaches_any_device_whole(preset):
     settings = load(preset=preset)
     assert codec.decode(codec.encode(settings), Settings) == settings
     assert too_new(settings, 1) == []
+
+
+def test_the_small_hvac_model_needs_the_second_revision():
+    settings = load(preset="hvac")
+    assert codec.decode(codec.encode(settings), Settings) == settings
+    assert (too_new(settings, 1), too_new(settings, 2)) == (["hvac.inputs", "hvac.newcomer_lead"], [])
 
 
 @dataclass(frozen=True)

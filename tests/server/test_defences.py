@@ -81,11 +81,18 @@ def test_the_papers_three_attacks_by_hand():
     assert [len(choose_attackers(list(map(str, range(42))), each)) for each in settings] == [2, 4, 8]
 
 
+def test_the_default_gate_defers_flippers_of_the_linear_model():
+    settings = {"attack.kind": "sign-flip", "attack.share": 0.2, "model.hidden": []}
+    study = BuildingStudy(EXACT | settings | {"training.rounds": 8, "training.most_batches": 20}, (20,) * 10).run()
+    assert [entry.attendance.deferred for entry in study.trained()][4:] == [study.simulation.attackers] * 4
+
+
 def test_the_default_gate_defers_flippers_whose_updates_are_still_clipped():
     attack = {"attack.kind": "sign-flip", "attack.share": 0.2, "training.rounds": 8, "gate.anchors": 64}
     study = BuildingStudy(EXACT | attack, (8,) * 10).run()
     assert [entry.attendance.deferred for entry in study.trained()][4:] == [study.simulation.attackers] * 4
-    inflated = BuildingStudy(EXACT | attack | {"attack.kind": "norm-inflation", "attack.alpha": 1e3}).run()
+    inflation = {"attack.kind": "norm-inflation", "attack.alpha": 1e3, "clip.bound": 1}
+    inflated = BuildingStudy(EXACT | attack | inflation).run()
     norms = [
         np.linalg.norm(given.blocks[0]) for _, given in inflated.given[inflated.simulation.attackers[0]][3:5]
     ]

@@ -14,6 +14,7 @@ import pytest
 
 import wattveil
 from tests.brokers import wait_for
+from tests.buildings import building
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_server.record.store import Record
@@ -109,3 +110,36 @@ def test_a_device_of_0_1_0_is_named_as_too_old_for_a_custodian(trial, old_releas
     trial.edge_process("gw0", env=old_release)
     trial.await_log("server", "gw0 is left out, as its release, 0.1.0, is too old for privacy.noise")
     assert "too old" in wait_for(lambda: wattveil.status(second)["refusals"])[0]["reason"]
+
+
+def test_an_hvac_trial_keeps_its_recorded_settings_though_the_preset_has_changed(trial, old_release):
+    small = ["--set", "training.rounds=4", "--set", "site.steps=20", "--set", "cold_start.least_days=5"]
+    address = ["--host", "127.0.0.1", "--port", trial.port]
+    for arguments in (
+        ["init", trial.study, "--task", "hvac", *address, *small],
+        ["enrol", trial.study, *OLD, *UPGRADED],
+    ):
+        command = [sys.executable, "-m", "wattveil", *map(str, arguments)]
+        subprocess.check_output(command, cwd=trial.folder, env=old_release)
+    trial.start_broker()
+    for number, name in enumerate(OLD + UPGRADED):
+        building(8, number).write(trial.data(name))
+    for name in OLD:
+        trial.edge_process(name, env=old_release)
+    trial.edges(*UPGRADED)
+    for name in OLD + UPGRADED:
+        trial.await_log(name, "connected to")
+    trial.command("old server", "serve", trial.study, "--set", "rounds.interval_s=3", env=old_release)
+    trial.await_log("old server", "trained 1 of 4")
+    (server := trial.processes.pop("old server")).terminate()
+    assert server.wait(30) == 0
+    interrupted = [row.number for row in trial.rounds()[-1:] if not row.completed]
+
+    with pytest.raises(wattveil.InputError, match=r"^clip\.bound cannot change"):
+        wattveil.serve(trial.study, settings={"clip.bound": 0.1})
+    assert_every_device_took_part(trial, trial.study, trial.serve().result(120), interrupted)
+    model = load_model(trial.study / "model.npz")
+    assert (model.schema.layout, model.widths) == ("enriched", (81, 64, 32, 1))
+    with contextlib.closing(Record(trial.study)) as record:
+        _, settings = record.study()
+    assert (settings.clip.bound, settings.training.momentum, settings.rounds.interval_s) == (1.0, 0.7, 0)

@@ -67,10 +67,12 @@ def test_each_site_records_its_choice_and_what_joining_gained_it(study):
     assert summary["privacy"]["epsilon_spent"] == pytest.approx(8, abs=1e-4)
     for account in accounts.values():
         errors_w = account["validation_mae_w"]
-        assert len(errors_w) == 4 and errors_w[account["choice"]] <= 1.025 * min(errors_w.values())
+        is_new = account["stage"] == "cold start"
+        assert len(errors_w) == 4
+        assert errors_w[account["choice"]] <= (1 / 0.75 if is_new else 1.025) * min(errors_w.values())
         unaided_w = min(errors_w["alone"], errors_w["persistence"])
         assert account["validation_gain"] == pytest.approx(1 - errors_w[account["choice"]] / unaided_w)
-        assert account["validation_gain"] >= 0
+        assert is_new or account["validation_gain"] >= 0
     assert (accounts["new"]["stage"], accounts["new"]["test"]) == ("cold start", None)
     assert accounts["owner"]["windows"]["held_out"] == 2 * accounts["a"]["windows"]["held_out"]
 
@@ -106,8 +108,8 @@ def test_train_writes_a_pooled_model_and_each_buildings_head_and_a_study_goes_on
     )
     assert result.exit_code == 0, result.output
     pooled, own = load_model(model), load_model(tmp_path / "pooled/sites/a/model.npz")
-    np.testing.assert_array_equal(pooled.weights[:-33], own.weights[:-33])
-    assert pooled.guarantee.epsilon is None and (pooled.weights[-33:] != own.weights[-33:]).any()
+    assert pooled.widths == own.widths == (24, 1)
+    assert pooled.guarantee.epsilon is None and (pooled.weights != own.weights).any()
     assert skill_of(tmp_path / "pooled/sites/a/model.npz", folder) < 0.7
     assert "never overwritten" in invoke("train", "--data", folder / "data", "--out", model).output.replace(
         "nothing is ever", "never"
@@ -132,6 +134,27 @@ def test_train_writes_a_pooled_model_and_each_buildings_head_and_a_study_goes_on
     assert (refused.exit_code, "a model for hvac" in refused.output) == (2, True)
 
 
+def test_a_large_model_has_heads_on_its_representation_and_a_study_takes_its_inputs(folder, tmp_path):
+    model, quick = tmp_path / "pooled/model.npz", {"training.pooled_epochs": 1}
+    wattveil.train(folder / "data", model, preset="hvac-large", settings=quick)
+    pooled, own = load_model(model), load_model(tmp_path / "pooled/sites/a/model.npz")
+    np.testing.assert_array_equal(pooled.weights[:-33], own.weights[:-33])
+    assert (pooled.weights[-33:] != own.weights[-33:]).any()
+    quick = {"training.rounds": 1, "site.steps": 1}
+    wattveil.run(
+        folder / "data", tmp_path / "s", task="hvac", start=model, settings=quick, transport="memory"
+    )
+    warm = load_model(tmp_path / "s/model.npz")
+    assert (warm.schema.layout, warm.widths) == ("enriched", (81, 64, 32, 1))
+
+
+def test_latest_gives_each_buildings_last_forecast(study, folder):
+    arguments = "predict", study / "model.npz", folder / "data/owner"
+    header, *rows = invoke(*arguments).stdout.splitlines()
+    assert invoke(*arguments, "--latest").stdout.splitlines() == [header, rows[2680], rows[-1]]
+    assert rows[-1].startswith("2024-01-29T00:00:00")
+
+
 def test_theft_trains_pooled_and_its_warm_start_keeps_the_scaling(tmp_path):
     synthetic_meters(3000, 28, 0, thief_share=0.2).write(data := tmp_path / "meters.csv")
     result = wattveil.train(
@@ -140,6 +163,7 @@ def test_theft_trains_pooled_and_its_warm_start_keeps_the_scaling(tmp_path):
         settings={"model.hidden": [16, 8], "training.pooled_learning_rate": 0.003},
     )
     assert result["metrics"]["auc"] > 0.7
+    assert "leave out --latest" in invoke("predict", model, data, "--latest").output
     summary = wattveil.run(
         data, tmp_path / "s", start=model, devices=5, settings={"training.rounds": 1}, transport="memory"
     )
@@ -177,7 +201,9 @@ def test_bad_input_exits_with_2_and_leaves_nothing(folder, tmp_path, arguments, 
 def test_inspect_features_and_the_demo(folder, tmp_path):
     assert "hvac_power_w [W]" in invoke("inspect", folder / "week.csv", "--task", "hvac").output
     header, *rows = wattveil.features(folder / "week.csv", task="hvac")
-    assert (len(set(header)), len(rows)) == (84, 665)
+    assert (len(set(header)), len(rows)) == (27, 665)
+    own_header, *_ = wattveil.features(folder / "week.csv", task="hvac", settings={"hvac.inputs": "all"})
+    assert (len(set(own_header)), own_header[:25]) == (108, header[:25])
     result = invoke(
         "demo", "--task", "hvac", "--out", tmp_path / "d", "--set=training.rounds=1", "--set=site.steps=8"
     )

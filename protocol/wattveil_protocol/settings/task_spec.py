@@ -18,6 +18,7 @@ class TaskSpec:
     folder of TOML files, one of which has that name. `rules` maps a study's settings to error messages, each
     with whether its rule holds. A device needs the message `revision` to know the task and its section.
     A reader that is given the wrong kind of data suggests each task whose `reads` has that kind.
+    If a setting chooses a model's inputs, `layout_setting` is its dotted name, and a warm start sets it.
     """
 
     implementation: str
@@ -28,6 +29,7 @@ class TaskSpec:
     variants: Mapping[str, str] = field(default_factory=dict)
     low_traffic_preset: str | None = None
     revision: int = 1
+    layout_setting: str | None = None
 
 
 # By the task's name. Importing `wattveil_edge` fills it.

@@ -7,6 +7,8 @@ from wattveil_edge.learning.task import ServerTask
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import MAX_PARAMETERS, Guarantee, Model, Schema, count_parameters
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.task_spec import spec_of
+from wattveil_protocol.settings.toml_file import with_values
 
 _OUTSIDE = " The data behind its warm start is outside any guarantee."
 _AGAINST = {
@@ -43,11 +45,13 @@ def state_guarantee(settings: Settings) -> Guarantee:
 
 
 def for_warm_start(settings: Settings, task: ServerTask, start: Model, source: str) -> Settings:
-    """The weights go with their layers and their scaling, so there is no statistics round."""
+    """The weights go with their inputs, layers and scaling, so there is no statistics round."""
     if start.task_key != settings.task_key:
         raise InputError(
             f"{source} is a model for {start.task_key}, not {settings.task_key}: change --task or --preset"
         )
+    if (spec := spec_of(settings.task)) and spec.layout_setting:
+        settings = with_values(settings, {spec.layout_setting: start.schema.layout})
     settings = replace(
         settings,
         model=replace(settings.model, hidden=start.widths[1:-1]),

@@ -2,7 +2,7 @@
 
 import array
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +54,11 @@ class Series:
         """For each step, whether it has power and every other signal of this building."""
         lacking = np.isnan(self.values)
         return np.asarray(~lacking[:, self.measured].any(axis=1) & ~lacking[:, POWER])
+
+    def part(self, first: int, stop: int) -> "Series":
+        """The steps from `first` up to `stop`, in the same memory."""
+        start = self.start + STEP_MINUTES * first
+        return replace(self, start=start, values=self.values[first:stop], offsets=self.offsets[first:stop])
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,8 @@ from wattveil_edge.readings import signals
 from wattveil_edge.readings.buildings.series import DAY_STEPS, STEP_MINUTES, Series
 from wattveil_edge.readings.signals import SIGNALS
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
+from wattveil_edge.tasks.hvac.guesses import GUESS_STEPS, guess_columns
+from wattveil_edge.tasks.hvac.trailing import trailing_mean, trailing_sum
 from wattveil_protocol.arrays import Doubles, Floats, Integers
 
 HISTORY_STEPS = 3 * DAY_STEPS
@@ -45,10 +47,16 @@ def feature_names(inputs: str, length: int) -> list[str]:
     return [name for name, _ in _Past(blank, np.zeros(0, dtype=np.int64), inputs, length).columns()]
 
 
-def make_windows(series: Series, inputs: str, length: int) -> Windows:
-    """A series' windows: one for each step that ends `length` whole steps in a row."""
-    ends = np.flatnonzero(_trailing_sum(series.whole.astype(np.float64), length) == length).astype(np.int64)
-    past = _Past(series, ends, inputs, length)
+def window_ends(series: Series, length: int) -> Integers:
+    """Each step that ends `length` whole steps in a row."""
+    return np.flatnonzero(trailing_sum(series.whole.astype(np.float64), length) == length).astype(np.int64)
+
+
+def make_windows(series: Series, inputs: str, length: int, ends: Integers | None = None) -> Windows:
+    """A series' windows: all of them, or those with these `ends`."""
+    ends = window_ends(series, length) if ends is None else ends
+    first, stop = (max(int(ends[0]) - GUESS_STEPS, 0), int(ends[-1]) + 1) if ends.size else (0, 1)
+    past = _Past(series.part(first, stop), ends - first, inputs, length)
     features = np.empty((ends.size, len(feature_names(inputs, length))), dtype=np.float32)
     for at, (_, column) in enumerate(past.columns()):
         # NaN is a signal that the site lacks, or a day that it has not seen.
@@ -58,28 +66,33 @@ def make_windows(series: Series, inputs: str, length: int) -> Windows:
 
 class _Past:
     def __init__(self, series: Series, ends: Integers, inputs: str, length: int) -> None:
-        self._series, self._ends, self._length, self._bare = series, ends, length, inputs == "window"
-        history = length if self._bare else HISTORY_STEPS
+        self._series, self._ends, self._length, self._inputs = series, ends, length, inputs
+        bare = inputs == "window"
+        history = length if bare else HISTORY_STEPS
         power_w = series.values[:, signals.POWER]
-        self._usual_w = _trailing_mean(np.abs(power_w), history)[ends] + _MIN_SCALE_W
-        usual_change_w = _trailing_mean(np.abs(np.diff(power_w, prepend=np.nan)), history - 1)[ends]
-        self.scale_w = 3 * usual_change_w + 0.05 * self._usual_w + _MIN_SCALE_W
+        usual_w = trailing_mean(np.abs(power_w), history) + _MIN_SCALE_W
+        usual_change_w = trailing_mean(np.abs(np.diff(power_w, prepend=np.nan)), history - 1)
         # A window in which the plant is off says nothing of its size.
-        self.scale_w += _BARE_SCALE_W * self._bare
+        self._scales_w = 3 * usual_change_w + 0.05 * usual_w + _MIN_SCALE_W + _BARE_SCALE_W * bare
+        self._usual_w, self.scale_w = usual_w[ends], self._scales_w[ends]
 
     def at(self, signal: int, steps_ago: int) -> Doubles:
         steps = self._ends - steps_ago
         return np.where(steps >= 0, self._series.values[np.maximum(steps, 0), signal], np.nan)
 
     def columns(self) -> _Named:
-        if self._bare:
+        if self._inputs in ("guesses", "all"):
+            for name, column in guess_columns(self._series.values[:, signals.POWER], self._scales_w):
+                yield name, column[self._ends]
+        if self._inputs == "window":
             for signal in range(len(SIGNALS)):
                 yield self._level(signal)
                 spread = self.scale_w if signal == signals.POWER else _SPREADS[signal] / 4
                 for ago in range(self._length - 1):
                     yield f"{SIGNALS[signal].name}_change_{ago}", self._change(signal, ago) / spread
-        else:
-            yield from (*self._power(), *self._comfort(), *self._weather(), *self._clock(), *self._echoes())
+        if self._inputs in ("enriched", "all"):
+            for group in (self._power, self._comfort, self._weather, self._clock, self._echoes):
+                yield from group()
 
     def _level(self, signal: int) -> tuple[str, Doubles]:
         return SIGNALS[signal].name, (self.at(signal, 0) - _CENTRES[signal]) / _SPREADS[signal]
@@ -139,15 +152,3 @@ class _Past:
             yield f"day_{days}_last_change", self._change(signals.POWER, ago) / self.scale_w
             yield f"day_{days}_next_level", np.tanh(gap / 2)
             yield f"day_{days}_unknown", np.isnan(change).astype(np.float64)
-
-
-def _trailing_sum(values: Doubles, steps: int) -> Doubles:
-    totals = np.cumsum(values, dtype=np.float64)
-    totals[steps:] -= totals[:-steps].copy()
-    return totals
-
-
-def _trailing_mean(values: Doubles, steps: int) -> Doubles:
-    known = ~np.isnan(values)
-    counts = _trailing_sum(known.astype(np.float64), steps)
-    return np.asarray(_trailing_sum(np.where(known, values, 0.0), steps) / np.maximum(counts, 1))

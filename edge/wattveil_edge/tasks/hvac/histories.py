@@ -28,7 +28,10 @@ class BuildingHistories:
         return (rows + hvac.window_steps + hvac.horizon_steps - 1) // DAY_STEPS if rows else 0
 
     def descriptors(self, examples: Examples, settings: Settings) -> BoundedValues:
-        context, hvac = windows.context_of(examples).astype(np.float64), settings.section(HvacSettings)
+        context, hvac = (
+            windows.context_of(examples)[:, : windows.OWN_INPUTS].astype(np.float64),
+            settings.section(HvacSettings),
+        )
         values = np.zeros(len(_SIGNALS), dtype=np.float64)
         if examples.ids and examples.times is not None:
             outdoor_c, power_w = context[:, windows.OUTDOOR_C], context[:, windows.POWER_W]

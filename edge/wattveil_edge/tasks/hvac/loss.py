@@ -6,7 +6,7 @@ from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.task import Examples
 from wattveil_edge.readings.buildings.series import STEP_MINUTES
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
-from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W, buildings_of, context_of
+from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W, buildings_of, context_of, inputs_for
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.model import Model
 
@@ -65,4 +65,4 @@ def _powers(model: Model, examples: Examples) -> tuple[Doubles, Doubles, Doubles
     """The last reading, the true ones ahead, and their forecasts."""
     scale_w, last_w = context_of(examples)[:, [SCALE_W, POWER_W]].T.astype(np.float64)
     actual_w = last_w[:, None] + scale_w[:, None] * examples.targets[:, :-1]
-    return last_w, actual_w, in_watts(outputs_of(model, examples.features), last_w, scale_w)
+    return last_w, actual_w, in_watts(outputs_of(model, inputs_for(model, examples)), last_w, scale_w)

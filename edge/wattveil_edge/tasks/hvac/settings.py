@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias, get_args
 
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import About
 from wattveil_protocol.settings.task_spec import TaskSpec
+
+Inputs: TypeAlias = Literal["guesses", "enriched", "window", "all"]
+INPUTS: tuple[Inputs, ...] = get_args(Inputs)
 
 
 @dataclass(frozen=True)
@@ -16,13 +19,34 @@ class HvacSettings:
     window_steps: Annotated[int, About("L: the 15-minute steps that a forecast looks back over.", 2, 96)] = 8
     horizon_steps: Annotated[int, About("H: the steps that it looks ahead.", 1, 96)] = 1
     inputs: Annotated[
-        Literal["enriched", "window"],
-        About("With the clock and the last three days, or the bare window."),
+        Inputs,
+        About(
+            "Guesses from the last week's power; the window, enriched or bare; or all of those.",
+            value_revisions={"guesses": 2, "all": 2},
+        ),
     ] = "enriched"
+    own_hidden: Annotated[
+        tuple[int, ...],
+        About("If only guesses are shared: the hidden layers of a site's own network.", 1, 512, revision=2),
+    ] = (64, 32)
+    newcomer_lead: Annotated[
+        float | None,
+        About(
+            "With under a week to train on, a site goes alone only if it leads by this share.",
+            0,
+            1,
+            revision=2,
+        ),
+    ] = None
     loss: Annotated[Literal["absolute", "squared"], About("The error to minimise.")] = "absolute"
     mape_floor_w: Annotated[float, About("η: MAPE divides by at least this.", 1e-3, 1e9)] = 500.0
     occupied_heating_c: Annotated[float, About("A heating setpoint from here up is occupied.", 0, 40)] = 19.0
     occupied_cooling_c: Annotated[float, About("So is a cooling setpoint from here down.", 0, 40)] = 26.5
+
+    @property
+    def own_inputs(self) -> Inputs:
+        """The inputs of a network that a site trains alone. They begin with the shared model's."""
+        return "all" if self.inputs == "guesses" else self.inputs
 
 
 def _rules(settings: Settings) -> dict[str, bool]:
@@ -36,4 +60,5 @@ SPEC = TaskSpec(
     Path(__file__).with_name("presets"),
     reads=("building",),
     rules=_rules,
+    layout_setting="hvac.inputs",
 )

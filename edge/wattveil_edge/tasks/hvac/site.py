@@ -1,5 +1,6 @@
 """A site's own model: it tries each way of using the shared one, or of doing without, and keeps the best."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -11,10 +12,13 @@ from wattveil_edge.learning.network import Network
 from wattveil_edge.learning.random_weights import first_weights
 from wattveil_edge.learning.site_folder import OWN_REPRESENTATION, as_private
 from wattveil_edge.learning.task import Examples, SiteModel, Split, joined
+from wattveil_edge.readings.buildings.series import DAY_STEPS
+from wattveil_edge.tasks.hvac.features import feature_names
 from wattveil_edge.tasks.hvac.loss import LOSSES, last_week, measure
 from wattveil_edge.tasks.hvac.settings import HvacSettings
+from wattveil_edge.tasks.hvac.windows import inputs_for
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import Model, Schema
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Candidate, Settings
 
@@ -29,16 +33,18 @@ _Way: TypeAlias = tuple[float, int]
 _WAYS: dict[Candidate, tuple[_Way, ...]] = {
     "head": ((0.003, 200),),
     "fine-tuned": ((0.004, 40), (0.004, 15), (0.001, 15), (0.0003, 60)),
-    "alone": ((0.005, 40), (0.015, 15), (0.005, 15), (0.0015, 60)),
+    "alone": ((0.012, 40), (0.005, 40), (0.015, 15), (0.005, 15), (0.0015, 60)),
     "persistence": ((0.0, 0),),
 }
 
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
+    """A candidate's validation error, with the way and the `start` for its last training."""
+
     candidate: Candidate
     way: _Way
-    model: Model
+    start: Model
     error_w: float
 
 
@@ -51,15 +57,20 @@ def choose_site_model(
     """
     trainer, floor_w = _Trainer(shared, head, settings, stream), settings.section(HvacSettings).mape_floor_w
     enough = len(split.training.ids) >= settings.cold_start.least_windows and bool(split.validation.ids)
+    is_long = len(split.training.ids) >= _FEW_WINDOWS
     best: dict[Candidate, _Trial] = {}
     for candidate in settings.site.candidates if enough else ("persistence",):
-        trials = []
-        for way in _WAYS[candidate][: None if len(split.training.ids) < _FEW_WINDOWS else 1]:
-            model = trainer.train(candidate, way, split.training)
-            trials.append(_Trial(candidate, way, model, measure(model, split.validation, floor_w)["mae_w"]))
+        trials, options = [], list(itertools.product(trainer.starts(candidate), _WAYS[candidate]))
+        for start, way in options[: 1 if is_long else None]:
+            model = trainer.train(candidate, way, start, split.training)
+            error_w = measure(model, split.validation, floor_w)["mae_w"]
+            # With a long history there is little to overfit, so the last training goes on from this one.
+            goes_on = is_long and candidate != "head"
+            trials.append(_Trial(candidate, way, model if goes_on else start, error_w))
         best[candidate] = min(trials, key=lambda trial: trial.error_w)
+    margin = _margin(len(split.training.ids), settings.section(HvacSettings))
     chosen = min(
-        best.values(), key=lambda trial: trial.error_w * (1 if trial.candidate in _UNAIDED else _MARGIN)
+        best.values(), key=lambda trial: trial.error_w * (1 if trial.candidate in _UNAIDED else margin)
     )
     unaided = min(
         (best[each] for each in _UNAIDED if each in best),
@@ -68,7 +79,7 @@ def choose_site_model(
     )
     everything = joined([split.training, split.validation])
     finals = {
-        trial.candidate: trainer.train(trial.candidate, trial.way, everything)
+        trial.candidate: trainer.train(trial.candidate, trial.way, trial.start, everything)
         for trial in dict.fromkeys((chosen, unaided))
         if trial
     }
@@ -91,46 +102,71 @@ def choose_site_model(
     return SiteModel(as_private(model), account, as_private(trainer.personal))
 
 
+def _margin(windows: int, hvac: HvacSettings) -> float:
+    """What the error of a candidate that uses the shared model is multiplied by, in the choice.
+
+    A day or two of validation flatters what was fitted to the days before it, so a newcomer may favour those.
+    """
+    return _MARGIN if hvac.newcomer_lead is None or windows >= 7 * DAY_STEPS else 1 - hvac.newcomer_lead
+
+
 class _Trainer:
     def __init__(self, shared: Model, head: Floats, settings: Settings, stream: Stream) -> None:
         self._shared, self._head, self._settings, self._stream = shared, head, settings, stream
         self.personal = replace(shared, weights=with_head(shared.weights, head))
 
-    def train(self, candidate: Candidate, way: _Way, examples: Examples) -> Model:
-        shared, settings, rows = self._shared, self._settings, len(examples.ids)
+    def starts(self, candidate: Candidate) -> list[Model]:
+        """What a candidate may start from. Alone, that is a large network first, then the shared shape."""
+        shared, hvac = self._shared, self._settings.section(HvacSettings)
         if candidate == "persistence":
-            return replace(shared, weights=np.zeros_like(shared.weights))
+            return [replace(shared, weights=np.zeros_like(shared.weights))]
+        if candidate != "alone":
+            return [shared if candidate == "head" else self.personal]
+        blank = replace(shared, weights=first_weights(shared.widths, self._settings.seed))
+        if hvac.own_inputs == hvac.inputs:
+            return [blank]
+        inputs = len(feature_names(hvac.own_inputs, hvac.window_steps))
+        widths = (inputs, *hvac.own_hidden, hvac.horizon_steps)
+        large = replace(
+            shared,
+            schema=Schema(hvac.own_inputs),
+            widths=widths,
+            weights=first_weights(widths, self._settings.seed),
+            centre=np.zeros(inputs, dtype=np.float32),
+            scale=np.ones(inputs, dtype=np.float32),
+        )
+        return [large, blank]
+
+    def train(self, candidate: Candidate, way: _Way, start: Model, examples: Examples) -> Model:
+        settings, rows = self._settings, len(examples.ids)
+        if candidate == "persistence":
+            return start
         batch = min(max(rows // 8, 16), _LARGEST_BATCH)
         batches = -(-rows // batch)
         rate, epochs = way
         steps = min(epochs * batches, settings.site.steps)
         if candidate == "head":
-            frozen, penalty = slice(shared.weights.size), settings.site.head_penalty
-            objective = Objective(shared.weights, head=self._head, head_penalty=penalty, frozen=frozen)
+            frozen, penalty = slice(start.weights.size), settings.site.head_penalty
+            objective = Objective(start.weights, head=self._head, head_penalty=penalty, frozen=frozen)
             steps = min(steps, -(-settings.site.steps // 8))  # It has trained in every round.
         else:
-            alone = candidate == "alone"
-            objective = Objective(
-                first_weights(shared.widths, settings.seed) if alone else self.personal.weights
-            )
+            objective = Objective(start.weights)
         network, recipe = (
-            Network(shared.widths, settings.model.dropout),
+            Network(start.widths, settings.model.dropout),
             LocalSchedule(steps, batches, batch, rate, decays=True),
         )
         with np.errstate(all="ignore"):
             fitted = fit(
                 network,
-                shared,
-                examples,
+                start,
+                replace(examples, features=inputs_for(start, examples)),
                 LOSSES[settings.section(HvacSettings).loss],
                 objective,
                 recipe,
                 self._stream,
             )
         weights = with_head(fitted.weights, fitted.head)
-        return replace(
-            shared, weights=weights if np.isfinite(weights).all() else np.zeros_like(shared.weights)
-        )
+        return replace(start, weights=weights if np.isfinite(weights).all() else np.zeros_like(weights))
 
 
 def _gain(error_w: float, unaided_w: float) -> float:

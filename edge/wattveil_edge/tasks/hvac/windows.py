@@ -11,14 +11,15 @@ from wattveil_edge.readings import signals
 from wattveil_edge.readings.buildings.series import Series
 from wattveil_edge.readings.tables.times import EPOCH
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
-from wattveil_edge.tasks.hvac.features import make_windows
+from wattveil_edge.tasks.hvac.features import feature_names, make_windows
 from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_protocol.arrays import Flags, Floats
-from wattveil_protocol.model import Schema
+from wattveil_protocol.model import Model, Schema
 from wattveil_protocol.settings.study import Settings
 
-# The columns of `context`. `targets` holds the changes to the next H steps, over the scale, then a weight.
-SCALE_W, POWER_W, OUTDOOR_C, HEATING_C, COOLING_C = range(5)
+# The columns of `context`. From OWN_INPUTS on they are the inputs that only a site's own network takes.
+# `targets` holds the changes to the next H steps, over the scale, then a weight.
+SCALE_W, POWER_W, OUTDOOR_C, HEATING_C, COOLING_C, OWN_INPUTS = range(6)
 _CONTEXT_SIGNALS = [signals.POWER, signals.OUTDOOR, signals.HEATING, signals.COOLING]
 
 
@@ -28,7 +29,8 @@ def make_examples(series: Series, building: str, settings: Settings) -> Examples
         settings.section(HvacSettings),
         _within(series, settings.window.first_day, settings.window.last_day),
     )
-    windows = make_windows(series, hvac.inputs, hvac.window_steps)
+    windows = make_windows(series, hvac.own_inputs, hvac.window_steps)
+    shared, own = np.hsplit(windows.features, [len(feature_names(hvac.inputs, hvac.window_steps))])
     power_w = np.append(series.values[:, signals.POWER], np.full(hvac.horizon_steps, np.nan))
     coming_w = power_w[windows.ends[:, None] + 1 + np.arange(hvac.horizon_steps)]
     scaled = (coming_w - windows.last_w[:, None]) / windows.scale_w[:, None]
@@ -36,11 +38,11 @@ def make_examples(series: Series, building: str, settings: Settings) -> Examples
     examples = Examples(
         Schema(hvac.inputs),
         (building,) * windows.ends.size,
-        windows.features,
+        np.ascontiguousarray(shared),
         np.column_stack([scaled, np.ones(windows.ends.size)]).astype(np.float32),
         named=False,
         times=series.instants[windows.ends],
-        context=context.astype(np.float32),
+        context=np.hstack([context.astype(np.float32), own]),
     )
     return examples.where(examples.usable)
 
@@ -50,6 +52,13 @@ def context_of(examples: Examples) -> Floats:
     if examples.context is None:
         raise TypeError("these examples are not a building's")
     return examples.context
+
+
+def inputs_for(model: Model, examples: Examples) -> Floats:
+    """The rows' inputs for the shared model, or for a site's own network."""
+    if model.schema == examples.schema:
+        return examples.features
+    return np.hstack([examples.features, context_of(examples)[:, OWN_INPUTS:]])
 
 
 def buildings_of(examples: Examples) -> list[slice]:
