@@ -32,7 +32,7 @@ class HvacSettings:
     newcomer_lead: Annotated[
         float | None,
         About(
-            "With under a week to train on, a site goes alone only if it leads by this share.",
+            "With under a week to train on, the share by which a model must beat the head.",
             0,
             1,
             revision=2,

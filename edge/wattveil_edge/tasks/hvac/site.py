@@ -68,10 +68,8 @@ def choose_site_model(
             goes_on = is_long and candidate != "head"
             trials.append(_Trial(candidate, way, model if goes_on else start, error_w))
         best[candidate] = min(trials, key=lambda trial: trial.error_w)
-    margin = _margin(len(split.training.ids), settings.section(HvacSettings))
-    chosen = min(
-        best.values(), key=lambda trial: trial.error_w * (1 if trial.candidate in _UNAIDED else margin)
-    )
+    windows, hvac = len(split.training.ids), settings.section(HvacSettings)
+    chosen = min(best.values(), key=lambda trial: trial.error_w * _handicap(trial.candidate, windows, hvac))
     unaided = min(
         (best[each] for each in _UNAIDED if each in best),
         key=lambda t: t.error_w,
@@ -102,12 +100,14 @@ def choose_site_model(
     return SiteModel(as_private(model), account, as_private(trainer.personal))
 
 
-def _margin(windows: int, hvac: HvacSettings) -> float:
-    """What the error of a candidate that uses the shared model is multiplied by, in the choice.
+def _handicap(candidate: Candidate, windows: int, hvac: HvacSettings) -> float:
+    """What a candidate's validation error is multiplied by, in the choice.
 
-    A day or two of validation flatters what was fitted to the days before it, so a newcomer may favour those.
+    A day of validation flatters what was fitted to the days before it. The head is fitted least.
     """
-    return _MARGIN if hvac.newcomer_lead is None or windows >= 7 * DAY_STEPS else 1 - hvac.newcomer_lead
+    if candidate == "head" and hvac.newcomer_lead is not None and windows < 7 * DAY_STEPS:
+        return 1 - hvac.newcomer_lead
+    return 1.0 if candidate in _UNAIDED else _MARGIN
 
 
 class _Trainer:
