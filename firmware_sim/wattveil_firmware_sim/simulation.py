@@ -80,7 +80,9 @@ class Simulation:
         with worker_pool(len(os.sched_getaffinity(0))) as submit:
             results: dict[str, Callable[[], SiteModel | None]] = {}
             for name in names:
-                call = functools.partial(_site_model, self.learner(name), shared, scenario.settings.seed, name)
+                call = functools.partial(
+                    _site_model, self.learner(name), shared, scenario.settings.seed, name
+                )
                 results[name] = submit(call).result if len(scenario.datasets[name].ids) > _MANY_ROWS else call
             yield from ((name, site) for name, result in results.items() if (site := result()))
 

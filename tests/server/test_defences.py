@@ -83,7 +83,9 @@ def test_the_papers_three_attacks_by_hand():
 
 def test_the_default_gate_defers_flippers_of_the_linear_model():
     settings = {"attack.kind": "sign-flip", "attack.share": 0.2, "model.hidden": []}
-    study = BuildingStudy(EXACT | settings | {"training.rounds": 8, "training.most_batches": 20}, (20,) * 10).run()
+    study = BuildingStudy(
+        EXACT | settings | {"training.rounds": 8, "training.most_batches": 20}, (20,) * 10
+    ).run()
     assert [entry.attendance.deferred for entry in study.trained()][4:] == [study.simulation.attackers] * 4
 
 
