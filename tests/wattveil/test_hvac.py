@@ -201,9 +201,7 @@ def test_bad_input_exits_with_2_and_leaves_nothing(folder, tmp_path, arguments, 
 def test_inspect_features_and_the_demo(folder, tmp_path):
     assert "hvac_power_w [W]" in invoke("inspect", folder / "week.csv", "--task", "hvac").output
     header, *rows = wattveil.features(folder / "week.csv", task="hvac")
-    assert (len(set(header)), len(rows)) == (27, 665)
-    own_header, *_ = wattveil.features(folder / "week.csv", task="hvac", settings={"hvac.inputs": "all"})
-    assert (len(set(own_header)), own_header[:25]) == (108, header[:25])
+    assert (len(set(header)), len(rows)) == (108, 665)
     result = invoke(
         "demo", "--task", "hvac", "--out", tmp_path / "d", "--set=training.rounds=1", "--set=site.steps=8"
     )

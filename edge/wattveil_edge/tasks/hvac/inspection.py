@@ -78,8 +78,8 @@ def _of_series(series: Series, settings: Settings) -> dict[str, Any]:
 def feature_rows(path: Path, settings: Settings) -> Iterator[Sequence[str]]:
     """A header, then each window's last step, its features, and the two powers that an export takes."""
     series, hvac = read_series(path, settings.data)[0], settings.section(HvacSettings)
-    windows = make_windows(series, hvac.inputs, hvac.window_steps)
-    yield ["timestamp", *feature_names(hvac.inputs, hvac.window_steps), "last_w", "scale_w"]
+    windows = make_windows(series, hvac.own_inputs, hvac.window_steps)
+    yield ["timestamp", *feature_names(hvac.own_inputs, hvac.window_steps), "last_w", "scale_w"]
     for stamp, row in zip(_stamps(series, windows.ends), np.hstack(windows.inputs), strict=True):
         yield [stamp, *(f"{value:.7g}" for value in row.tolist())]
 
