@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from wattveil._arguments import Overrides, PathLike, Progress, resolve, silent
+from wattveil._arguments import Overrides, PathLike, Progress, resolve, silent, with_files
+from wattveil_edge.learning.data_folder import SiteReader
 from wattveil_edge.learning.task import PredictionRequest, Predictions, Runtime
 from wattveil_edge.tasks.registry import task_named
 from wattveil_export.description import EXPORT_SUFFIXES, read_export
@@ -49,6 +50,9 @@ def predict(
     *,
     explain: bool = False,
     latest: bool = False,
+    weather: PathLike | None = None,
+    holidays: PathLike | None = None,
+    backtest: bool = False,
     study: PathLike | None = None,
     settings: Overrides | None = None,
     progress: Progress = silent,
@@ -58,12 +62,19 @@ def predict(
     For theft it also has `ids`, `scores` and `flags`, in the file's order; with `explain`, each flagged
     household gets three reasons. For hvac it has `timestamps` and `forecasts_w`, for every full window,
     or with `latest` for each building's last one.
+    For load it forecasts the 48 hours after each meter's last reading or, with `backtest`, each day from
+    its midnight. `weather` and `holidays` are files of temperatures and of dates.
     """
+    settings = with_files(settings, weather, holidays)
     opened = model if isinstance(model, Model) else Model(model)
     task, rules = task_named(opened._model.task_key), resolve(opened.task, None, study, settings).data
+    if (backtest or weather or holidays) and not isinstance(task, SiteReader):
+        raise InputError(
+            f"{opened._path} is not a load model: leave out --backtest, --weather and --holidays"
+        )
     if latest and not task.histories:
         raise InputError(f"{opened._path} is not a model that forecasts: leave out --latest")
     request = PredictionRequest(
-        str(opened._path), Path(data), rules, progress, opened._runtime, explain, latest=latest
+        str(opened._path), Path(data), rules, progress, opened._runtime, explain, latest=latest, backtest=backtest
     )
     return task.predict(opened._model, request)

@@ -19,6 +19,7 @@ from wattveil._arguments import (
     resolve,
     silent,
     warm_start,
+    with_files,
 )
 from wattveil._report import report
 from wattveil_edge.learning.site_folder import write_site
@@ -52,6 +53,8 @@ def run(
     study: PathLike | None = None,
     preset: str | None = None,
     settings: Overrides | None = None,
+    weather: PathLike | None = None,
+    holidays: PathLike | None = None,
     devices: int | None = None,
     start: PathLike | None = None,
     broker: str | None = None,
@@ -64,11 +67,12 @@ def run(
 
     A file is dealt out to `devices` devices (50); a folder gives one device each file. Over MQTT, an
     embedded broker serves unless `broker` is a URL. `start` is a model to go on from. For hvac, a folder
-    inside `data` is one owner's buildings, and each device's own model is left in `out`/sites.
+    inside `data` is one owner's buildings, and each device's own model is left in `out`/sites. For load,
+    each meter is a device, and `weather` and `holidays` are files of temperatures and of dates.
     """
     if transport not in ("mqtt", "memory") or (broker and transport == "memory"):
         raise InputError("the transport is mqtt or memory, and only mqtt takes a broker")
-    resolved, warm = warm_start(resolve(task, preset, study, settings), start)
+    resolved, warm = warm_start(resolve(task, preset, study, with_files(settings, weather, holidays)), start)
     with _opened(transport, broker) as address:
         return _study(Path(data), Path(out), resolved, devices, warm, address, progress, synthetic=False)
 
@@ -87,7 +91,7 @@ def demo(
     with tempfile.TemporaryDirectory() as scratch, _opened("mqtt", None) as address:
         progress("making synthetic readings")
         if resolved.task not in SYNTHETIC_DATA:
-            raise InputError(f"only the tasks {' and '.join(SYNTHETIC_DATA)} have a demo")
+            raise InputError(f"only the tasks {', '.join(SYNTHETIC_DATA)} have a demo")
         data, unseen = SYNTHETIC_DATA[resolved.task].demo(Path(scratch), resolved.seed)
         summary = _study(data, folder, resolved, None, None, address, progress, synthetic=True)
         shutil.copy(unseen, folder / "synthetic-readings.csv")

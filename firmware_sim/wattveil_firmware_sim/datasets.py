@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wattveil_edge.learning.data_folder import find_files, read_files
+from wattveil_edge.learning.data_folder import SiteReader, find_files, read_files, read_sites
 from wattveil_edge.learning.task import Examples, Task
 from wattveil_firmware_sim.partition import deal
 from wattveil_protocol.errors import InputError
@@ -16,8 +16,16 @@ def read_datasets(data: Path, task: Task, settings: Settings, devices: int | Non
     """Each simulated device's examples.
 
     A file is dealt out to the devices; a folder gives one device each file, or each owner's folder.
+    Where each meter is a site, each is a device.
     """
-    if data.is_dir():
+    if isinstance(task, SiteReader):
+        datasets = read_sites(data, task, settings)
+        if devices not in (None, len(datasets)):
+            raise InputError(f"{data} has {len(datasets)} meters, one for each device: leave out --devices")
+        _check_count(
+            len(datasets), settings, f"`wattveil train` needs no fleet. {data} has {len(datasets)} meters"
+        )
+    elif data.is_dir():
         files = find_files(data, task)
         if devices not in (None, len(files)):
             raise InputError(f"{data} has {len(files)} files, one for each device: leave out --devices")

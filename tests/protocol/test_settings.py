@@ -177,7 +177,7 @@ def test_a_task_brings_its_own_section_preset_and_rules(water, tmp_path):
     with pytest.raises(InputError, match="no seed 7"):
         load("seed=7", task="water")
     assert device_table(load("seed=7")) == {"seed": 7}
-    assert list(TaskParts("wattveil_export.tasks.{}", "EXPORT")) == ["theft", "hvac"]
+    assert list(TaskParts("wattveil_export.tasks.{}", "EXPORT")) == ["theft", "hvac", "load"]
 
 
 def test_what_is_too_new_for_a_device_is_named(water):

@@ -42,12 +42,16 @@ def _output(out: Path | None, *inputs: Path) -> Iterator[IO[str]]:
 @_out
 @click.option("--explain", is_flag=True, help="Add the three features that raised each flagged score most.")
 @click.option("--latest", is_flag=True, help="Give only the forecast made after the last reading.")
+@options.weather
+@options.holidays
+@click.option("--backtest", is_flag=True, help="For load: from each midnight in the file, the next 24 hours.")
 @options.study
 @options.settings
 @options.as_json
 def predict(model: Path, data: Path, out: Path | None, as_json: bool, **arguments: Any) -> None:
-    """Score households (id, score, flag), or forecast a building's power (timestamp, forecast_w)."""
-    with _output(out, model, data) as file, progress_line() as progress:
+    """Score households (id, score, flag), or forecast a building's power or a meter's load."""
+    inputs = filter(None, (model, data, arguments["weather"], arguments["holidays"]))
+    with _output(out, *inputs) as file, progress_line() as progress:
         scored = wattveil.predict(model, data, **arguments, progress=progress)
         if out or not as_json:
             scored.write(file)

@@ -39,7 +39,11 @@ settings = click.option(
     callback=lambda context, option, values: parse_assignments(values),
     help="Override a setting.",
 )
-task = click.option("--task", metavar="TASK", help="What to learn: theft or hvac.  [default: theft]")
+task = click.option("--task", metavar="TASK", help="What to learn: theft, hvac or load.  [default: theft]")
 start = click.option("--from", "start", type=PATH, help="A model to go on from, such as one from `train`.")
+weather = click.option(
+    "--weather", type=PATH, help="For load: a CSV file of temperatures, past and forecast."
+)
+holidays = click.option("--holidays", type=PATH, help="For load: a file with a date on each line.")
 study = click.option("--study", type=PATH, help="A TOML file of settings that override the preset.")
 preset = click.option("--preset", metavar="NAME", help="The settings to start from.  [default: the task's]")

@@ -13,7 +13,9 @@ from wattveil.cli.terminal import print_json, print_table, progress_line
 
 @click.command(
     epilog=options.example(
-        "run --task theft --data readings.csv --out study", "run --task hvac --data buildings/ --out study"
+        "run --task theft --data readings.csv --out study",
+        "run --task hvac --data buildings/ --out study",
+        "run --task load --data meters.csv --weather weather.csv --out study",
     )
 )
 @options.task
@@ -24,6 +26,8 @@ from wattveil.cli.terminal import print_json, print_table, progress_line
 @options.study
 @options.preset
 @options.start
+@options.weather
+@options.holidays
 @click.option("--devices", type=int, help="How many devices a file is dealt out to.  [default: 50]")
 @click.option("--seed", type=int, help="Fixes splits and first weights, and never the noise.")
 @click.option("--broker", metavar="URL", help="An MQTT broker to use instead of the embedded one.")
@@ -58,10 +62,12 @@ def demo(task: str | None, out: Path | None, settings: dict[str, object], as_jso
 @click.option("--out", type=options.PATH, required=True, help="A new model file.")
 @options.study
 @options.preset
+@options.weather
+@options.holidays
 @options.settings
 @options.as_json
 def train(as_json: bool, **arguments: Any) -> None:
-    """Train on data that may be pooled: a baseline, or a warm start."""
+    """Train on data that may be pooled: a baseline, a warm start, or one meter alone."""
     with progress_line() as progress:
         result = wattveil.train(**arguments, progress=progress)
     if as_json:
@@ -73,5 +79,10 @@ def train(as_json: bool, **arguments: Any) -> None:
         else []
     )
     print_table(
-        [*metric_rows(result["metrics"]), ("ε", result["guarantee"]), ("model", result["model"]), *sites]
+        [
+            *metric_rows(result["metrics"], result["task"]),
+            ("ε", result["guarantee"]),
+            ("model", result["model"]),
+            *sites,
+        ]
     )

@@ -15,7 +15,7 @@ _SITE_MODELS = {
 }
 
 
-def metric_rows(metrics: Mapping[str, Any] | None) -> list[tuple[str, str]]:
+def metric_rows(metrics: Mapping[str, Any] | None, task: str) -> list[tuple[str, str]]:
     """The table's rows for a model's metrics."""
     if not metrics:
         return [("held-out metrics", "none: the evaluation was lost, or its noise hid what was held out")]
@@ -26,7 +26,8 @@ def metric_rows(metrics: Mapping[str, Any] | None) -> list[tuple[str, str]]:
 
     kind = "noised; ± is the noise's deviation" if metrics["kind"] == "noised" else "exact"
     if "mean_skill" in metrics:
-        skill = f"{figure('mean_skill')} (MAE over persistence's; lower is better)"
+        baseline = "that of the same hour last week" if task == "load" else "persistence's"
+        skill = f"{figure('mean_skill')} (MAE over {baseline}; lower is better)"
         return [("held-out metrics", kind), ("shared model's mean skill", skill)]
     if "auc" not in metrics:
         names = [name for name in metrics if name not in ("kind", "noise_errors")]
@@ -63,7 +64,7 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     rows = [("data", "synthetic: these figures say nothing of real meters")] * summary.get(
         "synthetic_data", False
     )
-    rows += metric_rows(summary["metrics"]) + (_site_rows(sites) if sites else [])
+    rows += metric_rows(summary["metrics"], summary["task"]) + (_site_rows(sites) if sites else [])
     if privacy["epsilon"] is None:
         rows.append(("ε", privacy["statement"]))
         if estimate := privacy.get("paper_estimate"):

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wattveil_edge.gateway.ledger import FORMAT, DeviceLedger
@@ -46,10 +46,16 @@ def open_device_folder(path: Path, overrides: Mapping[str, object] | None = None
         raise InputError(
             f"{path} is not a device's folder, as it has no {ENROLMENT}: copy in what `wattveil enrol` made"
         )
+    enrolled = enrolment.load(Enrolment, path / ENROLMENT)
+    settings = load_file(DeviceSettings, path / SETTINGS, overrides)
+    # These two files are named from the device's folder.
+    weather, holidays = (
+        name and str(path / name) for name in (settings.data.weather, settings.data.holidays)
+    )
     return DeviceFolder(
         path,
-        enrolment.load(Enrolment, path / ENROLMENT),
-        load_file(DeviceSettings, path / SETTINGS, overrides),
+        enrolled,
+        replace(settings, data=replace(settings.data, weather=weather, holidays=holidays)),
         load_file(OwnersPolicy, path / POLICY),
     )
 

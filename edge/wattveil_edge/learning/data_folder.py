@@ -1,13 +1,33 @@
 """A folder with a file for each device, for whoever may see them all."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from wattveil_edge.learning.task import DataReader, Examples, SharedTask
 from wattveil_edge.readings.tables.sheet import sheets_in
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import check_name
 from wattveil_protocol.settings.study import Settings
+
+
+@runtime_checkable
+class SiteReader(Protocol):
+    """A task for which each meter is a site and a device, whichever file it is in."""
+
+    def read_sites(self, path: Path, settings: Settings) -> dict[str, Examples]:
+        """Each meter's examples, by its id."""
+
+
+def read_sites(path: Path, task: SiteReader, settings: Settings) -> dict[str, Examples]:
+    """Each site's examples, by a device's name that is made from its id."""
+    sites, ids = task.read_sites(path, settings), dict[str, str]()
+    for each in sites:
+        name = check_name(re.sub(r"[^\w.-]+", "_", each, flags=re.ASCII).strip("_.-") or each)
+        if ids.setdefault(name, each) != each:
+            raise InputError(f"{path}: {ids[name]!r} and {each!r} would name the same device. Rename one")
+    return {name: sites[each] for name, each in ids.items()}
 
 
 def find_files(folder: Path, task: SharedTask) -> dict[str, Path]:

@@ -165,6 +165,7 @@ class PredictionRequest:
     explain: bool = False
     tolerant: bool = False
     latest: bool = False
+    backtest: bool = False
 
     def refuse_reasons(self) -> None:
         if self.explain:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # Each is a folder beside this module, whose `settings.py` has its `SPEC`.
-_BUILT_IN = ("theft", "hvac")
+_BUILT_IN = ("theft", "hvac", "load")
 # Those that this process's user has added.
 USER_TASKS: dict[str, "Task"] = {}
 

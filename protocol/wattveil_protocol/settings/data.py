@@ -11,8 +11,11 @@ class Data:
     """The `[data]` section: how a file of readings is read."""
 
     layout: Annotated[
-        Literal["auto", "readings", "long", "table"],
-        About("A column for each time, a row for each reading, or a ready feature table."),
+        Literal["auto", "readings", "long", "columns", "table"],
+        About(
+            "A column for each time, a row for each reading, a column for each meter, or a feature table.",
+            value_revisions={"columns": 2},
+        ),
     ] = "auto"
     id_column: Annotated[str, About("The column that names a household, if its name is unusual.")] = ""
     label_column: Annotated[str, About("The column that marks a theft, if its name is unusual.")] = ""
@@ -55,3 +58,7 @@ class Data:
         dict[str, str], About("The unit of temperature, power, wind or one signal, such as F, kW or kWh.")
     ] = field(default_factory=dict)
     absent: Annotated[tuple[str, ...], About("Signals that this building does not measure.")] = ()
+    weather: Annotated[
+        str, About("For load: a CSV file of outdoor temperatures, past and forecast.", server_only=True)
+    ] = ""
+    holidays: Annotated[str, About("For load: a file with a date on each line.", server_only=True)] = ""

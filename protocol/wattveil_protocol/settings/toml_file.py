@@ -74,8 +74,15 @@ def add_preset(name: str, values: Mapping[str, object]) -> None:
     """
     if any(spec.revision == 1 and (spec.presets / f"{name}.toml").is_file() for spec in TASK_SPECS.values()):
         raise InputError(f"{name} is built in: choose another name")
-    from_table(Settings, nested(values))
+    # It is added before it is checked, so that the rules of a built-in task of that name do not apply.
+    before = dict(USER_PRESETS)
     USER_PRESETS[name] = dict(values)
+    try:
+        from_table(Settings, nested(values))
+    except InputError:
+        USER_PRESETS.clear()
+        USER_PRESETS.update(before)
+        raise
 
 
 def _preset(name: object) -> Table:

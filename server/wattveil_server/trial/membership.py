@@ -14,7 +14,9 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity, check_name
 from wattveil_protocol.machine import SERVER
 from wattveil_protocol.mechanism import max_fleet
+from wattveil_protocol.messages import FIRST_REVISION
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.task_spec import spec_of
 from wattveil_protocol.settings.toml_file import commented_toml, differences, load_settings
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Enrolment, Request
@@ -176,8 +178,11 @@ def _device_files(
 ) -> dict[str, str | bytes]:
     """The files that every device gets. No password, and no key of the server's, is among them."""
     settings, default = DeviceSettings(folder.broker(), study.data), OwnersPolicy()
-    caps = {task: default.cap_epsilon(task) for task in TASKS}
-    policy = OwnersPolicy(caps, {task: default.cap(task).unit for task in TASKS})
+    # An older gateway refuses a task that it does not know. A task that is left out has the default cap.
+    newer = {task for task in TASKS if (spec := spec_of(task)) and spec.revision > FIRST_REVISION}
+    tasks = [task for task in TASKS if task not in newer]
+    caps = {task: default.cap_epsilon(task) for task in tasks}
+    policy = OwnersPolicy(caps, {task: default.cap(task).unit for task in tasks})
     active = ["epsilon", "unit", "delta", "least_cohort", "noise", "paper_presets", "publish_flags"]
     heading = _POLICY_HEADING
     if study.has_custodian:

@@ -14,6 +14,9 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
 from wattveil_protocol.settings.data import Data
 
+# A site with this few meters keeps their hours too, to forecast from. A neighbourhood keeps only days.
+_MAX_HOURLY_METERS = 20
+
 
 def import_file(path: Path, data: Data, into: Path, building: str | None) -> tuple[str, ...]:
     """Imports a file into the store. `building` names the site, if the readings are a building's.
@@ -44,6 +47,10 @@ def import_file(path: Path, data: Data, into: Path, building: str | None) -> tup
             pass
         store.pin_history(path.name, pin)
         stored.import_history(store, source.batches())
+        if 0 < source.intervals.total() <= _MAX_HOURLY_METERS:
+            from wattveil_edge.readings.meters import hourly
+
+            hourly.import_hours(store, hourly.read_hours(path, data, tolerance=tolerance))
     return tolerance.warnings
 
 

@@ -1,4 +1,4 @@
-"""One meter's readings, at any times, to its energy on each day. Nothing here looks at another meter.
+"""One meter's readings, at any times, to its energy in each day or hour. No other meter has a say.
 
 Each reading becomes a stretch of time with an energy. A stretch that crosses midnight is shared out by time.
 Times are in minutes since 1970.
@@ -17,6 +17,7 @@ from wattveil_edge.readings.tables.intervals import LATE, held_minutes, totals_b
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_protocol.arrays import Doubles, Flags, Integers
 
+HOUR_MINUTES = 60
 Kind = Literal["energy", "power", "register"]
 _MIN_DAILY_MINUTES = 18 * 60
 # A register's step is a swapped meter if it is this large, and this many times as fast as usual.
@@ -39,15 +40,20 @@ class Readings:
     def where(self, chosen: Flags) -> "Readings":
         return Readings(self.instants[chosen], self.offsets[chosen], self.values[chosen])
 
+    def clock_changes(self) -> "Readings":
+        """The first reading, and each whose offset differs from the one before."""
+        return self.where(np.diff(self.offsets, prepend=DAY_MINUTES) != 0)
+
 
 @dataclass(frozen=True)
 class Rules:
-    """How a meter's readings are turned into daily energy."""
+    """How a meter's readings are turned into energy by the day or, if `hourly`, by the hour."""
 
     kind: Kind
     stamped_at_end: bool
     interval_minutes: float | None
     least_coverage: float
+    hourly: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +61,7 @@ class Days:
     """One meter's energy on each day.
 
     From the day `first` after 1970 on, with NaN for a gap. `read_kwh` is the total before any scaling.
+    Under hourly rules each value is an hour's, and `first` counts the whole hours since 1970 in UTC.
     """
 
     first: int
@@ -83,17 +90,18 @@ def daily_kwh(readings: Readings, rules: Rules) -> Days:
     interval = rules.interval_minutes or usual_interval(instants)
     if not known.any() or math.isnan(interval):
         return NO_DAYS
+    if rules.hourly and interval > LATE * HOUR_MINUTES:
+        return NO_DAYS
     if rules.kind == "register":
-        return _from_register(
-            _steadied(readings.where(known)), min(interval, DAY_MINUTES), rules.least_coverage
-        )
+        return _from_register(_steadied(readings.where(known)), min(interval, DAY_MINUTES), rules)
     if interval >= _MIN_DAILY_MINUTES:
         return _from_daily(readings.where(known), rules)
     longest, at_end = 0 if rules.interval_minutes else DAY_MINUTES, rules.stamped_at_end
+    longest = min(longest, HOUR_MINUTES) if rules.hourly else longest
     lengths = held_minutes(instants, interval, at_end=at_end, slack=rules.kind == "power", longest=longest)
     starts = instants - lengths * at_end
     kwh = readings.values * (lengths / 60 if rules.kind == "power" else 1)
-    return _shared_out(readings, starts[known], (starts + lengths)[known], kwh[known], rules.least_coverage)
+    return _shared_out(readings, starts[known], (starts + lengths)[known], kwh[known], rules)
 
 
 def _steadied(readings: Readings) -> Readings:
@@ -118,7 +126,7 @@ def _from_daily(readings: Readings, rules: Rules) -> Days:
     return Days(int(days.min()), kwh, float(np.nansum(kwh)), partial_days=int((counts > 1).sum()))
 
 
-def _from_register(readings: Readings, interval: float, least_coverage: float) -> Days:
+def _from_register(readings: Readings, interval: float, rules: Rules) -> Days:
     before, after = readings.values[:-1], readings.values[1:]
     kwh, steps = after - before, np.diff(readings.instants)
     rates = np.sort((kwh / steps)[kwh > 0])
@@ -130,27 +138,37 @@ def _from_register(readings: Readings, interval: float, least_coverage: float) -
     local = readings.instants + readings.offsets
     in_one_day = local[1:] <= (local[:-1] // DAY_MINUTES + 1) * DAY_MINUTES
     known = ~restarted & (in_one_day | (steps <= max(LATE * interval, 120)))
+    if rules.hourly:
+        known &= steps <= LATE * HOUR_MINUTES
     kwh = np.where(rolled, wrapped_kwh, kwh)[known]
-    days = _shared_out(
-        readings, readings.instants[:-1][known], readings.instants[1:][known], kwh, least_coverage
-    )
+    days = _shared_out(readings, readings.instants[:-1][known], readings.instants[1:][known], kwh, rules)
     return replace(days, rollovers=int(rolled.sum()), restarts=int(restarted.sum()))
 
 
-def _shared_out(
-    readings: Readings, starts: Doubles, stops: Doubles, kwh: Doubles, least_coverage: float
-) -> Days:
-    if not starts.size:
-        return NO_DAYS
+def _bounds(readings: Readings, starts: Doubles, stops: Doubles, hourly: bool) -> tuple[int, Doubles]:
+    """The number of the first day or hour, and the instants at which each begins and the last one ends."""
+    if hourly:
+        phase = -int(readings.offsets[0]) % HOUR_MINUTES  # Some zones are half an hour off UTC's hours.
+        first = int((starts[0] - phase) // HOUR_MINUTES)
+        return first, phase + HOUR_MINUTES * np.arange(
+            first, math.ceil((stops[-1] - phase) / HOUR_MINUTES) + 1.0
+        )
     first = int((starts[0] + readings.offsets[0]) // DAY_MINUTES)
     midnights = DAY_MINUTES * np.arange(
         first, math.ceil((stops[-1] + readings.offsets[-1]) / DAY_MINUTES) + 1.0
     )
     local = np.maximum.accumulate(readings.instants + readings.offsets)
     midnights -= readings.offsets[np.maximum(np.searchsorted(local, midnights, side="right") - 1, 0)]
-    by_day = functools.partial(totals_between, midnights, starts, stops)
-    coverage = (by_day(stops - starts) / np.maximum(np.diff(midnights), 1)).round(9)
-    enough = coverage >= least_coverage
+    return first, midnights
+
+
+def _shared_out(readings: Readings, starts: Doubles, stops: Doubles, kwh: Doubles, rules: Rules) -> Days:
+    if not starts.size:
+        return NO_DAYS
+    first, bounds = _bounds(readings, starts, stops, rules.hourly)
+    by_day = functools.partial(totals_between, bounds, starts, stops)
+    coverage = (by_day(stops - starts) / np.maximum(np.diff(bounds), 1)).round(9)
+    enough = coverage >= rules.least_coverage
     daily = np.where(enough, by_day(kwh) / np.maximum(coverage, 1e-9), np.nan)
     scaled, partial = enough & (coverage < 1), ~enough & (coverage > 0)
     return Days(first, daily, float(kwh.sum()), int(scaled.sum()), int(partial.sum()))

@@ -38,7 +38,8 @@ class SortedHouseholds:
     Each household's `days` and label, in the order of first mention.
 
     `ids` gives each one's number by its key, and `shown` its id where that differs. Readings after `last_day`
-    are unseen. With a `tolerance`, a household with a fault has no days.
+    are unseen. With a `tolerance`, a household with a fault has no days. If `hourly`, the `days` hold hours,
+    and `clocks` has the readings at which each household's UTC offset changes.
     """
 
     def __init__(
@@ -50,7 +51,10 @@ class SortedHouseholds:
         tolerance: Tolerance | None,
         *,
         labelled: bool,
+        hourly: bool = False,
     ) -> None:
+        self.clocks: dict[int, Readings] = {}
+        self._hourly = hourly
         self.ids: dict[str, int] = {}
         self.shown: dict[str, str] = {}
         self._tariff_numbers: dict[int | None, dict[str, int]] = {}
@@ -98,8 +102,41 @@ class SortedHouseholds:
                 spool.add(records.ravel())
 
         for chunk in self._chunks(layout):
-            take(chunk, self._households(layout, name, chunk))
+            if layout.meter_columns:
+                spool.add(self._column_records(source, stamps, chunk).ravel())
+            else:
+                take(chunk, self._households(layout, name, chunk))
         return stamps
+
+    def _column_records(self, source: int, stamps: Stamps, rows: Sequence[Row]) -> Records:
+        """With a column for each meter, a bad timestamp costs its row, and a bad number its meter."""
+        layout, timed, parts = self._layouts[source], [], []
+        households = [self.ids.setdefault(layout.sheet.header[at], len(self.ids)) for at in layout.values]
+        for row in rows:
+            try:
+                parts.append(
+                    stamps.parse([" ".join(row.cells[at] for at in layout.time_columns)], [row.line])
+                )
+                timed.append(row)
+            except InputError as fault:
+                report(fault, self._tolerance)
+        records = np.zeros((len(timed), len(households)), RECORD)
+        if not timed:
+            return records
+        records["household"], records["source"] = households, source
+        records["stamp"], records["clock"], records["offset"], records["second"] = np.hstack(parts)[
+            :, :, None
+        ]
+        try:
+            records["value"] = _values(layout, timed)
+        except InputError:
+            for at, column in enumerate(layout.values):
+                try:
+                    records["value"][:, at] = _values(replace(layout, values=(column,)), timed)[:, 0]
+                except InputError as fault:
+                    self._leave_out(households[at], fault)
+        self.counts["missing_values"] += int(np.isnan(records["value"]).sum())
+        return records
 
     def _chunks(self, layout: Layout) -> Iterator[list[Row]]:
         rows = identified_rows(layout)
@@ -196,7 +233,10 @@ class SortedHouseholds:
         # One stamp is read as a day's, but says nothing of the rows to come.
         is_guess = data.interval_minutes is None and np.unique(self._starts).size < 2
         self.pinned_interval = 0 if is_guess else interval
-        self._rules = Rules(kind, self._layouts[0].pinned.stamp == "end", interval, data.least_coverage)
+        self._rules = Rules(
+            kind, self._layouts[0].pinned.stamp == "end", interval, data.least_coverage, self._hourly
+        )
+        self.zoned = bool(self._zone or self._zoned.any())
 
     def _is_daily(self, layout: Layout, stamps: Stamps) -> bool:
         """Whether a file has one time of day. In a survey of a long file, one odd stamp is outvoted."""
@@ -237,6 +277,8 @@ class SortedHouseholds:
                 self._leave_out(household, fault)
             else:
                 days.setdefault(household, []).append(daily_kwh(distinct, self._rules))
+                if self._hourly:
+                    self.clocks[household] = distinct.clock_changes()
         for household in days.keys() - self._faulty:
             self.days[household] = summed(days[household])
 

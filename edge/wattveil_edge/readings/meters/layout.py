@@ -14,6 +14,7 @@ from wattveil_edge.readings.meters.long_layout import (
     Sample,
     find_time_columns,
     find_value_columns,
+    has_meter_columns,
     id_candidates,
     sample_rows,
 )
@@ -36,6 +37,7 @@ _ID = re.compile(
 )
 _LABEL = re.compile(r"flag|label|target|class|y|(is)?(theft|thief|fraud)(flag|label)?")
 _INDEX = re.compile(r"index|unnamed\d+|row|no")
+_END = re.compile("end(ing)?(time|date|utc|local)*$")
 _UNIT, _TARIFF = re.compile("units?|uom"), re.compile("tariff(id|name)?|tou")
 
 
@@ -46,6 +48,7 @@ class Layout:
     `values` are the columns of readings, by date, or of features, by name.
 
     A long file has `time_columns`, and each of its `values` may have `clocks`: minutes after a row's time.
+    If it has `meter_columns`, each of its `values` is a household, named by the header.
     A file that `is_plain` has a row a household, and a column a day or feature, so it can be streamed.
     With the settings in `pinned`, the file is read the same way whatever its rows hold.
     """
@@ -65,6 +68,7 @@ class Layout:
     clocks: tuple[int, ...] = ()
     unit_column: int | None = None
     tariff_column: int | None = None
+    meter_columns: bool = False
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -125,11 +129,10 @@ def find_layout(sheet: Sheet, data: Data, wanted: Schema | None = None) -> Layou
     blank = Layout(
         sheet, Schema("readings"), id_column, label_column, (), "point", replace(data, date_order=order)
     )
-    may_be_long = data.layout == "long" or (
-        data.layout == "auto" and not days and not (wanted and wanted.columns)
-    )
+    is_long = data.layout in ("long", "columns")
+    may_be_long = is_long or (data.layout == "auto" and not days and not (wanted and wanted.columns))
     rows = sample_rows(sheet, id_column) if may_be_long else []
-    if may_be_long and ((times := find_time_columns(sheet, rows, free, data)) or data.layout == "long"):
+    if may_be_long and ((times := find_time_columns(sheet, rows, free, data)) or is_long):
         layout = _long(blank, rows, free, times)
     elif data.layout == "readings" or (data.layout == "auto" and days):
         layout = _wide(blank, free, days)
@@ -177,10 +180,11 @@ def _long(blank: Layout, rows: Sample, free: dict[int, str], times: tuple[int, .
     sheet, data = blank.sheet, blank.pinned
     if not times:
         raise InputError(f"{sheet.path} has no column of timestamps: name it in data.time_column")
-    unit_column, clocks = (
-        take_column(sheet, free, "", _UNIT, "data.ignore_columns"),
-        find_value_columns(sheet, rows, free, data),
-    )
+    unit_column = take_column(sheet, free, "", _UNIT, "data.ignore_columns")
+    is_open = data.layout == "auto" and blank.id_column is None and not data.value_column
+    if data.layout == "columns" or (is_open and unit_column is None and has_meter_columns(rows, free, times)):
+        return _meter_columns(blank, free, times)
+    clocks = find_value_columns(sheet, rows, free, data)
     tariff_column = take_column(sheet, free, "", _TARIFF, "data.ignore_columns")
     if len(clocks) > MAX_TARIFFS and not any(clocks.values()):
         raise InputError(f"data.value_column may name up to {MAX_TARIFFS} columns")
@@ -196,9 +200,7 @@ def _long(blank: Layout, rows: Sample, free: dict[int, str], times: tuple[int, .
     ):
         raise InputError(f"{sheet.path}: {stated[0]!r} names no unit. Set data.unit to kW, W, kWh or Wh")
     kind, unit = resolve_quantity(sheet.path, data, set(map(unit_in, stated)))
-    if DAY_MINUTES in clocks.values() or re.search(
-        "end(ing)?(time|date|utc|local)*$", plain(sheet.header[times[0]])
-    ):
+    if DAY_MINUTES in clocks.values() or _END.search(plain(sheet.header[times[0]])):
         data = replace(data, stamp="end")
     names = [
         tuple(sheet.header[column] for column in each)
@@ -218,6 +220,30 @@ def _long(blank: Layout, rows: Sample, free: dict[int, str], times: tuple[int, .
         tariff_column=tariff_column,
         clocks=tuple(clocks.values()),
         unit_column=unit_column if data.unit == "auto" or sheet.is_pinned else None,
+    )
+
+
+def _meter_columns(blank: Layout, free: dict[int, str], times: tuple[int, ...]) -> Layout:
+    sheet, data = blank.sheet, blank.pinned
+    if not free or blank.id_column is not None or blank.label_column is not None:
+        raise InputError(
+            f"{sheet.path}: with a column for each meter, give the times, then the meters, and no id or label"
+        )
+    for name, count in Counter(free.values()).most_common(1):
+        if count > 1:
+            raise InputError(f"{sheet.path} has two columns named {name!r}: rename one")
+    kind, unit = resolve_quantity(sheet.path, data, set(map(unit_in, free.values())))
+    names = tuple(sheet.header[column] for column in times)
+    stamp = "end" if _END.search(plain(names[0])) else data.stamp
+    return replace(
+        blank,
+        values=tuple(free),
+        pinned=replace(data, layout="columns", time_column=names, stamp=stamp),
+        kind=kind,
+        unit=unit,
+        is_plain=False,
+        time_columns=times,
+        meter_columns=True,
     )
 
 

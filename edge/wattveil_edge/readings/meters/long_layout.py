@@ -29,6 +29,11 @@ _VALUE = re.compile(
     r"(value|reading|energy|consumption|usage|import|power|demand|register|k?wh|k?w)?"
     r"(in)?(k?wh{0,3}|k?w)?(perhalfhour)?"
 )
+# A header that names a quantity, a tariff or a direction is no meter's name.
+_NO_METER = re.compile(
+    r"temp|humid|setpoint|wind(speed|$)|solar|irradi|volt|current|reactive|kvar|tariff|rate|peak|night|import|"
+    r"export|generat|deliver|receiv|cost|price|quality|status|flag|^(t\d|l[123]|[hn]t|day|hour|period|slot)(k?wh?)?$"
+)
 
 
 def sample_rows(sheet: Sheet, id_column: int | None) -> Sample:
@@ -72,6 +77,21 @@ def find_time_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: Da
     return tuple(dated)
 
 
+def has_meter_columns(rows: Sample, free: dict[int, str], times: tuple[int, ...]) -> bool:
+    """Whether time runs down the file, and each of several other columns can only be a meter."""
+    names = list(map(_letters, free.values()))
+    if len(free) < 2 or any(map(parse_clock, free.values())):
+        return False
+    if any(_NO_METER.search(name) or (name and _VALUE.fullmatch(name)) for name in names):
+        return False
+    stamps = {tuple(row[at] for at in times) for row in rows}
+    has_text = any(
+        _mostly(parse_number(row[at], "point") is None and not _is_number(row[at]) for row in rows)
+        for at in free
+    )
+    return 3 * len(stamps) > 2 * len(rows) and not has_text
+
+
 def find_value_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: Data) -> dict[int, int]:
     """Finds the columns of readings.
 
@@ -89,6 +109,7 @@ def find_value_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: D
         if len(found_columns := named or numeric) != 1:
             raise InputError(
                 f"{sheet.path}: which of {_listed(free, found_columns) or 'its columns'} holds the readings? "
+                "Set data.layout to columns if each is a meter. "
                 f"Set data.value_column or, for a building, use the task {tasks_reading('building')}"
             )
         clocks = {found_columns[0]: 0}

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -10,7 +10,16 @@ from typing import cast
 
 import numpy as np
 
-from wattveil_edge.readings.meters.daily import NO_DAYS, Days, Kind, Readings, Rules, daily_kwh, summed
+from wattveil_edge.readings.meters.daily import (
+    HOUR_MINUTES,
+    NO_DAYS,
+    Days,
+    Kind,
+    Readings,
+    Rules,
+    daily_kwh,
+    summed,
+)
 from wattveil_edge.readings.meters.reader import Batch
 from wattveil_edge.readings.store.database import MAX_SERIES, Feed, ReadingStore
 from wattveil_edge.readings.store.reading import Moment, Reading
@@ -19,6 +28,7 @@ from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_protocol.errors import InputError
 
 _HISTORY = Feed("energy", ("",), imported=True, interval_minutes=DAY_MINUTES)
+HOURLY_HISTORY = Feed("energy", ("",), imported=True, interval_minutes=HOUR_MINUTES)
 
 
 def stored_households(path: Path, last_day: date) -> Iterator[tuple[str, float, Days]]:
@@ -27,12 +37,26 @@ def stored_households(path: Path, last_day: date) -> Iterator[tuple[str, float, 
     with contextlib.closing(ReadingStore(path)) as store:
         labels = store.labels()
         for name, feeds in store.by_id(building=False).items():
-            days = NO_DAYS
-            for feed, series in feeds:
-                days = _laid_over(
-                    days, summed([_days(store, feed, series.get(each), end) for each in feed.channels])
-                )
-            yield name, labels.get(name, math.nan), days
+            daily = [(feed, series) for feed, series in feeds if feed != HOURLY_HISTORY]
+            yield name, labels.get(name, math.nan), stored_energy(store, daily, end, hourly=False)[0]
+
+
+def stored_energy(
+    store: ReadingStore, feeds: Iterable[tuple[Feed, Mapping[str, int]]], end: int, *, hourly: bool
+) -> tuple[Days, list[Readings]]:
+    """One meter's days or hours up to the local minute `end`, and the changes of its clock in each series."""
+    days, clocks = NO_DAYS, []
+    for feed, series in feeds:
+        rules = Rules(
+            cast(Kind, feed.values), feed.stamped_at_end, feed.interval_minutes, feed.least_coverage, hourly
+        )
+        channels = []
+        for channel in feed.channels:
+            readings = _readings(store, feed, series.get(channel), end)
+            channels.append(daily_kwh(readings, rules))
+            clocks += [readings.clock_changes()] if channels[-1].kwh.size else []
+        days = _laid_over(days, summed(channels))
+    return days, clocks
 
 
 def import_history(store: ReadingStore, batches: Iterable[Batch]) -> None:
@@ -52,11 +76,10 @@ def import_history(store: ReadingStore, batches: Iterable[Batch]) -> None:
         )
 
 
-def _days(store: ReadingStore, feed: Feed, series: int | None, end: int) -> Days:
+def _readings(store: ReadingStore, feed: Feed, series: int | None, end: int) -> Readings:
     instants, offsets, values = store.series(series)
     seen = instants + offsets < end + (feed.values == "register" or feed.stamped_at_end)
-    rules = Rules(cast(Kind, feed.values), feed.stamped_at_end, feed.interval_minutes, feed.least_coverage)
-    return daily_kwh(Readings(instants[seen], offsets[seen].astype(np.int64), values[seen]), rules)
+    return Readings(instants[seen], offsets[seen].astype(np.int64), values[seen])
 
 
 def _laid_over(under: Days, over: Days) -> Days:

@@ -149,7 +149,7 @@ def sheets_in(folder: Path) -> list[tuple[str, Path]]:
     return [(match[1], path) for path in paths if (match := _CSV_NAME.fullmatch(path.name))]
 
 
-def read_list(path: Path, heading: re.Pattern[str]) -> list[tuple[int, str]]:
+def read_list(path: Path, heading: re.Pattern[str], word: str = "name") -> list[tuple[int, str]]:
     """The lines and cells of the column under `heading`. A file of one column needs no heading."""
     _check_kind(path)
     with contextlib.closing(read_lines(path)) as lines:
@@ -165,7 +165,7 @@ def read_list(path: Path, heading: re.Pattern[str]) -> list[tuple[int, str]]:
         if (match := heading.fullmatch(cell.strip()))
     ]
     if not headings and any(cell.strip() for _, cells in rows for cell in cells[1:]):
-        raise InputError(f"{path} has several columns: head the one to read by the word name")
+        raise InputError(f"{path} has several columns: head the one to read by the word {word}")
     # An earlier group of the pattern is the better heading.
     _, at, column = min(headings, default=(0, -1, 0))
     cells = ((line, "".join(cells[column : column + 1]).strip()) for line, cells in rows[at + 1 :])

@@ -66,7 +66,7 @@ def inspect_file(path: Path, data: Data) -> dict[str, Any]:
 def _described(layout: Layout) -> dict[str, Any]:
     sheet, pinned = layout.sheet, layout.pinned
     readings = {
-        "shape": "long" if layout.time_columns else "wide",
+        "shape": "columns" if layout.meter_columns else "long" if layout.time_columns else "wide",
         "values": layout.kind,
         "unit": layout.unit,
     }

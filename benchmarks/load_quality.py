@@ -1,0 +1,250 @@
+"""How good the load forecasts are on real meters, through the public interface, beside two other methods.
+
+    python -m benchmarks.load_quality FOLDER [--sets electricity gas homes] [--parts study chronos]
+
+FOLDER holds the files that docs/load.md names. Every model trains on what precedes the test days, and then
+forecasts each of them from its midnight. The true temperature stands in for its forecast. With `--validate`
+the test days are dropped, and as many days before them take their place: choose settings that way.
+"""
+
+import argparse
+import csv
+import gzip
+import pickle
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import wattveil
+from wattveil.cli.options import parse_assignments
+from wattveil_protocol.arrays import Doubles
+
+DAY, WEEK = 24, 168
+# Each set's file, weather, test days and ε.
+SETS = {
+    "electricity": ("campus-electricity-kwh.csv.gz", "campus-weather.csv.gz", 90, 8),
+    "gas": ("campus-gas-kwh.csv.gz", "campus-weather.csv.gz", 90, 8),
+    "homes": ("homes-kwh.csv.gz", None, 14, 2),
+}
+_NEWCOMER_HOURS, _NEWCOMER_EVERY, _CONTEXT_HOURS = 14 * DAY, 4, 28 * DAY
+
+
+@dataclass(frozen=True, eq=False)
+class Fleet:
+    """Hourly readings, with a column for each site. The hours from `cut` on are for testing."""
+
+    stamps: list[str]
+    names: list[str]
+    kwh: Doubles
+    cut: int
+    weather: Path | None
+
+    def write(self, path: Path, sites: Iterable[int], hours: slice) -> Path:
+        sites = list(sites)
+        values = self.kwh[hours][:, sites]
+        cells = np.where(np.isnan(values), "", values.astype(str)).tolist()
+        with path.open("w", newline="") as file:
+            csv.writer(file).writerow(["timestamp", *(self.names[site] for site in sites)])
+            csv.writer(file).writerows([at, *row] for at, row in zip(self.stamps[hours], cells, strict=True))
+        return path
+
+    def blank(self) -> Doubles:
+        """Room for a forecast and its band, for each test hour and site."""
+        return np.full((3, *self.kwh[self.cut :].shape), np.nan)
+
+    def errors(self, forecasts: Doubles) -> tuple[Doubles, Doubles]:
+        """Each site's skill, and whether each hour was in the band, or NaN if it is not scored."""
+        actual, last_week = self.kwh[self.cut :], self.kwh[self.cut - WEEK : -WEEK]
+        scored = ~np.isnan(actual + last_week + forecasts[0])
+        error, naive = (
+            np.where(scored, np.abs(each - actual), 0).sum(0) for each in (forecasts[0], last_week)
+        )
+        inside = (forecasts[1] <= actual) & (actual <= forecasts[2])
+        return error / np.where(naive > 0, naive, np.nan), np.where(scored, inside, np.nan)
+
+
+def read_fleet(folder: Path, name: str, validate: bool) -> Fleet:
+    file, weather, days, _ = SETS[name]
+    with gzip.open(folder / file, "rt") as lines:
+        header, *rows = csv.reader(lines)
+    rows = rows[: len(rows) - days * DAY * validate]
+    kwh = np.array([[float(cell or "nan") for cell in row[1:]] for row in rows])
+    stamps = [row[0] for row in rows]
+    return Fleet(stamps, header[1:], kwh, len(rows) - days * DAY, folder / weather if weather else None)
+
+
+def backtest(fleet: Fleet, models: Mapping[Path, list[int]], scratch: Path) -> Doubles:
+    """The forecasts of each model for its sites."""
+    forecasts = fleet.blank()
+    rows = {stamp.replace(" ", "T") + ":00": row for row, stamp in enumerate(fleet.stamps[fleet.cut :])}
+    for model, sites in models.items():
+        data = fleet.write(scratch / "test.csv", sites, slice(max(fleet.cut - _CONTEXT_HOURS, 0), None))
+        try:
+            columns = wattveil.predict(model, data, weather=fleet.weather, backtest=True).columns()
+        except wattveil.InputError as error:
+            print(f"  no forecast from {model}: {error}")
+            continue
+        places = {fleet.names[site]: site for site in sites}
+        for name, stamp, *values in zip(*columns.values(), strict=True):
+            if stamp in rows:
+                forecasts[:, rows[stamp], places.get(name, sites[0])] = values
+    return forecasts
+
+
+def study(fleet: Fleet, out: Path, settings: Mapping[str, object]) -> float:
+    """Runs a study on the hours before the test, and returns its seconds."""
+    data = fleet.write(out.with_suffix(".csv"), range(len(fleet.names)), slice(fleet.cut))
+    summary = wattveil.run(
+        data, out, task="load", weather=fleet.weather, settings=settings, transport="memory"
+    )
+    return float(summary["seconds"])
+
+
+def own_models(fleet: Fleet, out: Path, sites: Iterable[int]) -> dict[Path, list[int]]:
+    return {out / "sites" / fleet.names[site] / "model.npz": [site] for site in sites}
+
+
+def newcomers(fleet: Fleet, scratch: Path, settings: Mapping[str, object]) -> tuple[Doubles, Doubles]:
+    """The forecasts of every fourth site, which has two weeks of readings: if it joins, and alone."""
+    sites, kwh = range(0, len(fleet.names), _NEWCOMER_EVERY), fleet.kwh.copy()
+    kwh[: fleet.cut - _NEWCOMER_HOURS, sites] = np.nan
+    fleet = replace(fleet, kwh=kwh)
+    study(fleet, scratch / "joined", settings)
+    alone = {scratch / f"alone-{site}.npz": [site] for site in sites}
+    for model, site in alone.items():
+        data = fleet.write(scratch / "alone.csv", site, slice(fleet.cut - _NEWCOMER_HOURS, fleet.cut))
+        wattveil.train(data, model, task="load", weather=fleet.weather, settings=settings)
+    return backtest(fleet, own_models(fleet, scratch / "joined", sites), scratch), backtest(
+        fleet, alone, scratch
+    )
+
+
+def boosted_trees(fleet: Fleet, scratch: Path) -> tuple[Doubles, int]:
+    """The forecasts and bytes of one model on all sites' pooled rows, with Wattveil's own inputs."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    data = fleet.write(scratch / "all.csv", range(len(fleet.names)), slice(None))
+    table = wattveil.features(data, task="load", settings={"data.weather": str(fleet.weather or "")})
+    next(table)
+    hour_of = {stamp.replace(" ", "T") + ":00": hour for hour, stamp in enumerate(fleet.stamps)}
+    site_of = {name: site for site, name in enumerate(fleet.names)}
+    rows = np.array(
+        [
+            np.array([site_of[name], hour_of[at], *rest], np.float32)
+            for name, at, *rest in table
+            if at in hour_of
+        ]
+    )
+    (sites, hours), features = rows[:, :2].T.astype(int), rows[:, 2:-3]
+    baseline, scale, floor = rows[:, -3:].T
+    targets = (fleet.kwh[hours, sites] - baseline) / scale
+    tested, trained = hours >= fleet.cut, (hours < fleet.cut) & ~np.isnan(targets)
+    weights = scale / (np.bincount(sites, scale) / np.maximum(np.bincount(sites), 1))[sites]
+    features = features[:, np.ptp(features[trained], axis=0) > 0]
+    trees = HistGradientBoostingRegressor(loss="absolute_error", max_iter=150, random_state=0)
+    trees.fit(features[trained], targets[trained], sample_weight=weights[trained])
+    forecasts, kwh = fleet.blank(), baseline[tested] + scale[tested] * trees.predict(features[tested])
+    forecasts[0, hours[tested] - fleet.cut, sites[tested]] = np.maximum(kwh, floor[tested])
+    return forecasts, len(pickle.dumps(trees))
+
+
+def chronos(fleet: Fleet) -> tuple[Doubles, int]:
+    """The forecasts and bytes of Amazon's Chronos-Bolt small, given 28 days of readings and no weather."""
+    import importlib
+
+    import torch
+
+    pipeline = importlib.import_module("chronos").BaseChronosPipeline.from_pretrained(
+        "amazon/chronos-bolt-small"
+    )
+    forecasts = fleet.blank()
+    for hour in range(fleet.cut, len(fleet.stamps), DAY):
+        context = torch.tensor(fleet.kwh[max(hour - _CONTEXT_HOURS, 0) : hour].T, dtype=torch.float32)
+        quantiles, _ = pipeline.predict_quantiles(
+            context, prediction_length=DAY, quantile_levels=[0.5, 0.1, 0.9]
+        )
+        forecasts[:, hour - fleet.cut :][:, :DAY] = quantiles.numpy().transpose(2, 1, 0).clip(0)
+    return forecasts, sum(4 * each.numel() for each in pipeline.model.parameters())
+
+
+def show(fleet: Fleet, method: str, runs: list[Doubles], note: str) -> None:
+    """Prints the median skill over sites and the share of hours in the band, as means of the runs."""
+    skills, inside = zip(*map(fleet.errors, runs), strict=True)
+    medians = [float(np.nanmedian(each)) for each in skills]
+    band = "none" if np.isnan(runs[0][1]).all() else f"{np.nanmean(inside):.1%}"
+    each_run = " ".join(f"{each:.3f}" for each in medians)
+    print(f"  {method:<24} skill {np.mean(medians):.3f} ({each_run})  band {band}  {note}", flush=True)
+
+
+def measure(fleet: Fleet, settings: Mapping[str, object], arguments: Any, scratch: Path) -> None:
+    everyone, parts = list(range(len(fleet.names))), arguments.parts
+    if "study" in parts:
+        outs = [scratch / f"study-{run}" for run in range(arguments.runs)]
+        seconds = np.mean([study(fleet, out, settings) for out in outs])
+        for method, models in (
+            ("shared model", [{out / "model.npz": everyone} for out in outs]),
+            ("each site's own", [own_models(fleet, out, everyone) for out in outs]),
+        ):
+            size = max(path.stat().st_size for path in models[0])
+            runs = [backtest(fleet, each, scratch) for each in models]
+            show(fleet, method, runs, f"{size:,} bytes, {seconds:.0f} s for the study")
+    if "newcomers" in parts:
+        folders = [Path(tempfile.mkdtemp(dir=scratch)) for _ in range(arguments.runs)]
+        joined, alone = zip(*(newcomers(fleet, folder, settings) for folder in folders), strict=True)
+        changes = [
+            np.nanmedian(fleet.errors(a)[0] / fleet.errors(b)[0]) - 1
+            for a, b in zip(joined, alone, strict=True)
+        ]
+        show(
+            fleet,
+            "newcomers, joined",
+            list(joined),
+            f"the median site's error against alone: {np.mean(changes):+.1%}",
+        )
+        show(fleet, "newcomers, alone", list(alone), "")
+    if not {"trees", "chronos"} & set(parts):
+        return
+    # Only the hours for which Wattveil issues a forecast are compared, and any of its models shows which.
+    data = fleet.write(scratch / "one.csv", everyone[:1], slice(fleet.cut))
+    wattveil.train(data, scratch / "one.npz", task="load")
+    unissued = 0 * backtest(fleet, {scratch / "one.npz": everyone}, scratch)
+    for part, method in (
+        ("trees", lambda: boosted_trees(fleet, scratch)),
+        ("chronos", lambda: chronos(fleet)),
+    ):
+        if part in parts:
+            started = time.monotonic()
+            forecasts, size = method()
+            show(fleet, part, [forecasts + unissued], f"{size:,} bytes, {time.monotonic() - started:.0f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parts = ["study", "newcomers", "trees", "chronos"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts[:-1])
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--validate", action="store_true")
+    parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
+    arguments = parser.parse_args()
+    for name in arguments.sets:
+        fleet, epsilon = read_fleet(arguments.folder, name, arguments.validate), SETS[name][3]
+        print(
+            f"{name}: {len(fleet.names)} sites, ε = {epsilon}, tested from {fleet.stamps[fleet.cut]}",
+            flush=True,
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            settings = {"privacy.epsilon": epsilon, **parse_assignments(arguments.set)}
+            measure(fleet, settings, arguments, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+"""Forecasts from a finished model: of the next two days, or of each past day."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from wattveil_edge.learning.forecast import Forecast
+from wattveil_edge.learning.network import outputs_of
+from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.readings.meters.daily import HOUR_MINUTES
+from wattveil_edge.readings.meters.hourly import Hours
+from wattveil_edge.readings.tables.output import as_text, write_csv
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.tasks.load.features import FEATURE_NAMES, HORIZON, Inputs, make_inputs
+from wattveil_edge.tasks.load.rows import QUANTILES, SCHEMA, in_kwh, with_band
+from wattveil_edge.tasks.load.sources import Meter, Sources, some_names, too_short
+from wattveil_protocol.arrays import Doubles, Integers
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import Model
+
+_COLUMNS = ("site", "timestamp", "forecast_kwh", "low_kwh", "high_kwh")
+
+
+@dataclass(frozen=True, eq=False)
+class _SiteForecast:
+    """The forecast and its band, a row of `kwh` each, for the `hours` at these `places`."""
+
+    site: str
+    hours: Hours
+    places: Integers
+    kwh: Doubles
+
+    def rows(self, site: str) -> Iterator[tuple[Any, ...]]:
+        return zip([site] * self.places.size, self.hours.stamps(self.places), *self.kwh.tolist(), strict=True)
+
+
+@dataclass(frozen=True, eq=False)
+class LoadForecasts:
+    """A model's forecasts. Each is the energy of the hour from its timestamp, with an 80% band."""
+
+    sites: list[_SiteForecast]
+    backtest: bool
+    warnings: tuple[str, ...] = ()
+
+    def columns(self) -> dict[str, list[Any]]:
+        rows = (row for each in self.sites for row in each.rows(each.site))
+        return dict(zip(_COLUMNS, map(list, zip(*rows, strict=True)), strict=True))
+
+    def write(self, file: IO[str]) -> None:
+        """As CSV: `site,timestamp,forecast_kwh,low_kwh,high_kwh`."""
+        write_csv(file, [_COLUMNS])
+        for each in self.sites:
+            write_csv(file, each.rows(as_text(each.site)))
+
+    def counts(self) -> dict[str, int]:
+        return {"sites": len(self.sites), "forecasts": sum(each.places.size for each in self.sites)}
+
+    def alarms(self) -> dict[str, float]:
+        return {}
+
+    def latest(self) -> Forecast | None:
+        """The forecast issued after the last reading. None for a backtest, and for several sites."""
+        if self.backtest or len(self.sites) != 1:
+            return None
+        (site,) = self.sites
+        return Forecast("kWh", HOUR_MINUTES, site.hours.stamps(site.places), *site.kwh.tolist())
+
+
+def check_model(model: Model, source: str) -> None:
+    """Raises unless the model fits this task."""
+    if (model.task, model.schema, model.widths[0], model.widths[-1]) != (
+        "load",
+        SCHEMA,
+        len(FEATURE_NAMES),
+        QUANTILES.size,
+    ):
+        raise InputError(f"{source} is damaged, or is not a load model: its layers do not fit its features")
+
+
+def forecast_path(model: Model, query: PredictionRequest) -> LoadForecasts:
+    """The forecasts for each meter at the request's path that has a week of history."""
+    check_model(model, query.source)
+    query.progress(f"reading {query.path.name}")
+    tolerance = Tolerance() if query.tolerant else None
+    sources = Sources(query.path, query.data, tolerance=tolerance)
+    sites, unweathered = [], 0
+    for meter in sources.meters():
+        hours, places, parts = (_each_day if query.backtest else _next_days)(meter, query.data.time_zone)
+        if not places.size:
+            continue
+        kwh = np.concatenate([_outputs(model, query, part) for part in parts])
+        line, forecast = meter.timeline, np.concatenate([part.places for part in parts])
+        wanted = line.places(hours.local[places])
+        # After a clock change in spring, the last hour is one past those of the local two days.
+        rows = np.minimum(np.searchsorted(forecast, wanted), forecast.size - 1)
+        sites.append(_SiteForecast(meter.name, hours, places, np.round(with_band(kwh[rows]), 4) + 0.0))
+        unweathered += int(np.isnan(line.outdoor_c[wanted]).sum())
+    if not sites:
+        raise InputError(tolerance.faults[0]) if tolerance and tolerance.faults else too_short(query.path)
+    warnings = [*(tolerance.warnings if tolerance else ()), *sources.warnings]
+    done = {each.site for each in sites}
+    if left_out := [name for name in sources.hours if name not in done]:
+        warnings.append(f"no forecast for {some_names(left_out)}: a forecast needs a week of hourly readings")
+    if query.data.weather and unweathered:
+        warnings.append(
+            f"{query.data.weather} has no temperature for {unweathered:,} of the hours forecast: "
+            "for those, the weather is taken to stay as in the last week"
+        )
+    return LoadForecasts(sites, query.backtest, tuple(warnings))
+
+
+def _next_days(meter: Meter, time_zone: str) -> tuple[Hours, Integers, list[Inputs]]:
+    hours, line = meter.hours.extended(HORIZON, time_zone), meter.timeline
+    issue = line.places(meter.hours.local[-1:]) + 1
+    if not line.can_issue(issue).all():
+        return hours, np.zeros(0, np.int64), []
+    places = meter.hours.kwh.size + np.arange(HORIZON, dtype=np.int64)
+    return hours, places, [make_inputs(line, issue, day) for day in (0, 1)]
+
+
+def _each_day(meter: Meter, time_zone: str) -> tuple[Hours, Integers, list[Inputs]]:
+    """A day whose clock changes has 23 or 25 hours."""
+    hours, line = meter.hours.extended(HORIZON, time_zone), meter.timeline
+    midnights = line.midnights()
+    inputs = make_inputs(line, midnights[midnights <= line.places(meter.hours.local[-1:])], 0)
+    return hours, np.flatnonzero(np.isin(line.places(hours.local), inputs.places)), [inputs]
+
+
+def _outputs(model: Model, query: PredictionRequest, inputs: Inputs) -> Doubles:
+    if query.runtime:
+        return query.runtime(*inputs.arrays()).astype(np.float64)
+    return in_kwh(outputs_of(model, inputs.features), inputs.baseline_kwh, inputs.scale_kwh, inputs.floor_kwh)

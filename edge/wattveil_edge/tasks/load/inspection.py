@@ -1,0 +1,55 @@
+"""How meters' hours were read, and the inputs that they give a model."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattveil_edge.readings.meters.daily import HOUR_MINUTES
+from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.tables.output import as_text
+from wattveil_edge.readings.tables.times import format_times
+from wattveil_edge.tasks.load.features import FEATURE_NAMES, make_inputs
+from wattveil_edge.tasks.load.sources import Sources
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.toml_file import data_section
+
+
+def inspect_path(path: Path, data: Data) -> dict[str, Any]:
+    """How the meters at a path were read.
+
+    `gaps` counts the missing hours between a meter's first and last.
+    """
+    sources, pinned = Sources(path, data), Meters(path, data).pinned
+    read = [each for each in sources.hours.values() if each.kwh.size]
+    ends = sorted(
+        (int(each.local[at]), each.stamps(np.array([at]))[0])
+        for each in read
+        for at in (0, each.kwh.size - 1)
+    )
+    temperatures = (sources.weather.at(each.instants, each.offsets) for each in read)
+    return {
+        "layout": pinned.layout,
+        "meters": len(sources.hours),
+        "meters_without_hours": len(sources.hours) - len(read),
+        "first_time": ends[0][1] if ends else None,
+        "last_time": ends[-1][1] if ends else None,
+        "hours": sum(each.kwh.size for each in read),
+        "gaps": sum(int(np.isnan(each.kwh).sum()) for each in read),
+        "energy_kwh": round(sum(float(np.nansum(each.kwh)) for each in read), 6),
+        "hours_with_weather": sum(int((~np.isnan(each)).sum()) for each in temperatures),
+        "holidays": sources.holidays.size,
+        "settings": data_section(pinned),
+    }
+
+
+def feature_rows(path: Path, data: Data) -> Iterator[Sequence[str]]:
+    """A header, then for each midnight's forecast each local hour, with all that an export takes."""
+    sources = Sources(path, data)
+    yield ["site", "timestamp", *FEATURE_NAMES, "baseline_kwh", "scale_kwh", "floor_kwh"]
+    for meter in sources.meters():
+        inputs = make_inputs(meter.timeline, meter.timeline.midnights(), 0)
+        stamps = format_times((inputs.places + meter.timeline.first) * HOUR_MINUTES, None)
+        for stamp, row in zip(stamps, np.hstack(inputs.arrays()), strict=True):
+            yield [as_text(meter.name), stamp, *(f"{value:.7g}" for value in row.tolist())]

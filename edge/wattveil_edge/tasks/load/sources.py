@@ -1,0 +1,70 @@
+"""The meters at a path, each with its weather and calendar."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+
+from wattveil_edge.readings.holidays import read_holidays
+from wattveil_edge.readings.meters.hourly import Hours, read_hours
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.readings.weather import NO_WEATHER, read_weather
+from wattveil_edge.tasks.load.features import Timeline, timeline_of
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
+
+
+@dataclass(frozen=True, eq=False)
+class Meter:
+    """A meter that has hourly readings."""
+
+    name: str
+    hours: Hours
+    timeline: Timeline
+
+
+class Sources:
+    """What the owner's `data` settings and the readings at a path hold.
+
+    With a `tolerance`, as on a gateway, a weather or holiday file that cannot be read is only a warning.
+    """
+
+    def __init__(
+        self, path: Path, data: Data, last_day: date | None = None, tolerance: Tolerance | None = None
+    ) -> None:
+        self.hours = read_hours(path, data, last_day, tolerance)
+        self.warnings: list[str] = []
+        self.weather, self.holidays = NO_WEATHER, np.zeros(0, np.int64)
+        zoned = any(each.zoned for each in self.hours.values())
+        for file in ("weather", "holidays"):
+            try:
+                if file == "weather" and data.weather:
+                    self.weather = read_weather(Path(data.weather), data, zoned=zoned)
+                elif file == "holidays" and data.holidays:
+                    self.holidays = read_holidays(Path(data.holidays), data)
+            except InputError as fault:
+                if tolerance is None:
+                    raise
+                self.warnings.append(f"went on without {file}: {fault}")
+
+    def meters(self) -> Iterator[Meter]:
+        for name, hours in self.hours.items():
+            if hours.kwh.size:
+                yield Meter(name, hours, timeline_of(hours, self.weather, self.holidays))
+
+
+def too_short(path: Path) -> InputError:
+    """The error for readings from which no forecast can be made."""
+    return InputError(
+        f"{path} has no meter with a week of history, read hourly or more often, and then the hours to "
+        "forecast. Add earlier readings, or see the gaps with `wattveil inspect --task load`"
+    )
+
+
+def some_names(names: list[str]) -> str:
+    """The first few of these meters, for a warning."""
+    return ", ".join(repr(name[:64]) for name in names[:5]) + f" and {len(names) - 5:,} more" * (
+        len(names) > 5
+    )

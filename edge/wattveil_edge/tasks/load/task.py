@@ -1,0 +1,147 @@
+"""Day-ahead load forecasting as a plug-in for the round engine."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattveil_edge.learning.network import Loss, outputs_of
+from wattveil_edge.learning.task import (
+    Examples,
+    Metrics,
+    NoisedSum,
+    PredictionRequest,
+    Split,
+    SumQuery,
+    joined,
+)
+from wattveil_edge.readings.meters.households import pin_meters
+from wattveil_edge.readings.tables.times import EPOCH_DAY
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.tasks.load import inspection, rows
+from wattveil_edge.tasks.load.features import DAY, FEATURE_NAMES
+from wattveil_edge.tasks.load.forecasts import LoadForecasts, check_model, forecast_path
+from wattveil_edge.tasks.load.settings import LoadSettings
+from wattveil_edge.tasks.load.site import MeterHistories, untrained_weights
+from wattveil_edge.tasks.load.sources import Sources, too_short
+from wattveil_protocol.arrays import Doubles, Floats
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+
+# A site's term of the evaluation is this constant and its skill less 1. It is whole up to a skill of 2.
+_PRESENCE = 0.75
+_SKILL_BOUND = 1.25
+
+
+class Load:
+    """The load task: forecasts a meter's next two days, hour by hour."""
+
+    histories = MeterHistories()
+
+    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+        return inspection.inspect_path(path, settings.data)
+
+    def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
+        return inspection.feature_rows(path, settings.data)
+
+    def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
+        if not any(each.ids for each in datasets.values()):
+            raise too_short(source)
+
+    def pinned(self, path: Path, data: Data) -> Data:
+        return pin_meters(path, data)
+
+    def read_sites(
+        self, path: Path, settings: Settings, tolerance: Tolerance | None = None
+    ) -> dict[str, Examples]:
+        """Each meter's rows. One with too short a history has none, and a warning."""
+        window, data = settings.window, settings.data
+        sources = Sources(path, data, window.last_day, tolerance)
+        first_hour = ((window.first_day or date.min).toordinal() - EPOCH_DAY) * DAY
+        kept_hours = settings.section(LoadSettings).history_days * DAY
+        sites, warnings = dict.fromkeys(sources.hours, rows.NO_ROWS), sources.warnings
+        for meter in sources.meters():
+            line = meter.timeline
+            since = max(first_hour, line.first + line.kwh.size - kept_hours)
+            sites[meter.name] = joined(rows.make_rows(line, meter.name, since))
+            if data.weather and not warnings and np.isnan(line.outdoor_c[line.begins :]).all():
+                warnings.append(f"{data.weather} has no temperature for any hour of {meter.name[:64]!r}")
+        for name, examples in sites.items():
+            short = f"{name[:64]!r} has nothing to train on: that takes over a week of hourly readings"
+            sites[name], warnings = replace(examples, warnings=(*warnings, *[short] * (not examples.ids))), []
+        return sites
+
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        """A device's meters are one unit."""
+        if labels:
+            raise InputError("the task load takes no labels: leave out --labels")
+        return joined([rows.NO_ROWS, *self.read_sites(path, settings, tolerance).values()])
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        return rows.NO_ROWS
+
+    def predict(self, model: Model, query: PredictionRequest) -> LoadForecasts:
+        query.refuse_reasons()
+        return forecast_path(model, query)
+
+    def check_model(self, model: Model, source: str) -> None:
+        check_model(model, source)
+
+    def split(self, examples: Examples, settings: Settings) -> Split:
+        return rows.split_in_time(examples, settings.window.holdout, settings.site.validation)
+
+    def usual_schema(self, settings: Settings) -> Schema:
+        return rows.SCHEMA
+
+    def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
+        return (len(FEATURE_NAMES), *settings.model.hidden, rows.QUANTILES.size)
+
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+        inputs, *_ = widths = self.widths(schema, settings)
+        centre, scale = np.zeros(inputs, dtype=np.float32), np.ones(inputs, dtype=np.float32)
+        return Model(
+            "load", schema, widths, untrained_weights(widths, settings.seed), centre, scale, guarantee
+        )
+
+    def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+        """Each row is scaled by its own meter's last weeks."""
+        return ()
+
+    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model:
+        return model
+
+    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+        return rows.pinball_loss
+
+    def mean_weight(self, model: Model) -> float:
+        return 1.0
+
+    def can_train_alone(self, targets: Floats) -> bool:
+        return True
+
+    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+        def terms(features: Floats, targets: Floats) -> Doubles:
+            errors = np.abs(outputs_of(model, features)[:, 0] - targets[:, 0]) * targets[:, 1]
+            return np.column_stack([np.full(errors.size, _PRESENCE), errors - 1])
+
+        return (SumQuery("skill", 2, _SKILL_BOUND, 1.0, terms),)
+
+    def concluded(
+        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[Model, Metrics | None]:
+        total = totals["skill"]
+        presence, excess = total.values.tolist()
+        if presence < max(3 * total.deviation, _PRESENCE / 100):
+            return model, None
+        ratio = excess / presence
+        error = _PRESENCE * total.deviation / presence * math.hypot(1, ratio)
+        values = {"mean_skill": max(1 + _PRESENCE * ratio, 0.0)}
+        return model, Metrics("noised" if error else "exact", values, {"mean_skill": error} if error else {})

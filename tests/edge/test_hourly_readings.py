@@ -1,0 +1,125 @@
+"""Meters' hours, a column for each meter, weather and holidays."""
+
+import contextlib
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import pytest
+
+import wattveil
+from wattveil_edge.readings.holidays import read_holidays
+from wattveil_edge.readings.live.history import import_file
+from wattveil_edge.readings.meters.hourly import read_hours
+from wattveil_edge.readings.meters.households import Meters, pin_meters
+from wattveil_edge.readings.store.database import Feed, ReadingStore
+from wattveil_edge.readings.store.reading import Moment, Reading
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.readings.weather import read_weather
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
+
+NAN = np.nan
+
+
+def table(path, header, rows, start="2024-01-01", minutes=60, suffix=""):
+    times = (datetime.fromisoformat(start) + timedelta(minutes=minutes * at) for at in range(len(rows)))
+    path.write_text(
+        "\n".join([header, *(f"{at}{suffix},{row}" for at, row in zip(times, rows, strict=True))])
+    )
+    return path
+
+
+def kwh(path, **data):
+    return {name: each.kwh.tolist() for name, each in read_hours(path, Data(**data)).items()}
+
+
+def test_a_column_for_each_meter_gives_hours_with_gaps(tmp_path):
+    path = table(tmp_path / "m.csv", "timestamp,north,south", ["1,", "2,5", ",6", "4,7"])
+    np.testing.assert_equal(kwh(path), {"north": [1, 2, NAN, 4], "south": [5, 6, 7]})
+
+
+def test_a_column_for_each_meter_gives_days_too(tmp_path):
+    path = table(tmp_path / "m.csv", "timestamp,north,south", ["1,2"] * 48)
+    (batch,) = Meters(path, Data()).batches()
+    assert (batch.ids, batch.values.tolist()) == (["north", "south"], [[24, 24], [48, 48]])
+    assert wattveil.inspect(path)["shape"] == "columns"
+
+
+@pytest.mark.parametrize("header", ["delivered,received", "peak,offpeak", "indoor_temp,hvac", "t1,t2"])
+def test_columns_that_name_quantities_are_not_taken_for_meters(tmp_path, header):
+    path = table(tmp_path / "m.csv", f"timestamp,{header}", ["1,2"] * 4)
+    with pytest.raises(InputError, match="holds the readings"):
+        kwh(path)
+    assert list(kwh(path, layout="columns")) == header.split(",")
+
+
+def test_on_a_gateway_text_in_a_column_costs_only_that_meter(tmp_path):
+    path = table(tmp_path / "m.csv", "timestamp,a,b", ["1,2"] * 48)
+    tolerance = Tolerance(pin_meters(path, Data()))
+    table(path, "timestamp,a,b", ["1,2"] * 47 + ["oops,2"])
+    found = read_hours(path, Data(), tolerance=tolerance)
+    assert (found["a"].kwh.size, found["b"].kwh.tolist()) == (0, [2] * 48)
+    with pytest.raises(InputError, match="line 49, column 'a'"):
+        kwh(path)
+
+
+def test_finer_readings_are_summed_and_a_partial_hour_is_a_gap(tmp_path):
+    rows = ["4"] * 4 + ["4", "", "4", "4"] + ["8"] * 4
+    np.testing.assert_equal(kwh(table(tmp_path / "m.csv", "time,kW", rows, minutes=15)), {"m": [4, NAN, 8]})
+    register = table(tmp_path / "r.csv", "time,kWh", [100, 101, 103, 106, 110], minutes=30)
+    assert kwh(register, values="register") == {"r": [3, 7]}
+
+
+def test_daily_readings_give_no_hours(tmp_path):
+    assert kwh(table(tmp_path / "m.csv", "time,kWh", [3, 1, 2, 1], minutes=1440)) == {"m": []}
+
+
+def test_the_hour_that_autumn_repeats_comes_twice(tmp_path):
+    rows = [f"2024-10-27 0{hour}:00,{value}" for hour, value in ((1, 5), (2, 1), (2, 2), (3, 1))]
+    (path := tmp_path / "m.csv").write_text("\n".join(["time,kWh", *rows]))
+    hours = read_hours(path, Data(time_zone="Europe/Madrid"))["m"]
+    assert hours.kwh.tolist() == [5, 1, 2, 1]
+    assert hours.stamps(np.array([1, 2])) == ["2024-10-27T02:00:00+02:00", "2024-10-27T02:00:00+01:00"]
+
+
+def test_hours_follow_a_clock_that_is_half_an_hour_off_utc(tmp_path):
+    hours = read_hours(table(tmp_path / "m.csv", "time,kWh", [3, 1, 2], suffix="+05:30"), Data())["m"]
+    assert (hours.kwh.tolist(), hours.stamps(np.array([0]))) == ([3, 1, 2], ["2024-01-01T00:00:00+05:30"])
+
+
+def test_live_readings_go_on_from_imported_hours(tmp_path):
+    store, midnight = tmp_path / "readings.sqlite", 1_704_153_600
+    import_file(table(tmp_path / "m.csv", "time,kWh", [1, 2] * 12), Data(), store, None)
+    with contextlib.closing(ReadingStore(store, create=True)) as opened:
+        live = (Reading("m", "", Moment(midnight + 900 * at, 0), 6.0) for at in range(8))
+        opened.add(Feed("power", ("",)), live)
+    assert kwh(store) == {"m": [1, 2] * 12 + [6, 6]}
+
+
+def test_weather_is_joined_by_straight_lines_but_not_across_a_gap(tmp_path):
+    path = table(
+        tmp_path / "w.csv", "time,Temperature (°F),wind", ["32,1", "59,1", ",1", ",1", "50,1"], minutes=180
+    )
+    weather = read_weather(path, Data(), zoned=False)
+    times = weather.minutes[0] + 60 * np.array([-1, 0, 1, 5, 12, 13])
+    np.testing.assert_allclose(weather.at(times, 0 * times), [NAN, 0, 5, NAN, 10, NAN], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "message"),
+    [
+        ("wind", "1", "which column"),
+        ("temp", "280", "no outdoor temperatures in C"),
+        ("temp", "warm", "line 2"),
+    ],
+)
+def test_a_bad_weather_file_is_refused(tmp_path, header, row, message):
+    with pytest.raises(InputError, match=message):
+        read_weather(table(tmp_path / "w.csv", f"time,{header}", [row] * 3), Data(), zoned=False)
+
+
+@pytest.mark.parametrize("text", ["2024-12-25\n2024-01-01\n", "name;date\nNoël;25/12/2024\nAn;01/01/2024\n"])
+def test_holidays_are_a_list_or_a_column(tmp_path, text):
+    (path := tmp_path / "h.csv").write_text(text)
+    days = [date(1970, 1, 1) + timedelta(days) for days in read_holidays(path, Data()).tolist()]
+    assert days == [date(2024, 1, 1), date(2024, 12, 25)]

@@ -1,0 +1,169 @@
+"""The load task, through the public interface."""
+
+import io
+import json
+import subprocess
+import sys
+import tomllib
+from datetime import datetime, timedelta
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import wattveil
+from wattveil.cli import main
+from wattveil_firmware_sim.tasks.load import synthetic_load, synthetic_weather, write_hourly
+
+DAYS = 42
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    made = tmp_path_factory.mktemp("load")
+    write_hourly(made / "meters.csv", {f"b{number}": synthetic_load(DAYS, 0, number) for number in range(6)})
+    write_hourly(made / "weather.csv", {"outdoor_temp_c": synthetic_weather(DAYS, 0)})
+    settings = {"privacy.noise": "none", "training.rounds": 12}
+    files = {"data": made / "meters.csv", "out": made / "study", "weather": made / "weather.csv"}
+    wattveil.run(**files, task="load", settings=settings, transport="memory")
+    return made
+
+
+def predict(folder, kwh, model="study/sites/b0/model.npz", **arguments):
+    write_hourly(folder / "one.csv", {"kwh": kwh})
+    return wattveil.predict(folder / model, folder / "one.csv", **arguments)
+
+
+def test_predict_writes_the_48_hours_after_the_last_reading(folder):
+    result = predict(folder, synthetic_load(DAYS, 0, 0)[:-53], weather=folder / "weather.csv")
+    result.write(file := io.StringIO())
+    header, *rows = (line.split(",") for line in file.getvalue().splitlines())
+    assert header == ["site", "timestamp", "forecast_kwh", "low_kwh", "high_kwh"]
+    first = datetime(2024, 1, 1) + timedelta(hours=DAYS * 24 - 53)
+    assert [row[1] for row in rows] == [(first + timedelta(hours=at)).isoformat() for at in range(48)]
+    assert all(0 <= float(low) <= float(forecast) <= float(high) for _, _, forecast, low, high in rows)
+    assert (result.latest().starts[0], result.latest().values[0]) == (rows[0][1], float(rows[0][2]))
+    assert not result.warnings
+
+
+def test_a_backtest_uses_no_reading_from_after_its_midnight(folder):
+    kwh, cut, weather = synthetic_load(DAYS, 0, 0), 30 * 24, folder / "weather.csv"
+    changed = np.append(kwh[:cut], kwh[cut:][::-1] * 9)
+    first, second = (
+        predict(folder, each, backtest=True, weather=weather).columns() for each in (kwh, changed)
+    )
+    live, day = (
+        predict(folder, kwh[:cut], weather=weather).columns(),
+        first["timestamp"].index("2024-01-31T00:00:00"),
+    )
+    assert first["timestamp"][0] == "2024-01-08T00:00:00"
+    for name in ("forecast_kwh", "low_kwh", "high_kwh"):
+        assert first[name][: day + 24] == second[name][: day + 24]
+        assert first[name][day + 24] != second[name][day + 24]
+        assert first[name][day : day + 24] == live[name][:24]
+
+
+def test_the_shared_model_beats_last_week_on_a_building_that_took_no_part(folder):
+    kwh = synthetic_load(DAYS, 0, 9)
+    columns = predict(folder, kwh, "study/model.npz", backtest=True, weather=folder / "weather.csv").columns()
+    assert np.nanmean(abs(columns["forecast_kwh"] - kwh[168:])) < 0.8 * np.nanmean(
+        abs(kwh[168:] - kwh[:-168])
+    )
+    assert 0.65 < np.mean((columns["low_kwh"] <= kwh[168:]) & (kwh[168:] <= columns["high_kwh"])) < 0.92
+
+
+def test_a_forecast_needs_a_week_of_history(folder):
+    assert predict(folder, np.arange(168.0) % 5).counts()["forecasts"] == 48
+    with pytest.raises(wattveil.InputError, match="week of history"):
+        predict(folder, np.arange(167.0) % 5)
+
+
+def test_a_missing_weather_forecast_is_a_warning(folder):
+    result = predict(folder, synthetic_load(DAYS, 0, 0), weather=folder / "weather.csv")
+    assert "no temperature for 48 of the hours" in result.warnings[0]
+    assert np.isfinite(result.columns()["forecast_kwh"]).all()
+
+
+def test_a_holiday_is_forecast_like_a_weekend(folder):
+    hours = np.arange(28 * 24)
+    kwh = 1.0 + 9 * ((hours // 24 % 7 < 5) & (hours % 24 >= 8))
+    (holidays := folder / "holidays.txt").write_text("2024-01-29\n")
+    forecast = predict(folder, kwh, holidays=holidays).columns()["forecast_kwh"]
+    assert (forecast[12], forecast[36]) == pytest.approx((1, 10), abs=1.5)
+
+
+def test_forecasts_follow_the_clock_through_its_change(folder):
+    kwh = np.arange(89.0 * 24) % 3
+    stamps = predict(folder, kwh, settings={"data.time_zone": "Europe/Madrid"}).columns()["timestamp"]
+    assert (len(stamps), stamps[25:27]) == (48, ["2024-03-31T01:00:00+01:00", "2024-03-31T03:00:00+02:00"])
+
+
+def test_one_building_starts_alone_from_the_command_line(folder, tmp_path):
+    write_hourly(data := tmp_path / "b.csv", {"kwh": synthetic_load(DAYS, 0, 7)})
+    model, weather = tmp_path / "alone.npz", f"--weather {folder}/weather.csv"
+    trained = CliRunner().invoke(main, f"train --task load --data {data} --out {model} {weather}")
+    assert "same hour last week" in trained.output
+    tested = CliRunner().invoke(main, f"predict {model} {data} {weather} --backtest --json")
+    assert json.loads(tested.stdout)["forecasts"] == (DAYS - 7) * 24
+    assert wattveil.load_model(model).epsilon is None
+
+
+def test_the_report_names_its_baseline_and_shows_the_band_and_each_gain(folder):
+    page = (folder / "study/report.html").read_text()
+    assert all(
+        text in page for text in ("the same hour last week", "band, 90%", "Skill and gain for each site")
+    )
+
+
+@pytest.mark.parametrize("model", ["study/model.npz", "study/sites/b0/model.npz"])
+def test_an_onnx_export_forecasts_as_numpy_does(folder, tmp_path, model):
+    pytest.importorskip("onnxruntime")
+    wattveil.export(folder / model, tmp_path / "model.onnx", format="onnx")
+    kwh = synthetic_load(DAYS, 0, 0)
+    expected, found = (predict(folder, kwh, each).columns() for each in (model, tmp_path / "model.onnx"))
+    assert found["high_kwh"] == pytest.approx(expected["high_kwh"], abs=1e-3)
+
+
+def test_enrol_writes_a_policy_without_the_task_that_an_older_gateway_would_refuse(trial):
+    trial.create(5, {"task": "load"})
+    policy = tomllib.loads((trial.device("gw0") / "policy.toml").read_text())
+    assert set(policy["epsilon"]) == set(policy["unit"]) == {"theft", "hvac"}
+
+
+def test_a_users_own_task_named_load_takes_precedence(tmp_path):
+    program = """
+import wattveil
+wattveil.add_task(wattveil.Task("load", ("x",), ("y",), read=print, loss=print))
+from wattveil_edge.tasks.registry import TASKS
+from wattveil_protocol.settings.toml_file import load_settings
+print(type(TASKS["load"]).__name__, load_settings("load").privacy.unit)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path, check=True
+    )
+    assert done.stdout.split() == ["UserTask", "household"]
+
+
+def test_a_gateway_retrains_on_two_years_in_under_80_megabytes(folder, tmp_path):
+    write_hourly(tmp_path / "b.csv", {"kwh": synthetic_load(730, 0, 0)})
+    write_hourly(tmp_path / "w.csv", {"outdoor_temp_c": synthetic_weather(732, 0)})
+    program = f"""
+from pathlib import Path
+import wattveil.cli, wattveil_edge.gateway.service
+from wattveil_edge.learning.learner import Learner
+from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.tasks.registry import TASKS
+from wattveil_protocol.randomness import system_randomness
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.storage.model_file import load_model
+task, settings = TASKS["load"], load_settings("load", overrides={{"data.weather": "w.csv"}})
+learner = Learner(task, settings, task.read(Path("b.csv"), settings), None)
+site = learner.site_model(load_model(Path({str(folder / "study/model.npz")!r})), system_randomness("site"))
+task.predict(site.model, PredictionRequest("", Path("b.csv"), settings.data))
+print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path, check=True
+    )
+    print(peak_kib := int(done.stdout))
+    assert peak_kib * 1024 < 80e6
