@@ -1,6 +1,6 @@
-"""How good the load forecasts are on real meters, through the public interface, beside two other methods.
+"""How good the load forecasts are on real meters, through the public interface, beside pooled boosted trees.
 
-    python -m benchmarks.load_quality FOLDER [--sets electricity gas homes] [--parts study chronos]
+    python -m benchmarks.load_quality FOLDER [--sets electricity gas homes] [--parts study newcomers trees]
 
 FOLDER holds the files that docs/load.md names. Every model trains on what precedes the test days, and then
 forecasts each of them from its midnight. The true temperature stands in for its forecast. With `--validate`
@@ -153,25 +153,6 @@ def boosted_trees(fleet: Fleet, scratch: Path) -> tuple[Doubles, int]:
     return forecasts, len(pickle.dumps(trees))
 
 
-def chronos(fleet: Fleet) -> tuple[Doubles, int]:
-    """The forecasts and bytes of Amazon's Chronos-Bolt small, given 28 days of readings and no weather."""
-    import importlib
-
-    import torch
-
-    pipeline = importlib.import_module("chronos").BaseChronosPipeline.from_pretrained(
-        "amazon/chronos-bolt-small"
-    )
-    forecasts = fleet.blank()
-    for hour in range(fleet.cut, len(fleet.stamps), DAY):
-        context = torch.tensor(fleet.kwh[max(hour - _CONTEXT_HOURS, 0) : hour].T, dtype=torch.float32)
-        quantiles, _ = pipeline.predict_quantiles(
-            context, prediction_length=DAY, quantile_levels=[0.5, 0.1, 0.9]
-        )
-        forecasts[:, hour - fleet.cut :][:, :DAY] = quantiles.numpy().transpose(2, 1, 0).clip(0)
-    return forecasts, sum(4 * each.numel() for each in pipeline.model.parameters())
-
-
 def show(fleet: Fleet, method: str, runs: list[Doubles], note: str) -> None:
     """Prints the median skill over sites and the share of hours in the band, as means of the runs."""
     skills, inside = zip(*map(fleet.errors, runs), strict=True)
@@ -207,20 +188,20 @@ def measure(fleet: Fleet, settings: Mapping[str, object], arguments: Any, scratc
             f"the median site's error against alone: {np.mean(changes):+.1%}",
         )
         show(fleet, "newcomers, alone", list(alone), "")
-    if not {"trees", "chronos"} & set(parts):
+    if "trees" not in parts:
         return
     # Only the hours for which Wattveil issues a forecast are compared, and any of its models shows which.
     data = fleet.write(scratch / "one.csv", everyone[:1], slice(fleet.cut))
     wattveil.train(data, scratch / "one.npz", task="load")
     unissued = 0 * backtest(fleet, {scratch / "one.npz": everyone}, scratch)
-    for part, method in (
-        ("trees", lambda: boosted_trees(fleet, scratch)),
-        ("chronos", lambda: chronos(fleet)),
-    ):
-        if part in parts:
-            started = time.monotonic()
-            forecasts, size = method()
-            show(fleet, part, [forecasts + unissued], f"{size:,} bytes, {time.monotonic() - started:.0f} s")
+    started = time.monotonic()
+    forecasts, size = boosted_trees(fleet, scratch)
+    show(
+        fleet,
+        "pooled boosted trees",
+        [forecasts + unissued],
+        f"{size:,} bytes, {time.monotonic() - started:.0f} s",
+    )
 
 
 def main() -> None:
@@ -229,8 +210,8 @@ def main() -> None:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parts = ["study", "newcomers", "trees", "chronos"]
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts[:-1])
+    parts = ["study", "newcomers", "trees"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--validate", action="store_true")
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
