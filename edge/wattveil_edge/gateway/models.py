@@ -7,8 +7,10 @@ from pathlib import Path
 from wattveil_edge.engine.device import FinishedStudy, ModelReceived
 from wattveil_edge.gateway.flags import flag_payloads
 from wattveil_edge.gateway.folder import MODEL, SITE, UNFINISHED, DeviceFolder
+from wattveil_edge.gateway.home_assistant import forecast_messages
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.site_files import SiteFiles
+from wattveil_edge.learning.forecast import Forecast, HasForecast
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.site_folder import write_site
 from wattveil_edge.tasks.registry import task_named
@@ -26,7 +28,7 @@ _MAX_FLAGS_BYTES = 60_000
 class Models:
     """A gateway's model files, and its scoring with them.
 
-    `flags` are the messages that the latest scoring left to publish.
+    `flags` and `forecast` are the messages that the latest scoring left to publish.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Models:
         self._folder, self._files, self._store, self._note = folder, files, store, note
         self._scores = folder.path / folder.settings.scoring.file
         self.flags: list[Publish] = []
+        self.forecast: list[Publish] = []
         self._warned: tuple[str, ...] = ()
         if self._scores.resolve() in [path.resolve() for path in (files.source, files.labels) if path]:
             raise InputError(f"scoring.file would overwrite {self._scores}, which is an input: change it")
@@ -74,6 +77,18 @@ class Models:
                 self._note(LogMessage(f"chose {site.account['choice']} as this site's own model, {path}"))
         return path
 
+    def _prepare_forecast(self, forecast: Forecast | None) -> None:
+        folder = self._folder
+        if forecast is None:
+            self._note(
+                LogMessage(
+                    "no forecast is published, as the readings are of more than one site", warning=True
+                )
+            )
+        elif not (folder.path / UNFINISHED).exists():
+            prefix = folder.settings.live.discovery_prefix
+            self.forecast = forecast_messages(forecast, folder.enrolment.name, timestamp(time.time()), prefix)
+
     def score(self) -> None:
         path, files = self._folder.path / MODEL, self._files
         model = load_model(path)
@@ -90,6 +105,8 @@ class Models:
         alarms = predictions.alarms()
         counts = " and ".join(f"{count:,} {what}" for what, count in predictions.counts().items())
         self._note(LogMessage(f"wrote {self._scores}, with {counts}"))
+        if self._folder.policy.publish_forecasts and isinstance(predictions, HasForecast):
+            self._prepare_forecast(predictions.latest())
         if self._folder.policy.publish_flags and not (self._folder.path / UNFINISHED).exists():
             broker, name = self._folder.settings.broker, self._folder.enrolment.name
             max_bytes = min(broker.max_payload_bytes, _MAX_FLAGS_BYTES)

@@ -71,6 +71,10 @@ class _Service:
         self._live = self._listener() if settings.live.url else None
         if (readings := folder.path / STORE if self._live else source) is None:
             raise InputError(f"give --data, or set live.url in {folder.path / SETTINGS}")
+        if folder.policy.publish_forecasts and not self._live:
+            raise InputError(
+                f"publish_forecasts needs the site's own broker: set live.url in {folder.path / SETTINGS}"
+            )
         self._files = SiteFiles(
             readings, source, labels, settings.data, folder.policy.declared_rows, store, logger.write
         )
@@ -194,6 +198,8 @@ class _Service:
         if started >= self._score_at and (self._folder.path / MODEL).exists():
             self._score_at = started + self._folder.settings.scoring.every_s
             self._attempt(self._models.score, "the scores are not renewed")
+        if live:
+            live.retain(self._models.forecast)
         if self._models.flags and self._link.ready:
             self._link.publish(self._node, self._models.flags)
             self._models.flags = []

@@ -78,6 +78,9 @@ class OwnersPolicy:
     publish_flags: Annotated[
         bool, About("Publish flagged ids and their scores. The broker can read them, and no ε covers them.")
     ] = False
+    publish_forecasts: Annotated[
+        bool, About("Publish the latest forecast on the site's own broker, live.url. No ε covers it.")
+    ] = False
 
     def __post_init__(self) -> None:
         for task in (self.epsilon.keys() | self.unit.keys()) - TASKS.keys():

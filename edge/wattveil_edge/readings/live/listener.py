@@ -8,6 +8,7 @@ import contextlib
 import threading
 import time
 from collections import Counter, deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -19,10 +20,11 @@ from wattveil_edge.readings.live.arrivals import Arrivals
 from wattveil_edge.readings.live.clock import read_clock, uptime_s
 from wattveil_edge.readings.live.decoding import Decoder
 from wattveil_edge.readings.live.settings import Live
+from wattveil_edge.readings.live.weather import WEATHER_FILE, add_weather
 from wattveil_edge.readings.store.database import MAX_SERIES, Feed, ReadingStore
 from wattveil_edge.readings.store.reading import Reading
 from wattveil_protocol.errors import InputError, PeerError
-from wattveil_protocol.machine import LogMessage
+from wattveil_protocol.machine import LogMessage, Publish
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.mqtt_connection import configure
@@ -55,8 +57,11 @@ class Listener:
         )
         configure(client, address)
         client.on_connect = lambda _, __, ___, reason, ____: self._opened(reason)
-        client.on_subscribe = lambda _, __, ___, reasons, ____: self._subscribed(reasons[0])
+        client.on_subscribe = lambda _, __, ___, reasons, ____: self._subscribed(reasons)
         client.on_message = lambda _, __, message: self._take(message)
+        # What should be retained at the broker, and what this connection has last been given.
+        self._retained: Sequence[Publish] = ()
+        self._sent: Sequence[Publish] = ()
         self._readings: list[Reading] = []
         self._owed: list[tuple[int, int]] = []
         # Messages of each series in this window of the rate limit, and bad ones of each source.
@@ -79,6 +84,16 @@ class Listener:
     @property
     def is_alive(self) -> bool:
         return self._thread.is_alive()
+
+    def retain(self, messages: Sequence[Publish]) -> None:
+        """Has these published as retained messages, now and after each new connection."""
+        self._retained = messages
+
+    def _publish(self) -> None:
+        if self.connected and (messages := self._retained) is not self._sent:
+            self._sent = messages
+            for each in messages:
+                self._client.publish(each.topic, each.payload, retain=True)
 
     def _run(self) -> None:
         while not self._stop.is_set():
@@ -126,6 +141,8 @@ class Listener:
                 store.expire(self._live.keep_days)
                 arrivals.expire(self._live.keep_days)
                 expire_at = time.monotonic() + _EXPIRY_GAP_S
+            self._publish()
+        self._publish()  # A gateway that wakes once makes its forecast just before it stops.
 
     def _store_readings(self, store: ReadingStore, arrivals: Arrivals) -> None:
         stamped = [each for each in self._readings if each.arrived_s is None]
@@ -146,11 +163,14 @@ class Listener:
     def _opened(self, reason: ReasonCode) -> None:
         if reason.is_failure:
             raise InputError(f"the broker says {reason}: check live.username and live.password_file")
-        self._client.subscribe(self._live.subscription, qos=1)
+        self._sent = ()
+        self._client.subscribe([(topic, 1) for topic in (self._live.subscription, self._live.weather_topic) if topic])
 
-    def _subscribed(self, reason: ReasonCode) -> None:
-        if reason.is_failure:
-            raise InputError(f"the broker refuses {self._live.subscription}: allow it, or correct live.topic")
+    def _subscribed(self, reasons: Sequence[ReasonCode]) -> None:
+        for reason, setting in zip(reasons, ("topic", "weather_topic"), strict=False):
+            if reason.is_failure:
+                topic = self._live.subscription if setting == "topic" else self._live.weather_topic
+                raise InputError(f"the broker refuses {topic}: allow it, or correct live.{setting}")
         self.connected, self._failure, self._retry_s = True, "", _FIRST_RETRY_S
         self.notes.append(LogMessage(f"taking live readings from {self._address}"))
 
@@ -159,6 +179,10 @@ class Listener:
         topic = ""
         try:
             topic = message.topic
+            if topic == self._live.weather_topic:
+                add_weather(message.payload, self._path.with_name(WEATHER_FILE), self._live.keep_days)
+                self.counts["taken"] += 1
+                return
             # A persistent session keeps the subscriptions of an earlier mapping too.
             wanted = paho.topic_matches_sub(self._live.subscription, topic)
             if wanted and (
