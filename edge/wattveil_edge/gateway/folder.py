@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wattveil_edge.gateway.ledger import FORMAT, DeviceLedger
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
+from wattveil_edge.readings.live.weather import WEATHER_FILE
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.settings.toml_file import load_file
@@ -48,10 +49,11 @@ def open_device_folder(path: Path, overrides: Mapping[str, object] | None = None
         )
     enrolled = enrolment.load(Enrolment, path / ENROLMENT)
     settings = load_file(DeviceSettings, path / SETTINGS, overrides)
+    weather = settings.data.weather
+    if not weather and settings.live.weather_topic:
+        weather = WEATHER_FILE
     # These two files are named from the device's folder.
-    weather, holidays = (
-        name and str(path / name) for name in (settings.data.weather, settings.data.holidays)
-    )
+    weather, holidays = (name and str(path / name) for name in (weather, settings.data.holidays))
     return DeviceFolder(
         path,
         enrolled,
