@@ -75,6 +75,13 @@ def predict(
     if latest and not task.histories:
         raise InputError(f"{opened._path} is not a model that forecasts: leave out --latest")
     request = PredictionRequest(
-        str(opened._path), Path(data), rules, progress, opened._runtime, explain, latest=latest, backtest=backtest
+        str(opened._path),
+        Path(data),
+        rules,
+        progress,
+        opened._runtime,
+        explain,
+        latest=latest,
+        backtest=backtest,
     )
     return task.predict(opened._model, request)

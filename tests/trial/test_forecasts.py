@@ -57,7 +57,11 @@ def test_live_readings_become_a_retained_forecast(trial, site):
     trial.await_log("gw0", "taking live readings")
     hours = 10 * 24
     readings = [json.dumps({"time": at(hour), "kwh": 2 + hour % 24}).encode() for hour in range(hours)]
-    publish_all([Publish("weather", weather(range(hours + 48), 5)), *(Publish("meter", each) for each in readings)], site, 1e5)
+    publish_all(
+        [Publish("weather", weather(range(hours + 48), 5)), *(Publish("meter", each) for each in readings)],
+        site,
+        1e5,
+    )
     wait_for(lambda: retained(site).get(TOPIC, {"forecast": [{}]})["forecast"][0].get("start") == at(hours))
     messages = retained(site)
     steps = messages[TOPIC]["forecast"]
@@ -65,7 +69,12 @@ def test_live_readings_become_a_retained_forecast(trial, site):
     assert [step["value"] for step in steps] == pytest.approx([2 + hour % 24 for hour in range(48)], abs=1)
     assert all(step["low"] <= step["value"] <= step["high"] for step in steps)
     assert messages["homeassistant/sensor/wattveil_gw0/config"]["state_topic"] == TOPIC
-    assert wattveil.predict(device / "model.npz", device / "readings.sqlite", weather=device / WEATHER_FILE).warnings == ()
+    assert (
+        wattveil.predict(
+            device / "model.npz", device / "readings.sqlite", weather=device / WEATHER_FILE
+        ).warnings
+        == ()
+    )
 
 
 @pytest.mark.parametrize("has_opted_in", [False, True])
@@ -100,7 +109,15 @@ def test_a_newer_weather_forecast_replaces_the_older_hours(tmp_path):
 
 @pytest.mark.parametrize(
     "payload",
-    [b"", b"[]", b"7", b"[[" * 9000, weather([0], None), weather([0], float("nan")), weather([0], 1).replace(b"+00:00", b"")],
+    [
+        b"",
+        b"[]",
+        b"7",
+        b"[[" * 9000,
+        weather([0], None),
+        weather([0], float("nan")),
+        weather([0], 1).replace(b"+00:00", b""),
+    ],
     ids=range(7),
 )
 def test_a_bad_weather_message_changes_nothing(tmp_path, payload):

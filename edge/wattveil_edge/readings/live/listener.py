@@ -164,7 +164,9 @@ class Listener:
         if reason.is_failure:
             raise InputError(f"the broker says {reason}: check live.username and live.password_file")
         self._sent = ()
-        self._client.subscribe([(topic, 1) for topic in (self._live.subscription, self._live.weather_topic) if topic])
+        self._client.subscribe(
+            [(topic, 1) for topic in (self._live.subscription, self._live.weather_topic) if topic]
+        )
 
     def _subscribed(self, reasons: Sequence[ReasonCode]) -> None:
         for reason, setting in zip(reasons, ("topic", "weather_topic"), strict=False):

@@ -55,7 +55,9 @@ class Live:
         float, About("One meter's messages beyond this rate, over a minute, are dropped.", 0.1, 1e6)
     ] = 5000.0
 
-    weather_topic: Annotated[str, About("For load: a topic with hourly temperatures, in place of data.weather.")] = ""
+    weather_topic: Annotated[
+        str, About("For load: a topic with hourly temperatures, in place of data.weather.")
+    ] = ""
     discovery_prefix: Annotated[
         str, About("Home Assistant's, for published forecasts. Empty: no discovery message.")
     ] = "homeassistant"
@@ -76,7 +78,9 @@ class Live:
             "live.topic needs {channel} exactly when there are live.channels, or signals": (
                 ("{channel}" in levels) == bool(live.channels or signals)
             ),
-            "live.discovery_prefix and live.weather_topic cannot hold + or #": not re.search("[+#\0]", self.discovery_prefix + self.weather_topic),
+            "live.discovery_prefix and live.weather_topic cannot hold + or #": not re.search(
+                "[+#\0]", self.discovery_prefix + self.weather_topic
+            ),
             "live.time_channel needs live.channels": live.channels or not live.time_channel,
             f"live.unit cannot be {live.unit} for {live.values}": not live.unit
             or (not signals and live.unit.endswith("h") != (live.values == "power")),

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 from wattveil_edge.readings.tables.output import write_csv
@@ -37,7 +37,7 @@ def _parse(payload: bytes | bytearray) -> dict[datetime, float]:
         raise PeerError("it is not a list of objects, each with a datetime and a temperature") from None
     if not rows or not all(time.tzinfo and abs(value) < 1000 for time, value in rows.items()):
         raise PeerError("each of its times needs a UTC offset and a temperature")
-    if not (2000 <= min(rows).year and max(rows).year < 2090):
+    if not (min(rows).year >= 2000 and max(rows).year < 2090):
         raise PeerError("its times cannot be right")
     return rows
 
