@@ -36,7 +36,7 @@ from wattveil_protocol import RELEASE, codec
 from wattveil_protocol.custodian_terms import CustodianTerms
 from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.machine import SERVER, Node, Publish, Topics, device_of, packet_bytes
-from wattveil_protocol.messages import REVISION, Declaration, Hello, MaskedUpload, Plan, StudyConfig
+from wattveil_protocol.messages import PROTOCOL_VERSION, Declaration, Hello, MaskedUpload, Plan, StudyConfig
 from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import system_randomness
 from wattveil_protocol.secure_sum.custodian.masks import mask
@@ -131,14 +131,18 @@ def in_memory(count):
         for at in range(0, count, BATCH):  # They join before the round, as a fleet that is there has.
             batch = names[at : at + BATCH]
             configs = to_server(
-                [f for name in batch for f in frames(name, Hello(b"", b"", 0, 0, RELEASE, None, REVISION))],
+                [
+                    f
+                    for name in batch
+                    for f in frames(name, Hello(b"", b"", 0, 0, RELEASE, None, PROTOCOL_VERSION))
+                ],
                 0.0,
             )
             first = next(each for each in configs if read_label(each.payload).kind is StudyConfig)
             session = codec.decode(
                 channels[device_of(first.topic)].open(first.payload).chunk, StudyConfig
             ).session
-            hello = Hello(b"", session, 1, 0, RELEASE, DECLARED, REVISION)
+            hello = Hello(b"", session, 1, 0, RELEASE, DECLARED, PROTOCOL_VERSION)
             replies = [*configs, *to_server([f for name in batch for f in frames(name, hello)], 0.0)]
             sent += [each for each in replies if each.topic == TOPICS.to_all]
         broadcast = [each for each in [*sent, *to_server([], 10.0)] if read_label(each.payload).kind is Plan]

@@ -80,7 +80,7 @@ def schedule(seed):
 
 
 def large_fleet(seed):
-    """Every 25th schedule has a fleet large enough for a sparse graph, and milder faults of other kinds."""
+    """Every 25th schedule has a fleet far larger than its graph's degree, and milder other faults."""
     if seed % 25 != 9:
         return {}
     rare = {f"faults.{name}_rate": 0.002 * (seed % 50 == 34) for name in ("partition", "power_cut")}
@@ -299,7 +299,7 @@ class PairwiseSchedule(Schedule):
     def _aim_at(self, name, number, payload):
         """A broker that knows the seats cuts off two runs of them, as long as the round tolerates."""
         roster = codec.decode(self.study.channel(name, at_server=False).open(payload).chunk, Roster)
-        tolerated = size_sum(roster.devices, self.study.settings).dropouts
+        tolerated = size_sum(roster.devices, roster.devices, self.study.settings).dropouts
         run = min(len(roster.neighbours), tolerated) // 2
         if roster.seat < run or 0 <= roster.seat - roster.devices // 2 < run:
             self.cut_off.add((name, number))

@@ -41,6 +41,10 @@ def some_examples(rows, seed=0):
     return examples_from(meters.readings_kwh, meters.thieves, f"household-{seed}")
 
 
+def zeros(block):
+    return np.zeros(block.values)
+
+
 class Scripted:
     """A device whose vector for each block is `make(block)`."""
 

@@ -9,10 +9,9 @@ from wattveil_accounting.ledger import Release
 from wattveil_edge.tasks.registry import task_named
 from wattveil_edge.tasks.theft.screening import few_labels_advice
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.mechanism import max_fleet, study_cap
+from wattveil_protocol.mechanism import objection_to_fleet, study_cap
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.engine.budget_estimate import (
-    USE_A_CUSTODIAN,
     custodian_advice,
     estimate_channels,
     estimate_fleet,
@@ -119,9 +118,7 @@ def budget(
 
 def check_fleet_size(settings: Settings, devices: int, minimum: int) -> None:
     """Raises InputError unless one round can take this many devices."""
-    if not minimum <= devices <= (maximum := max_fleet(settings)):
-        remedy = f": a larger fleet needs a custodian, so add {USE_A_CUSTODIAN}"
-        raise InputError(
-            f"--devices must lie between {minimum}, the smallest cohort, and {maximum:,}"
-            + remedy * (devices > maximum and not settings.has_custodian)
-        )
+    if devices < minimum:
+        raise InputError(f"--devices must be at least {minimum}, the smallest cohort")
+    if reason := objection_to_fleet(devices, settings):
+        raise InputError(reason)

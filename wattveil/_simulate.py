@@ -145,7 +145,7 @@ def _study(
             finally:
                 if not record.rounds():  # Nothing was released, so there is no study to keep.
                     (out / FILE_NAME).unlink()
-            record.end(state.model)
+            record.end(state)
             save_model(state.model, out / MODEL_FILE)
             accounts = {}
             for name, site in simulation.site_models(state.model):

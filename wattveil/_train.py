@@ -29,7 +29,7 @@ from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.files import make_folder
 from wattveil_protocol.storage.model_file import save_model
-from wattveil_server.report.summary import describe_metrics
+from wattveil_server.record.privacy import describe_metrics
 
 
 def train(

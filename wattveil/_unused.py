@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import flattened
-from wattveil_protocol.settings.task_spec import TASK_SPECS, spec_of
+from wattveil_protocol.settings.task_spec import TASK_SPECS
 
 _LOG = logging.getLogger("wattveil.settings")
 _READING = ("task", "data.*")
@@ -106,7 +106,7 @@ def warn(name: str, why: str) -> None:
 
 def _idle(command: str, settings: Settings) -> Iterator[tuple[Iterable[str], str]]:
     """The settings that other settings make idle, and why."""
-    task, spec, noise = settings.task, spec_of(settings.task), settings.privacy.noise
+    task, spec, noise = settings.task, TASK_SPECS.get(settings.task), settings.privacy.noise
     of_task = f"the task is {task}"
     yield [f"{other}.*" for other in TASK_SPECS if other != task], of_task
     if spec:

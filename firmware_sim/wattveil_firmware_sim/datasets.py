@@ -6,7 +6,7 @@ from wattveil_edge.learning.data_folder import SiteReader, find_files, read_file
 from wattveil_edge.learning.task import Examples, Task
 from wattveil_firmware_sim.partition import deal
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.mechanism import max_fleet
+from wattveil_protocol.mechanism import objection_to_fleet
 from wattveil_protocol.settings.study import Settings
 
 DEFAULT_DEVICES = 50
@@ -45,10 +45,10 @@ def read_datasets(data: Path, task: Task, settings: Settings, devices: int | Non
 
 def _check_count(devices: int, settings: Settings, cause: str) -> None:
     minimum = settings.rounds.least_cohort
-    if not minimum <= devices <= max_fleet(settings):
-        raise InputError(
-            f"{cause}, and a study takes {minimum} (rounds.least_cohort) to {max_fleet(settings):,}"
-        )
+    if devices < minimum:
+        raise InputError(f"{cause}, and a study takes at least {minimum} (rounds.least_cohort)")
+    if reason := objection_to_fleet(devices, settings):
+        raise InputError(f"{cause}, and {reason}")
     if devices == minimum and settings.gate.rule == "majority":
         raise InputError(
             f"{cause}, so a round would be lost whenever the gate defers one: use more than "

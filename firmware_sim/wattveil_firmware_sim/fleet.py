@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from wattveil_accounting.gaussian import mu_for
 from wattveil_edge.custodian.machine import Custodian
 from wattveil_edge.custodian.store import CustodianStore
-from wattveil_edge.engine.budget import Cap, Policy
 from wattveil_edge.engine.contributor import Contributor, TaskContributor, default_declared_rows
 from wattveil_edge.engine.device import Device
+from wattveil_edge.engine.policy import Cap, Policy
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.learning.task import Examples, Task
 from wattveil_firmware_sim.dropouts import DropoutScript, DroppingDevice, random_dropouts

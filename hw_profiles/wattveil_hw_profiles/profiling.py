@@ -165,6 +165,7 @@ class _Profile:
             traffic.plans[TrainingRound.kind],
             traffic.neighbours,
             len(steps.rows.ids),
+            declared.rows,
             self._bytes.up + self._bytes.down,
         )
         calls: dict[str, Call] = {"inference": functools.partial(steps.infer, steps.network)}
@@ -217,7 +218,7 @@ class _Profile:
         by_paper = {
             "inference": paper.inference_flops,
             "epoch": paper.training_flops(count),
-            "train_and_clip": paper.training_flops(rows_trained(count, self._request.settings)),
+            "train_and_clip": paper.training_flops(rows_trained(count, count, self._request.settings)),
         }
         joules_a_flop = board.work_w * board.cores.value / board.flops_per_s.value
         rows = [

@@ -66,7 +66,7 @@ class Steps:
     def _pairwise(self, clipped: Sequence[Doubles]) -> dict[str, Call]:
         study, number = self._study, self._round.number
         roster: Roster = self._received[Roster]
-        sizing = size_sum(roster.devices, study.settings, robust=roster.robust)
+        sizing = size_sum(roster.devices, self.plan.enrolled, study.settings)
         mechanism, stream = MECHANISMS[study.settings.privacy.noise], self._randomness("noise")
 
         def exchange_keys() -> DeviceHalf:
@@ -108,9 +108,9 @@ class Steps:
         settings, plan = self._study.settings, self.plan
 
         def train(network: Network) -> None:
-            job = TrainingJob(
-                network, plan.model, self._task.loss(plan.model, settings, 0.0), plan.kept(), 1.0, settings
-            )
+            loss = self._task.loss(plan.model, settings, 0.0)
+            declared_rows = self._study.contributor.participant.declaration.rows
+            job = TrainingJob(network, plan.model, loss, plan.kept(), 1.0, settings, declared_rows)
             UNITS[settings.privacy.unit].train(job, self.rows, self._randomness("count"))
 
         steps = {"inference": self.infer, "epoch": self.epoch, "train_and_clip": train}

@@ -31,6 +31,6 @@ def model_study(study: StudyFacts) -> Modelled | None:
     declared = Declaration(default_declared_rows(round(rows / (1 - settings.window.holdout))), model.schema)
     devices = max(study.devices, settings.rounds.cohort or 0, settings.rounds.least_cohort)
     traffic = model_traffic(settings, TASKS[settings.task_key], declared, devices).total(TrainingRound.kind)
-    flops = training_flops(model.widths, rows_trained(rows, settings))
+    flops = training_flops(model.widths, rows_trained(rows, declared.rows, settings))
     where = board.name + f" with {rows:,} rows" * (not is_counted)
     return Modelled(traffic.up, traffic.down, flops * board.cores.value / board.flops_per_s.value, where)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wattveil_accounting.owner_budget import OwnerBudget
 from wattveil_edge.learning.privacy_units import UNITS
@@ -11,7 +11,7 @@ from wattveil_protocol import RELEASE, codec, messages
 from wattveil_protocol.fleet_messages import GatewayReport
 from wattveil_protocol.machine import Topics, packet_bytes
 from wattveil_protocol.mechanism import MECHANISMS, size_sum
-from wattveil_protocol.messages import KINDS, MAX_HEARTBEAT_S, REVISION, Declaration, Message, Plan
+from wattveil_protocol.messages import KINDS, MAX_HEARTBEAT_S, PROTOCOL_VERSION, Declaration, Message, Plan
 from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES
 from wattveil_protocol.secure_sum.pairwise import keys, shamir
 from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
@@ -32,6 +32,7 @@ _SEGMENT_OVERHEAD, _SEGMENT_BYTES = 52, 1448
 # PINGREQ and PINGRESP have two bytes each, and follow three quarters of the keepalive in silence.
 _PING_BYTES, _PING_GAP_S = 2, 0.75 * DEFAULT_KEEPALIVE_S
 _TOPIC = Topics("wattveil").from_device("gw10")
+_STAMP = messages.Stamp(1, bytes(64))
 # The budget that a gateway reports after one study.
 _BUDGET = OwnerBudget("household", 1e-5, 1.0, charges=(((738_000, 738_028), 0.3),))
 
@@ -113,7 +114,7 @@ def model_traffic(
         return [Exchange(size(asked), size(answer) if answer else 0) for asked, answer in pairs]
 
     plans = {
-        str(kind): plan
+        str(kind): replace(plan, stamp=_STAMP)
         for kind, plan in first_plans(
             settings, task, devices, devices * declared.rows, declared.schema
         ).items()
@@ -121,9 +122,9 @@ def model_traffic(
     rounds = {kind: exchanges(_blank_round(plan, settings, declared.rows)) for kind, plan in plans.items()}
     training, token = plans[TrainingRound.kind], bytes(8)
     report = GatewayReport("", True, settings.task, _BUDGET)
-    hello = messages.Hello(token, token, 1, 1, RELEASE, declared, REVISION, token, report=report)
-    first_hello = messages.Hello(token, b"", 0, 0, RELEASE, None, REVISION, report=GatewayReport())
-    config = messages.StudyConfig(token, token, 0, 0, settings, REVISION)
+    hello = messages.Hello(token, token, 1, 1, RELEASE, declared, PROTOCOL_VERSION, token, report=report)
+    first_hello = messages.Hello(token, b"", 0, 0, RELEASE, None, PROTOCOL_VERSION, report=GatewayReport())
+    config = messages.StudyConfig(token, token, 0, 0, settings, PROTOCOL_VERSION)
     rounds["joining"] = [Exchange(size(config), size(first_hello) + size(hello))]
     result = messages.Result(training.model, plans[EvaluationRound.kind].cohort, 0.0)
     # With a custodian, the server acknowledges whatever a device sends.
@@ -162,7 +163,7 @@ def _idle(hourly: list[Message], settings: Settings) -> Idle:
 
 
 def _sizing(plan: Plan, settings: Settings) -> SumParameters:
-    return size_sum(len(assign_groups(plan.cohort, settings.groups.size)[-1]), settings)
+    return size_sum(len(assign_groups(plan.cohort, settings.groups.size)[-1]), plan.enrolled, settings)
 
 
 def _blank_round(plan: Plan, settings: Settings, rows: int) -> list[tuple[Message, Message | None]]:
@@ -180,7 +181,7 @@ def _blank_round(plan: Plan, settings: Settings, rows: int) -> list[tuple[Messag
     return [
         (plan, offer),
         (
-            messages.Roster(0, sizing.devices, bits, (round_keys,) * sizing.degree, robust=True),
+            messages.Roster(0, sizing.devices, bits, (round_keys,) * sizing.degree),
             messages.Dealt(sealed * sizing.degree),
         ),
         (messages.Shares(sealed * sizing.degree), messages.Upload(bytes(packed_bytes(plan.values, bits)))),

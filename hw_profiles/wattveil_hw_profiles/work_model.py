@@ -32,23 +32,24 @@ def training_flops(widths: tuple[int, ...], rows: int) -> int:
     return rows * (2 * inference_flops(widths) + inference_flops(widths[1:]))
 
 
-def rows_trained(rows: int, settings: Settings) -> int:
-    """How many rows a device trains on in one round."""
+def rows_trained(rows: int, declared_rows: int, settings: Settings) -> int:
+    """How many rows a device works through in one round, with those that only fill a place."""
     if settings.privacy.unit == "household":
-        return rows
-    recipe = local_epochs(rows, settings.training)
-    return settings.training.local_epochs * min(rows, recipe.epoch_steps * recipe.batch_size)
+        return declared_rows
+    recipe = local_epochs(rows, settings)
+    return recipe.steps * recipe.batch_size
 
 
 def work_of(
-    settings: Settings, plan: Plan, neighbours: int, rows: int, traffic_bytes: int
+    settings: Settings, plan: Plan, neighbours: int, rows: int, declared_rows: int, traffic_bytes: int
 ) -> dict[str, Work]:
     """The work in each of a device's steps. `rows` are those that the device trains on."""
     widths = plan.model.widths
-    flops = training_flops(widths, rows_trained(rows, settings))
+    trained = rows_trained(rows, declared_rows, settings)
+    flops = training_flops(widths, trained)
     if plan.sparsity_mask and settings.privacy.unit == "household":
         # Each row's norm inside the sparsity mask.
-        flops += rows * inference_flops(widths)
+        flops += trained * inference_flops(widths)
     return {
         "features": Work(rows * widths[0], "features"),
         "inference": Work(inference_flops(widths), "FLOP"),

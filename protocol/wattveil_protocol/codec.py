@@ -1,6 +1,7 @@
 """Frozen dataclasses to msgpack bytes and back, for messages and stored state."""
 
 import functools
+import json
 import operator
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -12,9 +13,9 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError, PeerError
-from wattveil_protocol.settings.compatibility import device_table
+from wattveil_protocol.settings.stored import from_stored, to_stored
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import Table, from_table
+from wattveil_protocol.settings.table import Table
 
 T = TypeVar("T")
 _MAX_ITEMS = 100_000
@@ -60,8 +61,14 @@ def _sent_table(settings: Settings) -> Table:
     """A server sends one study's settings to every device, so the latest table is kept."""
     known = next((table for each, table in _last_sent if each is settings), None)
     if known is None:
-        _last_sent[:] = [(settings, known := device_table(settings))]
+        _last_sent[:] = [(settings, known := to_stored(settings))]
     return known
+
+
+@functools.lru_cache(maxsize=1)
+def _received_settings(text: str) -> Settings:
+    """All the devices of a simulation receive the same."""
+    return from_stored(Settings, json.loads(text))
 
 
 converter = cattrs.Converter(detailed_validation=False)
@@ -73,7 +80,7 @@ for _kinds in (tuple[bytes, ...], tuple[str, ...]):
     converter.register_unstructure_hook_func(_is_it, list)
 converter.register_structure_hook_func(_is_literal, _one_of)
 converter.register_structure_hook(float, _exactly(float, int))
-converter.register_structure_hook(Settings, lambda table, _: from_table(Settings, table))
+converter.register_structure_hook(Settings, lambda table, _: _received_settings(json.dumps(table)))
 converter.register_unstructure_hook(Settings, _sent_table)
 converter.register_structure_hook_func(
     lambda kind: kind == Floats, lambda data, _: np.frombuffer(data, dtype="<f4")
@@ -93,7 +100,15 @@ def decode(data: bytes, cls: type[T]) -> T:
     try:
         plain = msgpack.unpackb(data, max_array_len=_MAX_ITEMS, max_map_len=_MAX_ITEMS)
         return converter.structure(plain, cls)
-    except (ValueError, TypeError, LookupError, AttributeError, InputError, msgpack.UnpackException) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        RecursionError,
+        InputError,
+        msgpack.UnpackException,
+    ) as error:
         raise PeerError(f"a malformed {cls.__name__}: {str(error)[:200]}") from error
 
 

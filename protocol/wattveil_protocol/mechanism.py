@@ -109,6 +109,19 @@ def max_fleet(settings: Settings) -> int:
     return MAX_FLEET if settings.has_custodian else MAX_DEVICES
 
 
+def objection_to_fleet(devices: int, settings: Settings) -> str | None:
+    """Why a study with these settings cannot have a fleet of this size."""
+    if devices <= (limit := max_fleet(settings)):
+        return None
+    text = f"a fleet of {devices:,} gateways is over the limit of {limit:,}"
+    if settings.has_custodian:
+        return text
+    return (
+        f"{text} for a study with no custodian: begin one with --set privacy.noise=custodian, and give a "
+        "real fleet its custodian with `wattveil enrol STUDY --custodian NAME --request FILE`"
+    )
+
+
 def full_noise(blocks: Sequence[Block], steps: Sequence[float], stream: Stream) -> Integers:
     """Each block's whole noise, in whole steps.
 
@@ -127,10 +140,15 @@ def study_cap(privacy: Privacy) -> float:
     return mu * mu
 
 
-def size_sum(devices: int, settings: Settings, *, robust: bool = True) -> SumParameters:
-    """A small group tolerates no dropout: it would leave too few to hide among."""
+def size_sum(devices: int, enrolled: int, settings: Settings) -> SumParameters:
+    """The secure sum of a roster of `devices`, from a fleet of `enrolled`.
+
+    The colluders are counted in the fleet, because a broker can choose the roster. Only a paper's preset,
+    which has no guarantee, counts them on the roster.
+    """
     rates = settings.secure_sum
     if devices == 2 and settings.paper_a.on:
         return SumParameters(devices, dropouts=0, colluders=0, degree=1, threshold=1)
+    # A small group tolerates no dropout: it would leave too few to hide among.
     dropout_rate = 0.0 if settings.groups.size else rates.dropout_rate
-    return size_round(devices, dropout_rate, rates.collusion_rate, robust=robust)
+    return size_round(devices, dropout_rate, rates.collusion_rate, 0 if settings.in_clear else enrolled)

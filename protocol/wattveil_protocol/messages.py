@@ -42,20 +42,23 @@ from wattveil_protocol.model import MAX_PARAMETERS, Model, Schema
 from wattveil_protocol.round_kinds import ROUND_TRAITS, RoundKind, RoundTraits
 from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES, MAX_FLEET
 from wattveil_protocol.secure_sum.pairwise.keys import RoundKeys
-from wattveil_protocol.settings.study import DESCRIPTORS, DIAGNOSTICS, Noise, Settings
+from wattveil_protocol.settings.study import DESCRIBED_VALUES, DIAGNOSTICS, Noise, Settings
 from wattveil_protocol.weight_packing import pack_weights, unpack_weights
 
 MAX_DECLARED_ROWS = 10_000_000
-# The revision of the messages and settings that this release knows. Release 0.1.0 knows the first, and
-# ignores any field that a later one has added.
-FIRST_REVISION, REVISION = 1, 2
+# The version of the messages. A server works only with devices of its own.
+PROTOCOL_VERSION = 3
+FIRST_REVISION = 1
 # A device that has nothing else to send says Hello after this long, and then ever more rarely.
 HEARTBEAT_S, MAX_HEARTBEAT_S = 60.0, 3_600.0
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """What a device makes public about its data. It reads `baseline_days` before a study's window too."""
+    """What a device makes public about its data. It reads `baseline_days` before a study's window too.
+
+    Under the device unit the sum needs only the schema, so every device declares one row and no such day.
+    """
 
     rows: int
     schema: Schema
@@ -63,7 +66,7 @@ class Declaration:
     baseline_days: int = 0
 
     def __post_init__(self) -> None:
-        if not (1 <= self.rows <= MAX_DECLARED_ROWS and min(self.history_days, self.baseline_days) >= 0):
+        if not (1 <= self.rows <= MAX_DECLARED_ROWS and self.baseline_days >= 0):
             raise ValueError("the declared size is impossible")
 
 
@@ -78,6 +81,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Stamp:
+    """The server's signature that it has opened this round of a study."""
+
+    number: int
+    signature: bytes
+
+
+@dataclass(frozen=True)
 class Hello:
     """A device's greeting.
 
@@ -85,7 +96,8 @@ class Hello:
 
     `beat` only ever grows. The device will send nothing more for rounds up to `done_with`. `instance` is new
     at each start, and `serial` is that of the finished model that the device holds. With an `objection`, the
-    device declines the study and declares nothing.
+    device declines the study and declares nothing. It shows the `stamp` of a round that it has paid for, if
+    the server seemed not to know of that round. `revision` is its PROTOCOL_VERSION.
     """
 
     challenge: bytes
@@ -100,6 +112,7 @@ class Hello:
     objection: str = ""
     next_hello_s: float = HEARTBEAT_S
     report: GatewayReport | None = None
+    stamp: Stamp | None = None
 
 
 @dataclass(frozen=True)
@@ -154,7 +167,8 @@ class Plan:
     head. `descriptor_multiplier` is each descriptor's deviation over its range, and `newcomer` the one for
     whom neighbours are asked. Only the theft paper's preset asks for `clear_values`. On the wire, each of the
     model's weights has `weight_bits`. With a `custodian` the cohort is empty, and any enrolled device may
-    answer. An evaluation may also measure the fleet's `present` model.
+    answer. An evaluation may also measure the fleet's `present` model. `enrolled` is the largest that the
+    fleet has been in this study, from which a pairwise sum counts its colluders.
     """
 
     kind: RoundKind
@@ -171,6 +185,8 @@ class Plan:
     weight_bits: int = 32
     custodian: CustodianPlan | None = None
     present: Model | None = None
+    enrolled: int = 0
+    stamp: Stamp | None = None
 
     def __post_init__(self) -> None:
         fitting = self.control_variate.size in (0, self.model.weights.size) and all(
@@ -207,13 +223,13 @@ class Plan:
     def offer_releases(self) -> tuple[Release, ...]:
         """What travels outside the secure sum."""
         if self.traits.sends_descriptors:
-            return (Release("descriptors", math.sqrt(DESCRIPTORS), self.descriptor_multiplier),)
+            return (Release("descriptors", math.sqrt(DESCRIBED_VALUES), self.descriptor_multiplier),)
         return (self.gate.release(),) if self.gate else ()
 
     @property
     def offered_values(self) -> int:
         if self.traits.sends_descriptors:
-            return DESCRIPTORS
+            return DESCRIBED_VALUES
         return DIAGNOSTICS if self.gate else self.clear_values
 
     def releases(self, settings: Settings) -> tuple[Release, ...]:
@@ -284,7 +300,7 @@ class Terms:
 class Roster:
     """A device's seat in a secure sum, and its neighbours' keys.
 
-    A device sizes the graph itself, from `devices`, `robust` and the StudyConfig.
+    A device sizes the graph itself, from `devices`, the plan and the study's settings.
     """
 
     seat: int
@@ -292,7 +308,6 @@ class Roster:
     ring_bits: int
     neighbours: tuple[RoundKeys, ...]
     terms: Terms | None = None
-    robust: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from wattveil_edge.learning.privacy_units import UNITS, exact_sum
+from wattveil_edge.learning.privacy_units import UNITS, sum_of_terms
 from wattveil_edge.learning.task import Examples, Metrics, NoisedSum, Split, SumQuery, Task, joined
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.model import Guarantee, Model
@@ -61,7 +61,7 @@ def _totals(queries: tuple[SumQuery, ...], parts: list[Examples], settings: Sett
     unit = UNITS[settings.privacy.unit]
 
     def term(query: SumQuery, part: Examples) -> Doubles:
-        return exact_sum(query, part) if settings.paper_a.on else unit.query(query, query.bound, part)
+        return sum_of_terms(query, part) if settings.paper_a.on else unit.query(query, query.bound, part)
 
     return {
         query.name: NoisedSum(np.sum([term(query, part) for part in parts], axis=0), 0.0) for query in queries

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from tests.buildings import BuildingStudy, hvac_settings, series_of, windows_of
-from wattveil_edge.engine.budget import Charged, DeviceBudget, Policy
+from wattveil_accounting.gaussian import mu_for
+from wattveil_edge.engine.budget import Charged
+from wattveil_edge.engine.policy import Policy
 from wattveil_edge.learning import cold_start
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.local_state import LocalStateChanged, Newcomer
@@ -50,15 +52,16 @@ def test_the_distance_uses_shared_components_with_their_weights_scaled_to_one():
 
 def test_neighbours_are_the_nearest_with_enough_history_or_all_of_them_or_none():
     places = {"new": 0, "a": 3, "b": 1, "c": 2, "young": 0}
+    new = ("new", "young")
     state = state_with(
-        {name: (place,) * 5 for name, place in places.items()} | {"blank": (NAN,) * 5}, ("new", "young")
+        {name: (*(place,) * 5, name in new) for name, place in places.items()} | {"blank": (NAN,) * 5}, new
     )
-    days = {"new": 3, "a": 14, "b": 99, "c": 99, "young": 13, "blank": 99, "undescribed": 99}
-    assert nearest("new", state, days, RULES, 2) == ["b", "c"]
-    assert nearest("new", state, days, RULES, 9) == ["b", "c", "a"]
+    online = [*places, "blank", "undescribed"]
+    assert nearest("new", state, online, RULES, 2) == ["b", "c"]
+    assert nearest("new", state, online, RULES, 9) == ["b", "c", "a"]
     by_letter = replace(RULES, in_clear=True)
-    assert guides_for(state, ["new", "a"], days, by_letter, 2).keys() == {"new"}
-    assert guides_for(state, ["new"], {"new": 3, "young": 13}, by_letter, 2) == {}
+    assert guides_for(state, ["new", "a"], online, by_letter, 2).keys() == {"new"}
+    assert guides_for(state, ["new"], new, by_letter, 2) == {}
 
 
 def test_the_temporary_head_starts_global_and_is_pulled_to_the_neighbours():
@@ -134,8 +137,9 @@ def test_by_the_letter_it_shares_its_representation_after_m_rounds_and_never_its
     assert [(each[:-5].any(), each[-5:].any()) for each in updates] == [(False, False)] * 2 + [
         (True, False)
     ] * 2
-    assert (
-        study.state.cold == ("b6", "b7") and study.state.descriptors["b6"] == study.memory("b6").descriptors
+    assert study.state.cold == ("b6", "b7") and study.state.descriptors["b6"] == (
+        *study.memory("b6").descriptors,
+        1,
     )
     assert all("stays local" in entry.attendance.refused["b7"] for entry in study.trained())
 
@@ -155,7 +159,7 @@ def test_a_newcomer_whose_history_has_grown_takes_part_in_full():
 def test_neighbours_give_their_clipped_heads_once_in_a_secure_sum():
     study = BuildingStudy(EXACT | {"cold_start.head_bound": 0.005}, WITH_A_NEWCOMER).run()
     ((plan, _),) = study.rounds("neighbours")
-    described, weights = study.state.descriptors, np.array([0.01, 0.04, 16, 16, 16])
+    described, weights = study.state.descriptors, np.array([0.01, 0.04, 16, 16, 16, 0])
     apart = {name: weights @ np.subtract(described[name], described["b6"]) ** 2 for name in described}
     assert set(plan.cohort) == set(sorted(apart, key=apart.get)[1:6])
     heads = [study.entries(LocalStateChanged, name)[1].memory.head for name in plan.cohort]
@@ -164,20 +168,20 @@ def test_neighbours_give_their_clipped_heads_once_in_a_secure_sum():
 
 
 def test_descriptors_and_heads_are_noised_and_charged_within_the_cap():
-    study = BuildingStudy({"cold_start.anchor": "neighbours"}, WITH_A_NEWCOMER).run()
+    study = BuildingStudy({"privacy.epsilon": 1000, "cold_start.share": 0.1}, WITH_A_NEWCOMER).run()
     (_, released), ((plan, _),) = study.rounds("descriptors")[0], study.rounds("neighbours")
     cap, charges = (
-        1.666**2,
+        mu_for(1000, 1e-5) ** 2,
         [each for charge in study.entries(Charged, plan.cohort[0]) for each in charge.releases],
     )
     costs = {each.channel: each.mu_squared for each in charges}
-    assert [costs["descriptors"], costs["heads"]] == pytest.approx([0.02 * cap] * 2, rel=0.01)
+    assert [costs["descriptors"], costs["heads"]] == pytest.approx([0.1 * cap] * 2, rel=0.01)
     assert sum(each.mu_squared for each in charges) == pytest.approx(cap, rel=0.01)
     errors = [
-        np.subtract(sent, study.memory(name).descriptors) / [60, 20, 1, 1, 2]
+        np.subtract(sent, (*study.memory(name).descriptors, name == "b6")) / [60, 20, 1, 1, 2, 1]
         for name, sent in released.reports.items()
     ]
-    assert np.std(errors) == pytest.approx(math.sqrt(5 / costs["descriptors"]), rel=0.3)
+    assert np.std(errors) == pytest.approx(math.sqrt(6 / costs["descriptors"]), rel=0.3)
     assert not any(entry.failure for entry in study.entries(RoundClosed))
 
 
@@ -187,5 +191,5 @@ def test_too_few_neighbours_leave_a_newcomer_the_global_head():
 
 
 def test_a_real_device_must_opt_in_to_the_papers_preset():
-    refusal = DeviceBudget(Policy({})).objection(b"", hvac_settings(preset="paper-b"), None, ())
+    refusal = Policy({}).objection(hvac_settings(preset="paper-b"))
     assert "leave in clear" in refusal

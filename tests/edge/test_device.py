@@ -5,7 +5,8 @@ import pytest
 
 from tests.studies import OpenStudy, Scripted, small_settings, some_examples
 from wattveil_accounting.ledger import Release
-from wattveil_edge.engine.budget import Cap, Charged, DeviceBudget, Policy
+from wattveil_edge.engine.budget import Charged, DeviceBudget
+from wattveil_edge.engine.policy import Cap, Policy
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import LogMessage, Node, Publish
 from wattveil_protocol.messages import Hello, Offer, Upload
@@ -81,9 +82,9 @@ def charge(unit, mu_squared, noise="distributed", task="theft"):
 
 
 def objection(budget, overrides, mu_squared=0.01, cohort=5):
-    return budget.objection(
-        b"new", small_settings({"privacy.epsilon": 100} | overrides), cohort, charge("", mu_squared).releases
-    )
+    settings = small_settings({"privacy.epsilon": 100} | overrides)
+    of_sum = budget.policy.objection_to_sum(cohort, cohort, settings)
+    return of_sum or budget.objection(b"new", settings, charge("", mu_squared).releases)
 
 
 def test_the_policy_refuses_modes_cohorts_and_costs():
@@ -97,10 +98,16 @@ def test_the_policy_refuses_modes_cohorts_and_costs():
     assert "too little noise" in objection(budget, {"privacy.unit": "device"}, 0.13)
 
 
-def test_totals_are_kept_for_each_task_and_unit():
+def test_each_cap_counts_every_task_in_its_own_unit():
     charges = [charge("device", 0.25), charge("household", 4.0, task="other")]
+
+    def spent(task, unit):
+        return DeviceBudget(Policy({task: Cap(unit, 9.0)}), charges).by_task()[task].spent
+
+    assert (spent("theft", "device"), spent("theft", "household"), spent("other", "device")) == (
+        0.25,
+        5.0,
+        np.inf,
+    )
     budget = DeviceBudget(Policy({"theft": Cap("device", 9.0)}), charges)
-    of_households = DeviceBudget(Policy({"theft": Cap("household", 9.0)}), charges)
-    assert (budget.of_task("theft").spent, of_households.of_task("theft").spent) == (0.25, 1.0)
-    assert DeviceBudget(Policy({"other": Cap("device", 9.0)}), charges).of_task("other").spent == np.inf
     assert "too little noise" in objection(budget, {"privacy.unit": "household"})

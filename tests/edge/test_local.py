@@ -118,6 +118,7 @@ def test_fedprox_and_scaffold_serve_theft_under_the_device_unit_only():
 
 def test_what_sparsity_left_out_is_added_before_clipping():
     sparse = EXACT | {"sparsity.keep": 0.5, "sparsity.top_share": 0, "clip.bound": 100, "training.rounds": 2}
+    sparse["cold_start.anchor"] = "global"
     plain, carried = (
         BuildingStudy(sparse | {"sparsity.carry": carry, "training.learning_rate": 1e-9}).run()
         for carry in (False, True)

@@ -104,7 +104,9 @@ def test_local_epochs_agree_with_torch_and_are_clipped_whole():
     flat, orders = leaf(), Stream(bytes(32))
     adam = torch.optim.Adam([flat], settings.training.local_learning_rate)
     for _ in range(2):
-        for batch in np.split(orders.permutation(300), [128, 256]):
+        # Each epoch draws a key for each of its 1,024 places, of which 300 have a row.
+        keys = np.frombuffer(orders.take(4 * 1024 + 1)[: 4 * 300], "<u4")
+        for batch in np.split(np.argsort(keys), [128, 256]):
             adam.zero_grad()
             torch_losses(flat, batch, 0).mean().backward()
             adam.step()

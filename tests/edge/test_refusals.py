@@ -6,8 +6,9 @@ import pytest
 
 from tests.studies import OpenStudy, small_settings
 from wattveil_accounting.gaussian import mu_for
-from wattveil_edge.engine.budget import Cap, Charged, DeviceBudget, Refused
+from wattveil_edge.engine.budget import Charged, DeviceBudget, Refused
 from wattveil_edge.engine.device import ModelReceived
+from wattveil_edge.engine.policy import Cap
 from wattveil_protocol.machine import SERVER, Publish
 from wattveil_protocol.messages import Hello, Offer, Plan, Revealed, Upload
 from wattveil_protocol.transport.frames import read_label
@@ -47,7 +48,7 @@ def test_a_forbidden_plan_is_refused_before_any_key_is_sent(policy, reason):
 @pytest.mark.parametrize(
     ("policy", "reason"),
     [
-        ({"caps": {}}, "no cap for the task"),
+        ({"caps": {}}, "does not name the task theft"),
         ({"noise": ("local",)}, "noise mode distributed"),
         (
             {"caps": {"theft": Cap("household", CAP / 2)}},

@@ -23,10 +23,10 @@ from wattveil_protocol.messages import Probe, Receipt, Refusal, Survivors
 from wattveil_protocol.secure_sum import ring
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
+from wattveil_protocol.secure_sum.pairwise.sizing import size_round
 from wattveil_server.engine.fleet import Fleet
 from wattveil_server.engine.state import RoundClosed, RoundOpened, SumCharged, SurvivorsFixed
 from wattveil_server.engine.sums.custodian_round import CustodianRound
-from wattveil_server.engine.sums.pairwise_round import Round
 from wattveil_server.record.store import Record
 
 SEEDS_IN_A_SHARE = 50
@@ -267,8 +267,12 @@ def test_breaking_a_guard_of_the_custodians_sum_fails_the_audit(sabotage, fault,
     assert any(fault in scheduled(seed).faults() for seed in range(300) if with_custodian(seed))
 
 
-def test_the_sparse_graph_fails_the_audit(monkeypatch):
-    after(monkeypatch, Round, "__init__", lambda self, _: setattr(self, "_robust", False))
+def test_a_sparser_graph_fails_the_audit(monkeypatch):
+    def sparser(*given):
+        sizing = size_round(*given)
+        return replace(sizing, degree=sizing.degree - 8)
+
+    monkeypatch.setattr("wattveil_protocol.mechanism.size_round", sparser)
     assert scheduled(9).faults() == ["colluders could split a sum"]
 
 

@@ -1,6 +1,5 @@
 import contextlib
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -81,9 +80,3 @@ def test_wrong_arrays_are_refused(path, tmp_path, arrays):
 def test_a_newer_format_asks_for_an_upgrade(path, tmp_path):
     with pytest.raises(InputError, match=r"format 3.*upgrade"):
         load_model(rewritten(path, tmp_path, {"version": 3}))
-
-
-@pytest.mark.parametrize(("inputs", "version"), [("guesses", 2), ("all", 2), ("enriched", 1), ("window", 1)])
-def test_a_model_that_the_first_release_cannot_use_has_a_later_version(tmp_path, inputs, version):
-    save_model(replace(MODEL, task="hvac", schema=Schema(inputs)), path := tmp_path / "model.npz")
-    assert json.loads(np.load(path)["header"].tobytes())["version"] == version

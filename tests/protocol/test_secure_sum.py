@@ -1,6 +1,5 @@
 import itertools
 import math
-from fractions import Fraction
 
 import networkx
 import numpy as np
@@ -15,7 +14,7 @@ from wattveil_protocol.randomness import Stream, system_randomness
 from wattveil_protocol.secure_sum.pairwise import keys, shamir
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import RecoveryError, ServerHalf
-from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters, chance_of_split, size_round
+from wattveil_protocol.secure_sum.pairwise.sizing import size_round
 from wattveil_protocol.secure_sum.ring import RingVector, packed_bytes
 
 
@@ -114,46 +113,28 @@ def test_shamir_needs_the_threshold_and_no_more():
 
 @pytest.mark.parametrize("devices", [5, 10, 26, 50, 100, 1000])
 @pytest.mark.parametrize("rate", [0.05, 0.2, 0.33])
-def test_sizing_meets_its_bounds_by_scipy(devices, rate):
-    sizing = size_round(devices, rate, 0.05, robust=False)
-    d, c, k, t = sizing.dropouts, sizing.colluders, sizing.degree, sizing.threshold
-    assert c == math.ceil(devices / 20)
-    assert d == min(stats.binom.ppf(0.99, devices, rate), devices - c - 2)
-    if k == devices - 1:
-        assert c < t <= devices - 1 - d
-    else:
-        split = math.comb(devices, 2) * stats.hypergeom.pmf(k, devices, d + c, k)
-        assert split + devices * stats.hypergeom.sf(t - 1, devices - 1, c, k) <= 2**-40
-        assert devices * stats.hypergeom.sf(k - t, devices - 1, d, k) <= 2**-20
-
-
-def test_the_graph_is_about_as_sparse_as_published_ones():
-    # Google's federated-compute uses degrees of 12 and 30 for these.
-    assert size_round(100, 0.05, 0.05, robust=False).degree <= 18
-    assert size_round(1000, 0.05, 0.05, robust=False).degree <= 36
-    assert size_round(1001, 0.05, 0.05).degree <= 36
+def test_a_sum_tolerates_the_dropouts_that_scipy_expects(devices, rate):
+    sizing = size_round(devices, rate, 0.05)
+    assert sizing.colluders == math.ceil(devices / 20)
+    assert sizing.dropouts == min(stats.binom.ppf(0.99, devices, rate), devices - sizing.colluders - 2)
 
 
 @pytest.mark.parametrize("devices", [3, 4, 5, 6, 13, 50])
 @pytest.mark.parametrize(("dropout_rate", "collusion_rate"), [(0, 0.05), (0.05, 0.05), (0.33, 0.3)])
-def test_no_choice_of_dropouts_and_colluders_splits_the_graph(devices, dropout_rate, collusion_rate):
-    sizing = size_round(devices, dropout_rate, collusion_rate)
+@pytest.mark.parametrize("enrolled", [0, 60, 200])
+def test_no_dropouts_and_colluders_can_split_the_graph(devices, dropout_rate, collusion_rate, enrolled):
+    sizing = size_round(devices, dropout_rate, collusion_rate, enrolled)
     graph = networkx.Graph({seat: sizing.neighbours(seat) for seat in range(devices)})
-    assert networkx.node_connectivity(graph) > sizing.dropouts + sizing.colluders
-    assert sizing.colluders < sizing.threshold <= sizing.degree - sizing.dropouts
+    assert sizing.colluders == math.ceil(max(devices, enrolled) * collusion_rate - 1e-9)
+    assert sizing.threshold <= sizing.degree - sizing.dropouts
+    if sizing.honest_survivors > 1 or not enrolled:  # Otherwise each device adds all of the noise.
+        assert networkx.node_connectivity(graph) > sizing.dropouts + sizing.colluders
+        assert sizing.colluders < sizing.threshold
 
 
-@pytest.mark.parametrize("removed", [3, 4, 5, 6])
-def test_the_split_bound_holds_against_counting_every_case(removed):
-    sizing, splits = SumParameters(14, 0, 0, 4, 1), 0
-    for gone in itertools.combinations(range(14), removed):
-        left = set(range(14)) - set(gone)
-        reached = {min(left)}
-        for _ in left:
-            reached |= {other for seat in reached for other in sizing.neighbours(seat)} & left
-        splits += reached != left
-    assert Fraction(splits, math.comb(14, removed)) <= chance_of_split(14, removed, 4)
-    assert (splits > 0) == (removed >= 4)
+def test_a_roster_of_over_1000_has_no_graph():
+    with pytest.raises(ValueError, match="1001 gateways"):
+        size_round(1001, 0.05, 0.05)
 
 
 def test_noise_is_normal_and_independent():

@@ -1,26 +1,31 @@
+import contextlib
 import json
 import math
+import shutil
 import subprocess
 import sys
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from wattveil.cli.options import parse_assignments
+from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.compatibility import device_table, too_new
-from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import About, described, flattened, from_table, to_table
-from wattveil_protocol.settings.task_spec import TASK_SPECS, USER_PRESETS, TaskSpec
+from wattveil_protocol.settings.stored import from_stored, to_stored
+from wattveil_protocol.settings.study import Settings, Training
+from wattveil_protocol.settings.table import About, flattened, from_table, to_table
+from wattveil_protocol.settings.task_spec import TASK_SPECS, TaskSpec
 from wattveil_protocol.settings.toml_file import add_preset, commented_toml, load_settings, study_toml
+from wattveil_server.record.store import Record
+from wattveil_server.trial.register import Register
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 
@@ -101,8 +106,7 @@ def test_any_value_is_written_as_valid_toml(number, day, texts):
     assert tomllib.loads(commented_toml(written)) == {}
 
 
-def test_the_defaults_of_the_first_release_never_change():
-    """A device fills in its own default for whatever it is not sent."""
+def test_the_baseline_holds_the_defaults_of_the_first_release():
     table = json.loads((RELEASED / "study/summary.json").read_text())["settings"]
     # That study set these four, and left the rest at their defaults.
     del table["window"]["last_day"]
@@ -113,60 +117,65 @@ def test_the_defaults_of_the_first_release_never_change():
     )
     lines = (RELEASED / "interface.txt").read_text().splitlines()
     released = {line.split()[-1] for line in lines if line.startswith("setting Settings ")}
-    defaults = json.loads(json.dumps(flattened(Settings())))
+    baseline = json.loads(json.dumps(flattened(from_stored(Settings, {}))))
     assert len(released) > 100
     for name in released:
         section, _, key = name.rpartition(".")
-        assert defaults[name] == (table[section] if section else table).get(key), name
-    for name, _, about in described(Settings):
-        spec = TASK_SPECS.get(name.partition(".")[0])
-        assert name in released or about.server_only or about.revision > 1 or (spec and spec.revision > 1), (
-            name
-        )
+        assert baseline[name] == (table[section] if section else table).get(key), name
 
 
-def test_a_device_is_sent_only_what_differs_and_is_not_the_servers_own():
-    assert device_table(Settings()) == {}
-    settings = load("rounds.most_rows=900", "theft.loss=focal", "seed=3", "window.last_day=2024-02-01")
-    assert device_table(settings) == {
-        "seed": 3,
-        "window": {"holdout": 0.2, "last_day": "2024-02-01"},
-        "theft": {"loss": "focal"},
-    }
-    assert b"most_rows" not in codec.encode(settings)
-
-
-@pytest.mark.parametrize("preset", ["theft", "lean", "hvac-large", "paper-a", "paper-b"])
-def test_a_released_preset_reaches_any_device_whole(preset):
-    settings = load(preset=preset)
+@pytest.mark.parametrize("preset", ["theft", "lean", "hvac", "hvac-large", "load", "paper-a", "paper-b"])
+def test_settings_reach_a_device_whole_and_in_few_bytes(preset):
+    settings = load("rounds.most_rows=900", "window.last_day=2024-02-01", preset=preset)
     assert codec.decode(codec.encode(settings), Settings) == settings
-    assert too_new(settings, 1) == []
+    assert len(codec.encode(settings)) < 1000
 
 
-def test_the_small_hvac_model_needs_the_second_revision():
-    settings = load(preset="hvac")
-    assert codec.decode(codec.encode(settings), Settings) == settings
-    assert (too_new(settings, 1), too_new(settings, 2)) == (["hvac.inputs", "hvac.newcomer_lead"], [])
+def change_defaults(monkeypatch):
+    """As a later release might: a number, and a setting that was unset."""
+    names = [each.name for each in fields(Training)]
+    defaults = dict(zip(names, Training.__init__.__defaults__, strict=True))
+    monkeypatch.setattr(
+        Training.__init__, "__defaults__", tuple((defaults | {"momentum": 0.5, "most_batches": 3}).values())
+    )
+    assert load("training.rounds=2").training.momentum == 0.5
+
+
+def test_sent_settings_mean_the_same_under_other_defaults(monkeypatch):
+    sent = codec.encode(settings := load("training.rounds=2"))
+    change_defaults(monkeypatch)
+    assert codec.decode(sent, Settings) == settings
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_what_a_release_stored_means_the_same_under_other_defaults(release, monkeypatch, tmp_path):
+    folder = shutil.copytree(RELEASED.with_name(release), tmp_path / "released")
+    change_defaults(monkeypatch)
+    with (
+        contextlib.closing(Record(folder / "study")) as record,
+        contextlib.closing(DeviceLedger(folder / "device/ledger.sqlite")) as ledger,
+        contextlib.closing(Register(folder / "study/fleet")) as register,
+    ):
+        stored = [
+            record.study()[1],
+            ledger.latest_end().settings,
+            *(each.settings for each in ledger.joined()),
+        ]
+        stored += [register.handout().settings] if release == "0.2.0" else []
+    assert {(each.training.momentum, each.training.most_batches) for each in stored} == {(0.8, None)}
 
 
 @dataclass(frozen=True)
 class WaterSettings:
     days: Annotated[int, About("", 1, 9)] = 1
-    leaks: Annotated[bool, About("", revision=4)] = False
-    pipes: Annotated[tuple[Literal["lead", "clay"], ...], About("", value_revisions={"clay": 5})] = ()
-    note: Annotated[str, About("", revision=9, server_only=True)] = ""
 
 
 @pytest.fixture
 def water(tmp_path, monkeypatch):
     """A built-in task of a later release."""
     (tmp_path / "water.toml").write_text('task = "water"\n')
-    spec = TaskSpec(
-        "", WaterSettings, tmp_path, rules=lambda settings: {"no seed 7": settings.seed != 7}, revision=3
-    )
+    spec = TaskSpec("", WaterSettings, tmp_path, rules=lambda settings: {"no seed 7": settings.seed != 7})
     monkeypatch.setitem(TASK_SPECS, "water", spec)
-    yield
-    USER_PRESETS.pop("water", None)
 
 
 def test_a_task_brings_its_own_section_preset_and_rules(water, tmp_path):
@@ -176,29 +185,14 @@ def test_a_task_brings_its_own_section_preset_and_rules(water, tmp_path):
     assert load(path=path) == from_table(Settings, to_table(settings)) == settings
     with pytest.raises(InputError, match="no seed 7"):
         load("seed=7", task="water")
-    assert device_table(load("seed=7")) == {"seed": 7, "window": {"holdout": 0.2}}
+    assert to_stored(load(task="water"))["water"] == {"days": 1}
     assert list(TaskParts("wattveil_export.tasks.{}", "EXPORT")) == ["theft", "hvac", "load"]
 
 
-def test_what_is_too_new_for_a_device_is_named(water):
-    settings = load(
-        "water.leaks=true", 'water.pipes=["lead", "clay"]', "water.note=x", "seed=1", task="water"
-    )
-    assert [too_new(settings, revision) for revision in (2, 3, 4, 5)] == [
-        ["task", "water.leaks", "water.pipes"],
-        ["water.leaks", "water.pipes"],
-        ["water.pipes"],
-        [],
-    ]
-    assert too_new(load("water.pipes=lead", task="water"), 3) == []
-    assert too_new(load("water.days=2"), 2) == ["water.days"]
-
-
-def test_a_users_task_takes_the_place_of_a_later_built_in_one(water):
-    add_preset("water", {"task": "water"})
-    assert too_new(load("seed=7", task="water"), 1) == []
-    with pytest.raises(InputError, match="lean is built in"):
-        add_preset("lean", {})
+@pytest.mark.parametrize("name", ["lean", "load"])
+def test_a_users_task_cannot_take_a_built_in_name(name):
+    with pytest.raises(InputError, match=f"{name} is built in"):
+        add_preset(name, {})
 
 
 def test_to_register_the_tasks_loads_none_of_their_code():

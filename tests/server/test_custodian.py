@@ -216,7 +216,7 @@ def test_a_fall_back_to_distributed_noise_is_refused(listed):
     fleet.nodes[0] = fleet.start(SERVER)
     study.run(until=lambda: study.link.now > 200)
     for name in study.contributors:
-        assert {each.reason for each in study.entries(Refused, name)} == {
+        assert {each.reason.partition(".")[0] for each in study.entries(Refused, name)} == {
             "its policy does not allow the noise mode distributed"
         }
     assert len(study.entries(RoundOpened)) == 2

@@ -8,7 +8,7 @@ import pytest
 import wattveil
 from tests.buildings import BuildingStudy, hvac_settings
 from tests.studies import OpenStudy, Scripted
-from wattveil_edge.engine.budget import DeviceBudget, Policy
+from wattveil_edge.engine.policy import Policy
 from wattveil_firmware_sim.attacks import Oracle, choose_attackers, poisoned
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.messages import Revealed, Shares
@@ -18,7 +18,7 @@ from wattveil_server.engine.gate import weigh_evidence
 from wattveil_server.engine.groups import assign_groups, multi_krum
 from wattveil_server.engine.state import RoundClosed
 
-EXACT = {"privacy.noise": "none"}
+EXACT = {"privacy.noise": "none", "cold_start.anchor": "global"}
 GROUPED = {"groups.size": 3, "privacy.unit": "device", "gate.rule": "off"}
 
 
@@ -82,7 +82,7 @@ def test_the_papers_three_attacks_by_hand():
 
 
 def test_the_default_gate_defers_flippers_of_the_linear_model():
-    settings = {"attack.kind": "sign-flip", "attack.share": 0.2, "model.hidden": []}
+    settings = {"attack.kind": "sign-flip", "attack.share": 0.2, "model.hidden": [], "seed": 1}
     study = BuildingStudy(
         EXACT | settings | {"training.rounds": 8, "training.most_batches": 20}, (20,) * 10
     ).run()
@@ -138,18 +138,19 @@ def test_a_liar_within_the_bound_is_outvoted(combine):
     )
 
 
-def test_each_group_carries_the_full_noise_which_for_42_is_4_6_times_as_much():
+def test_in_groups_of_three_each_of_42_gateways_adds_the_full_noise():
+    """Any group could hold the fleet's three colluders."""
     zeros = [Scripted(lambda block: np.zeros(block.values))] * 42
     study = OpenStudy(
         GROUPED | {"groups.combine": "multi-krum", "groups.suspect_share": 0, "training.rounds": 1}, zeros
     ).run()
     plan, released = study.planner.absorbed[1]
     total = released.totals["update"]
-    assert total.values.std() / plan.blocks[0].deviation == pytest.approx(math.sqrt(14 * 3 / 2), rel=0.06)
+    assert total.values.std() / plan.blocks[0].deviation == pytest.approx(math.sqrt(42), rel=0.06)
     assert total.deviation == pytest.approx(total.values.std(), rel=0.06)
     fleet = wattveil.budget(task="hvac", devices=42, settings={"groups.size": 3})
     update = next(each for each in fleet["channels"] if each["channel"] == "update")
-    assert fleet["fleet"]["noise_in_sum"] / update["noise_multiplier"] == pytest.approx(4.58, abs=0.01)
+    assert fleet["fleet"]["noise_in_sum"] / update["noise_multiplier"] == pytest.approx(6.48, abs=0.01)
 
 
 def test_a_group_that_loses_a_member_is_never_unmasked():
@@ -166,10 +167,10 @@ def test_a_group_that_loses_a_member_is_never_unmasked():
 
 def test_small_groups_need_each_owners_consent():
     study = OpenStudy(GROUPED | EXACT)
-    study.fleet.policy = Policy({}, noise=("none",))
+    study.fleet.policy = Policy(study.fleet.policy.caps, noise=("none",))
     study.fleet.nodes[1] = study.fleet.start("gw0")
     assert (
         "needs a cohort of 5, and this one has 3"
         in study.run().entries(RoundClosed)[0].attendance.refused["gw0"]
     )
-    assert DeviceBudget(Policy({}, 3, ("none",))).objection(b"", study.settings, 3, ()) is None
+    assert Policy({}, 3, ("none",)).objection_to_sum(3, 6, study.settings) is None

@@ -1,25 +1,33 @@
 """The server's part in the guarantee: the graph, central noise, and the test for an impossible sum."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from tests.studies import OpenStudy, Scripted
-from wattveil_edge.engine import device, privatize
+from tests.studies import OpenStudy, Scripted, zeros
+from wattveil_edge.engine import privatize
 from wattveil_protocol import codec
-from wattveil_protocol.machine import LogMessage, device_of
-from wattveil_protocol.messages import Roster
-from wattveil_protocol.transport.frames import read_label
-from wattveil_server.engine import fleet
-from wattveil_server.engine.state import RoundClosed
-from wattveil_server.record.privacy import graph_warning
-
-
-def zeros(block):
-    return np.zeros(block.values)
+from wattveil_protocol.machine import SERVER, LogMessage, device_of
+from wattveil_protocol.messages import Hello, Roster, StudyConfig
+from wattveil_protocol.transport.frames import Signer, read_label
+from wattveil_protocol.transport.reliable import ReliableChannel
+from wattveil_server.engine.state import History, RoundClosed
 
 
 def first_round(study):
     return study.run(until=lambda: study.entries(RoundClosed))
+
+
+def change_hellos(monkeypatch, name, **changes):
+    post = ReliableChannel.post
+
+    def changed(self, message, *rest):
+        frames = post(self, message, *rest)
+        is_own = isinstance(message, Hello) and device_of(frames[0].topic) == name
+        return post(self, replace(message, **changes), *rest) if is_own else frames
+
+    monkeypatch.setattr(ReliableChannel, "post", changed)
 
 
 def first_roster(study):
@@ -34,24 +42,12 @@ def test_rosters_go_out_in_an_order_that_says_nothing_of_the_seats():
     assert names == sorted(study.contributors)
 
 
-@pytest.mark.parametrize(("has_old_device", "degree"), [(False, 18), (True, 16)])
-def test_one_old_device_keeps_the_sparse_graph_and_the_study_says_so(has_old_device, degree, monkeypatch):
-    """A hundred devices tolerate 11 dropouts and 5 colluders."""
-    hello = device.Device._hello
-
-    def greet(self, now):
-        with monkeypatch.context() as patch:
-            if has_old_device and self._name == "gw7":
-                patch.setattr(device, "REVISION", 1)
-            return hello(self, now)
-
-    monkeypatch.setattr(device.Device, "_hello", greet)
+def test_a_hello_that_claims_the_first_protocol_cannot_thin_out_the_graph(monkeypatch):
+    """The other 99 tolerate 11 dropouts and 5 colluders. The sparse graph had a degree of 16."""
+    change_hellos(monkeypatch, "gw7", revision=1)
     study = first_round(OpenStudy(devices=[Scripted(zeros) for _ in range(100)]))
     assert study.entries(RoundClosed)[0].failure is None
-    assert len(first_roster(study).neighbours) == degree
-    assert (
-        "assumes that the broker" in (graph_warning(study.record, study.settings) or "")
-    ) is has_old_device
+    assert len(first_roster(study).neighbours) == 18
 
 
 @pytest.mark.parametrize("limit", ["norm", "ring"])
@@ -91,20 +87,56 @@ def test_a_device_that_declares_millions_cannot_switch_off_the_test_of_the_sum()
     ]
 
 
-def test_a_study_that_needs_a_newer_device_names_those_that_are_too_old(monkeypatch):
-    hello = device.Device._hello
-
-    def greet(self, now):
-        with monkeypatch.context() as patch:
-            patch.setattr(device, "REVISION", 1 if self._name == "gw5" else device.REVISION)
-            return hello(self, now)
-
-    monkeypatch.setattr(device.Device, "_hello", greet)
-    monkeypatch.setattr(fleet, "too_new", lambda settings, revision: ["a.setting"])
-    study = first_round(OpenStudy())
+@pytest.mark.parametrize(("revision", "words"), [(1, "too old"), (2, "too old"), (99, "too new")])
+def test_a_gateway_of_another_protocol_is_named_and_left_out(revision, words, monkeypatch):
+    change_hellos(monkeypatch, "gw5", revision=revision)
+    study = OpenStudy().run(deliver=True)
     (warning,) = [note.text for note in study.entries(LogMessage) if note.warning]
-    assert warning.startswith("gw5 is left out") and "too old for a.setting" in warning
+    assert warning.startswith("gw5 is left out") and words in warning
     assert study.link.now < 1 and "gw5" not in study.planner.absorbed[0][0].cohort
+    assert not [topic for topic, _ in study.published if topic.endswith("/to/gw5")]
+
+
+def test_a_gateway_joins_no_server_of_an_earlier_protocol(monkeypatch):
+    post = ReliableChannel.post
+
+    def as_an_old_server(self, message, *rest):
+        return post(
+            self, replace(message, revision=2) if isinstance(message, StudyConfig) else message, *rest
+        )
+
+    monkeypatch.setattr(ReliableChannel, "post", as_an_old_server)
+    study = OpenStudy()
+    study.run(until=lambda: study.link.now > 5)
+    assert study.planner.absorbed == [] and "upgrade the server" in study.entries(LogMessage, "gw0")[0].text
+
+
+def test_a_gateways_bare_word_on_later_rounds_stops_no_study(monkeypatch):
+    change_hellos(monkeypatch, "gw5", done_with=40)
+    coordinator = OpenStudy().run().fleet.coordinator
+    assert coordinator.stopped is None and coordinator.state.trained_rounds == 2
+
+
+@pytest.mark.parametrize("forgery", ["its own key", "another study", "another round"])
+def test_nor_does_a_stamp_that_the_server_did_not_give(forgery, monkeypatch):
+    study = OpenStudy()
+    signer = Signer(study.fleet.identities["gw5" if forgery == "its own key" else SERVER])
+    stamp = signer.stamp(bytes(8) if forgery == "another study" else study.fleet.study.id, 40)
+    change_hellos(
+        monkeypatch, "gw5", stamp=replace(stamp, number=41) if forgery == "another round" else stamp
+    )
+    assert study.run().fleet.coordinator.stopped is None
+
+
+@pytest.mark.parametrize("noise", ["distributed", "custodian"])
+def test_restarted_gateways_prove_that_the_record_has_lost_rounds(noise):
+    study = OpenStudy({"privacy.noise": noise})
+    study.run(until=lambda: len(study.planner.absorbed) == 2)
+    study.record.history = History
+    for name in study.fleet.identities:
+        study.link.attach(study.fleet.start(name))
+    study.link.run(study.fleet.is_over)
+    assert "and the record ends at round 0" in study.fleet.coordinator.stopped
 
 
 def test_an_operator_may_vouch_for_a_large_device():

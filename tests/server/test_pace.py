@@ -53,7 +53,7 @@ def test_ten_devices_with_default_policies_finish_with_some_away(away):
     study = OpenStudy(
         {"training.rounds": 15}, 10, lambda name, n: Shares if (int(name[2:]) + n) % 10 < away else None
     )
-    study.fleet.policy = OwnersPolicy().binding()
+    study.fleet.policy = OwnersPolicy().naming(["theft"]).binding()
     study.fleet.nodes[1:] = map(study.fleet.start, study.contributors)
     assert [row.completed for row in study.run().record.rounds()] == [True] * 18
 

@@ -75,7 +75,7 @@ def test_each_group_follows_its_schedules_and_the_budget_is_spent_exactly():
 
 def test_each_device_adds_each_groups_whole_noise_and_only_the_least_is_credited():
     block, local = Block("update", 40_000, 0.5, 1.0, ((30_000, 3.0), (10_000, 1.0))), MECHANISMS["local"]
-    sizing = size_sum(6, hvac_settings())
+    sizing = size_sum(6, 6, hvac_settings())
     sent = privatize.for_secure_sum(
         [np.zeros(40_000)], [block], local, sizing, Stream(bytes(32))
     ) * local.step(block, sizing)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.studies import OpenStudy, Scripted
+from tests.studies import OpenStudy, Scripted, zeros
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import cost
 from wattveil_edge.engine.budget import Charged
@@ -16,10 +16,6 @@ from wattveil_server.engine.state import RoundClosed, RoundOpened, SurvivorsFixe
 from wattveil_server.record.rounds import spent_by_device
 
 CAP = mu_for(2.31, 1e-5) ** 2
-
-
-def zeros(block):
-    return np.zeros(block.values)
 
 
 def vanishing(step, count, rounds):

@@ -8,8 +8,9 @@ import pytest
 
 from wattveil_accounting.ledger import Release
 from wattveil_accounting.owner_budget import MAX_SPANS
-from wattveil_edge.engine.budget import Cap, Charged, DeviceBudget, Policy, Refused
+from wattveil_edge.engine.budget import Charged, DeviceBudget, Refused
 from wattveil_edge.engine.device import Device, FinishedStudy, Host, ModelReceived
+from wattveil_edge.engine.policy import Cap, Policy
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol import codec
 from wattveil_protocol.fleet_messages import Candidate, WorklistAnswer, WorklistRequest

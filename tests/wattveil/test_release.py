@@ -93,7 +93,6 @@ def test_a_newer_model_or_message_is_refused(released, monkeypatch):
     )
     with monkeypatch.context() as later:
         later.setattr(model_file, "VERSION", 99)
-        later.setattr(model_file, "_ADDED", {("theft", "readings")})
         later.setattr(frames, "VERSION", 99)
         model_file.save_model(model, path)
         (frame,) = frames.cut(Kept(), bytes(8), 1, channel, 1000)

@@ -1,6 +1,7 @@
 """`verify --device` against a server that signs a false record, and a ledger that was rolled back."""
 
 import contextlib
+import json
 import shutil
 from dataclasses import replace
 
@@ -9,8 +10,10 @@ import pytest
 import wattveil
 from tests.trials import Trial
 from wattveil_edge.gateway.ledger import DeviceLedger
-from wattveil_server.engine.state import RoundOpened
+from wattveil_server.engine.state import RoundOpened, SurvivorsFixed
+from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.record.store import Record
+from wattveil_server.report.summary import write_results
 from wattveil_server.trial.folder import StudyFolder
 
 
@@ -89,3 +92,50 @@ def test_a_record_with_other_settings_than_the_device_joined_fails(finished, tmp
 def test_a_ledger_that_disagrees_with_the_record_fails(finished, tmp_path, change, fault):
     result = rewritten(finished, tmp_path, change)
     assert fault in fault_in_ledger(result) and not result["passed"]
+
+
+@pytest.fixture(scope="module")
+def with_custodian(tmp_path_factory):
+    entries, keep = [], Record.keep
+    with Trial(tmp_path_factory.mktemp("custodian")) as trial, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Record, "keep", lambda self, entry: (entries.append(entry), keep(self, entry)))
+        trial.create(settings={"privacy.noise": "custodian"}).start_broker().edges()
+        trial.thread("custodian", wattveil.custodian, trial.custodian)
+        trial.serve().result(120)
+    return trial, entries
+
+
+def under_other_names(entry):
+    if type(entry) is not SurvivorsFixed:
+        return entry
+    return replace(entry, survivors=tuple(f"{name}-in-{entry.number}" for name in entry.survivors))
+
+
+def test_other_names_on_a_custodians_lists_do_not_lower_the_total(with_custodian, tmp_path):
+    assert forged(with_custodian, tmp_path, under_other_names)["epsilon_spent"] == pytest.approx(2.31)
+
+
+def test_a_custodians_rounds_recorded_as_other_gateways_cohorts_fail(with_custodian, tmp_path):
+    def invite(entry):
+        is_opening = type(entry) is RoundOpened and entry.releases
+        return replace(entry, cohort=(f"other-{entry.number}",)) if is_opening else under_other_names(entry)
+
+    assert "that the record lacks" in fault_in_ledger(forged(with_custodian, tmp_path, invite))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_summary_with_less_than_the_witness_paid_fails(with_custodian, tmp_path, version):
+    trial, _ = with_custodian
+    forged(with_custodian, tmp_path, under_other_names)
+    with contextlib.closing(Record(tmp_path)) as false:
+        study, settings = false.study()
+        false.resume(study, settings, StudyFolder(trial.study).identity())
+        summary = write_results(tmp_path, false, settings, false.state(), {})
+        # The most that any one name on those lists was charged.
+        named = [replace(row, invited=row.payers) for row in false.rounds() if row.payers]
+        summary["privacy"] = describe_privacy(false.state().model.guarantee, settings, named)
+    assert summary["privacy"]["epsilon_spent"] < 1.5
+    (tmp_path / "summary.json").write_text(json.dumps(summary | {"format": version}))
+    assert "epsilon_spent" in wattveil.verify(tmp_path, devices=[trial.device("gw0")])["checks"]["summary"]
+    # Release 0.2.0 counted in that way, and only a witness can show that its lists are false.
+    assert wattveil.verify(tmp_path)["passed"] is (version == 2)

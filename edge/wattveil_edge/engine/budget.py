@@ -2,27 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import Release, cost
 from wattveil_accounting.owner_budget import ALL_DAYS, DaySpan, OwnerBudget
-from wattveil_protocol.fleet_messages import CANNOT_AFFORD
-from wattveil_protocol.identity import PublicIdentity
+from wattveil_edge.engine.policy import Cap, Policy, exchange_rate, raised_caps, with_remedy
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.mechanism import study_cap
-from wattveil_protocol.messages import Declaration, MaskedUpload
-from wattveil_protocol.secure_sum.pairwise.sizing import count_colluders
+from wattveil_protocol.messages import Declaration, MaskedUpload, Stamp
 from wattveil_protocol.settings.study import Noise, Settings, Unit
 from wattveil_protocol.settings.toml_file import fixed_differences
-
-# By protected unit, then the release's unit. Changing one household can carry a device's vector across
-# its whole ball, which doubles μ. A household-unit release promises nothing for the device.
-_EXCHANGE = {
-    "household": {"household": 1.0, "device": 4.0},
-    "device": {"household": math.inf, "device": 1.0},
-}
 
 
 def charged_days(settings: Settings, declaration: Declaration | None) -> DaySpan:
@@ -40,6 +31,11 @@ def charged_days(settings: Settings, declaration: Declaration | None) -> DaySpan
     )
 
 
+def broken_promises(settings: Settings, pinned: Settings) -> list[str]:
+    """The settings that may not differ from those that a device joined with. It never uses their `[data]`."""
+    return fixed_differences(settings, pinned.with_data(settings.data))
+
+
 def such_studies(count: float) -> str:
     """How many studies a budget pays for. It is rounded down, so that 1.0 is always enough for one."""
     return f"{math.floor(count * 10 + 1e-8) / 10:.1f} such studies"
@@ -47,45 +43,8 @@ def such_studies(count: float) -> str:
 
 def left_for(budget: OwnerBudget, settings: Settings, declaration: Declaration | None) -> float:
     """The μ² that an owner's caps leave for a study with these settings, in that study's unit."""
-    exchange = _EXCHANGE.get(budget.unit, _EXCHANGE["device"])[settings.privacy.unit]
+    exchange = exchange_rate(budget.unit, settings.privacy.unit)
     return budget.left(charged_days(settings, declaration)) / exchange if math.isfinite(exchange) else 0.0
-
-
-@dataclass(frozen=True)
-class Cap:
-    """The most μ² that all studies of a task may cost one unit: in total, and for any one day's readings."""
-
-    unit: Unit
-    mu_squared: float
-    day_mu_squared: float = math.inf
-    delta: float = 1e-5
-
-
-@dataclass(frozen=True)
-class Policy:
-    """What the owner allows. `caps` has one for each task, over all studies."""
-
-    caps: Mapping[str, Cap]
-    least_cohort: int = 5
-    noise: tuple[Noise, ...] = ("distributed", "local")
-    in_clear: bool = False
-    least_colluders: int = 0
-    custodian: PublicIdentity | None = None
-
-    def trusts(self, custodian_key: bytes) -> bool:
-        return self.custodian is not None and self.custodian.exchange == custodian_key
-
-    def objection(self, settings: Settings) -> str | None:
-        """Why the owner allows no study with these settings."""
-        if settings.privacy.noise not in self.noise:
-            return f"its policy does not allow the noise mode {settings.privacy.noise}"
-        if settings.has_custodian and self.custodian is None:
-            return "its policy has pinned no custodian"
-        if settings.in_clear and not self.in_clear:
-            return "its policy does not allow values to leave in clear, as a paper's preset has them"
-        if settings.is_capped and settings.task not in self.caps:
-            return f"its policy has no cap for the task {settings.task}"
-        return None
 
 
 @dataclass(frozen=True)
@@ -111,6 +70,7 @@ class Charged(Entry):
     releases: tuple[Release, ...]
     in_clear: bool = False
     days: DaySpan = ALL_DAYS
+    stamp: Stamp | None = None
 
     def fits(self, settings: Settings) -> bool:
         """Whether a study with these settings could have made this charge."""
@@ -149,7 +109,7 @@ class DeviceBudget:
     ) -> None:
         self.policy, self.uploaded = policy, uploaded
         self._totals: defaultdict[tuple[str, Unit, DaySpan], float] = defaultdict(float)
-        self._void: set[str] = set()
+        self._is_void = False
         self._days: dict[bytes, DaySpan] = {}
         self._by_study: defaultdict[bytes, float] = defaultdict(float)
         self._latest: dict[bytes, Charged] = {}
@@ -157,18 +117,31 @@ class DeviceBudget:
         for charge in charges:
             self.add(charge)
 
-    def of_task(self, task: str) -> OwnerBudget | None:
-        """The owner's caps for a task, and what all noised releases so far have cost the protected unit."""
-        if (cap := self.policy.caps.get(task)) is None:
-            return None
+    def by_task(self) -> dict[str, OwnerBudget]:
+        """Each cap of the owner's, with what all noised releases so far have cost its unit."""
+        return {task: self._under(task, cap) for task, cap in self.policy.caps.items()}
+
+    def tightest(self, settings: Settings, declaration: Declaration | None = None) -> OwnerBudget:
+        """The cap that leaves the least for a study. A task that the policy does not name has a cap of 0."""
+        binding = (
+            self._under(task, cap)
+            for task, cap in self._caps_for(settings).items()
+            if _rate(task, cap, settings)
+        )
+        return min(binding, key=lambda budget: left_for(budget, settings, declaration))
+
+    def _caps_for(self, settings: Settings) -> dict[str, Cap]:
+        caps = self.policy.caps
+        delta = next((cap.delta for cap in caps.values()), settings.privacy.delta)
+        return {**caps, settings.task: caps.get(settings.task, Cap("household", 0.0, delta=delta))}
+
+    def _under(self, task: str, cap: Cap) -> OwnerBudget:
         charges = tuple(
-            (days, _EXCHANGE[cap.unit][released] * total)
+            (days, rate * total)
             for (of_task, released, days), total in self._totals.items()
-            if of_task == task and total
+            if total and (rate := cap.rate(released, is_own_task=of_task == task))
         )
-        return OwnerBudget(
-            cap.unit, cap.delta, cap.mu_squared, cap.day_mu_squared, charges, task in self._void
-        )
+        return OwnerBudget(cap.unit, cap.delta, cap.mu_squared, cap.day_mu_squared, charges, self._is_void)
 
     def days_of(self, study: bytes) -> DaySpan:
         """The days that this study's releases are charged to."""
@@ -179,11 +152,15 @@ class DeviceBudget:
         known = (self._latest.get(study), self.uploaded)
         return max((each.number for each in known if each and each.study == study), default=0)
 
+    def last_stamp(self, study: bytes) -> Stamp | None:
+        """The server's signature on the latest round of this study that it has paid for."""
+        return self._latest[study].stamp if study in self._latest else None
+
     def objection_to_study(self, study: bytes, settings: Settings) -> str | None:
         """Why the device may not join. This is asked before any data is read."""
         if reason := self.policy.objection(settings):
             return reason
-        if changed := fixed_differences(settings, self._pinned.get(study, settings)):
+        if changed := broken_promises(settings, self._pinned.get(study, settings)):
             return f"{', '.join(changed)} changed after it joined this study"
         # Release 0.1.0 pinned no settings, but its charges show the main ones.
         if study in self._latest and not self._latest[study].fits(settings):
@@ -197,14 +174,36 @@ class DeviceBudget:
 
     def _shortfall(self, study: bytes, settings: Settings, declaration: Declaration | None) -> str | None:
         """A device that could pay for only a part of a study would spend that part for nothing."""
-        if not (settings.is_capped and (budget := self.of_task(settings.task))):
+        if settings.task not in self.policy.caps:
+            reason = f"its policy does not name the task {settings.task}"
+            return with_remedy(reason, *self._lines_to_afford(study, settings, declaration))
+        if not settings.is_capped:
             return None
-        left, cap = left_for(budget, settings, declaration), study_cap(settings.privacy)
-        if left >= cap * (1 - 1e-9) - self._by_study[study]:
+        budget, cap = self.tightest(settings, declaration), study_cap(settings.privacy)
+        if (left := left_for(budget, settings, declaration)) >= cap * (1 - 1e-9) - self._by_study[study]:
             return None
-        return (
-            f"{CANNOT_AFFORD}, which needs ε = {settings.privacy.epsilon:g}: its owner's cap for a "
-            f"{budget.unit} leaves ε = {budget.epsilon(left) or 0:.2f}, or {such_studies(left / cap)}"
+        reason = (
+            f"it cannot afford the study, which needs ε = {settings.privacy.epsilon:g}: its owner's cap "
+            f"for a {budget.unit} leaves ε = {budget.epsilon(left) or 0:.2f}, or {such_studies(left / cap)}"
+        )
+        return with_remedy(reason, *self._lines_to_afford(study, settings, declaration))
+
+    def _lines_to_afford(
+        self, study: bytes, settings: Settings, declaration: Declaration | None
+    ) -> list[str]:
+        caps, days = self._caps_for(settings), charged_days(settings, declaration)
+        unpaid, in_total, on_a_day = max(study_cap(settings.privacy) - self._by_study[study], 0.0), {}, {}
+        for task, cap in caps.items():
+            budget, rate = self._under(task, cap), _rate(task, cap, settings)
+            if rate and math.isinf(rate + budget.spent):
+                return [f'unit.{task} = "household"']
+            in_total[task] = budget.spent + rate * unpaid if rate else 0.0
+            on_a_day[task] = budget.spent_on_a_day(days) + rate * unpaid if rate else 0.0
+        totals = {task: cap.mu_squared for task, cap in caps.items()}
+        daily = {task: cap.day_mu_squared for task, cap in caps.items()}
+        delta = caps[settings.task].delta
+        return raised_caps("epsilon", totals, in_total, delta) + raised_caps(
+            "epsilon_per_day", daily, on_a_day, delta
         )
 
     def pin(self, study: bytes, settings: Settings) -> list[Joined]:
@@ -214,34 +213,17 @@ class DeviceBudget:
         self._pinned[study] = settings
         return [Joined(study, settings)]
 
-    def objection(
-        self, study: bytes, settings: Settings, cohort: int | None, releases: Sequence[Release]
-    ) -> str | None:
-        """Why the owner's policy, or the study's own promise, forbids these releases.
-
-        `cohort` is how many share its secure sum, if there is one.
-        """
+    def objection(self, study: bytes, settings: Settings, releases: Sequence[Release]) -> str | None:
+        """Why the owner's policy, or the study's own promise, forbids these releases."""
         policy, privacy = self.policy, settings.privacy
         if reason := policy.objection(settings):
             return reason
-        if cohort is not None and cohort < policy.least_cohort:
-            return f"its policy needs a cohort of {policy.least_cohort}, and this one has {cohort}"
-        colluders = count_colluders(cohort or 0, settings.secure_sum.collusion_rate)
-        if cohort is not None and privacy.noise != "local" and colluders < policy.least_colluders:
-            return (
-                f"its policy needs a sum that tolerates {policy.least_colluders} colluders, and this one "
-                f"tolerates {colluders} (see secure_sum.collusion_rate)"
-            )
         if not settings.is_capped:  # The owner has agreed to go without a guarantee.
             return None
-        budget, price = self.of_task(settings.task), cost(releases)
-        if budget is None or not _EXCHANGE[budget.unit][privacy.unit] * price <= budget.left(
-            self.days_of(study)
-        ):
-            return (
-                f"the plan has too little noise for what is left of its cap "
-                f"for a {policy.caps[settings.task].unit}"
-            )
+        price, days = cost(releases), self.days_of(study)
+        for task, cap in self._caps_for(settings).items():
+            if (rate := _rate(task, cap, settings)) and not rate * price <= self._under(task, cap).left(days):
+                return f"the plan has too little noise for what is left of its cap for a {cap.unit}"
         if not self._by_study[study] + price <= mu_for(privacy.epsilon, privacy.delta) ** 2:
             return (
                 f"the plan has too little noise for what is left of the study's own ε of {privacy.epsilon:g}"
@@ -251,7 +233,12 @@ class DeviceBudget:
     def add(self, charge: Charged) -> None:
         self._latest[charge.study] = charge
         if charge.noise == "none" or charge.in_clear:
-            self._void.add(charge.task)
+            self._is_void = True
         if charge.noise != "none":
             self._totals[charge.task, charge.unit, charge.days] += cost(charge.releases)
             self._by_study[charge.study] += cost(charge.releases)
+
+
+def _rate(task: str, cap: Cap, settings: Settings) -> float:
+    """What a study's releases cost the cap that is set for this task."""
+    return cap.rate(settings.privacy.unit, is_own_task=task == settings.task)

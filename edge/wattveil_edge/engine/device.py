@@ -21,10 +21,9 @@ from wattveil_protocol.fleet_messages import (
 from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.machine import Effect, Entry, LogMessage, Publish, Topics, earliest, log_dropped
 from wattveil_protocol.messages import (
-    FIRST_REVISION,
     HEARTBEAT_S,
     MAX_HEARTBEAT_S,
-    REVISION,
+    PROTOCOL_VERSION,
     Acknowledgement,
     Call,
     Declaration,
@@ -36,6 +35,7 @@ from wattveil_protocol.messages import (
     Refusal,
     Reminder,
     Result,
+    Stamp,
     StudyConfig,
 )
 from wattveil_protocol.model import Model
@@ -101,7 +101,7 @@ class _Membership:
     beat: int
     last_round: int
     objection: str = ""
-    max_heartbeat_s: float = MAX_HEARTBEAT_S
+    stamp: Stamp | None = None
     reply: tuple[int, Message] | None = None
     acknowledged: int = -1
     is_watching: bool = False
@@ -259,11 +259,13 @@ class Device:
         self._quiet_until = now + _FIRST_HELLO_S
         member, wait_s = self._member, self._hello_wait_s
         self._hello_at = now + wait_s
-        self._hello_wait_s = min(2 * wait_s, member.max_heartbeat_s if member else MAX_HEARTBEAT_S)
+        self._hello_wait_s = min(2 * wait_s, MAX_HEARTBEAT_S)
         held = self._host.held_model()
         if member is None:
             serial, report = held.serial if held else 0, self._report(held)
-            hello = Hello(self._challenge, b"", 0, 0, RELEASE, None, REVISION, serial=serial, report=report)
+            hello = Hello(
+                self._challenge, b"", 0, 0, RELEASE, None, PROTOCOL_VERSION, serial=serial, report=report
+            )
             return self._channel.post(hello, bytes(STUDY_BYTES), greeting_number())
         member.beat += 1
         done_with = member.last_round - bool(self._round)
@@ -274,21 +276,24 @@ class Device:
             done_with,
             RELEASE,
             member.declaration,
-            REVISION,
+            PROTOCOL_VERSION,
             self._instance,
             held.serial if held else 0,
             member.objection,
             wait_s,
             self._report(held),
+            member.stamp,
         )
         return self._channel.post(hello, member.study, greeting_number())
 
     def _report(self, held: FinishedStudy | None) -> GatewayReport:
-        task = self._member.settings.task if self._member else ""
-        fault, budget = self._host.fault(), self._budget.of_task(task)
+        fault, member = self._host.fault(), self._member
         # A gateway that sleeps would otherwise report this fault until it next wakes.
         fault = "" if held and fault == MODEL_DAMAGED else fault
-        return GatewayReport(fault, held is not None, task, budget and budget.abridged())
+        if member is None:
+            return GatewayReport(fault, held is not None)
+        budget = self._budget.tightest(member.settings, member.declaration)
+        return GatewayReport(fault, held is not None, member.settings.task, budget.abridged())
 
     def _join(self, study: bytes, config: StudyConfig, now: float) -> Sequence[Effect]:
         if config.challenge != self._challenge:
@@ -299,6 +304,8 @@ class Device:
         self._channel.frame_bytes = config.settings.link.chunk_bytes
         settings, entries = config.settings, list[Entry]()
         try:
+            if config.revision != PROTOCOL_VERSION:
+                raise InputError("the server's release is older than this gateway's: upgrade the server")
             declaration, objection = (None, None) if config.watching else self._enter(study, config, entries)
         except InputError as error:
             self._could_not_join = True
@@ -312,8 +319,8 @@ class Device:
             study, config.session, settings, declaration, config.beat, last_round, objection or ""
         )
         member.is_watching = config.watching
-        if config.revision == FIRST_REVISION:  # A server of release 0.1.0 soon takes a quiet device for gone.
-            member.max_heartbeat_s = HEARTBEAT_S
+        if (stamp := self._budget.last_stamp(study)) and stamp.number > config.last_round:
+            member.stamp = stamp
         if old and old.study == study and old.reply:
             member.reply = old.reply
         elif (uploaded := self._budget.uploaded) and uploaded.study == study:
@@ -332,8 +339,11 @@ class Device:
         if not objection:
             entries += budget.pin(study, settings)
             declaration = self._contributor.join(study, settings)
+            if settings.privacy.unit == "device":
+                declaration = Declaration(1, declaration.schema)
             if not (objection := budget.objection_to_days(study, settings, declaration)):
-                entries.append(LogMessage(f"joined study {study.hex()} with up to {declaration.rows} rows"))
+                size = f" with up to {declaration.rows} rows" if settings.privacy.unit == "household" else ""
+                entries.append(LogMessage(f"joined study {study.hex()}{size}"))
                 return declaration, None
         entries.append(Refused(study, 0, objection))
         return None, objection
@@ -390,5 +400,4 @@ class Device:
         contribution = self._contributor.contribute(plan, self._randomness(f"training {number}"))
         self._round = exchange
         entries, offer = exchange.start(contribution)
-        notes = (LogMessage(f"round {number}: {remark}") for remark in contribution.remarks)
-        return [*notes, *contribution.entries, *entries], offer
+        return [*contribution.entries, *entries], offer

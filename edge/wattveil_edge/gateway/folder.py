@@ -8,17 +8,21 @@ from pathlib import Path
 from wattveil_edge.gateway.ledger import FORMAT, DeviceLedger
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
 from wattveil_edge.readings.live.weather import WEATHER_FILE
+from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
-from wattveil_protocol.settings.toml_file import load_file
+from wattveil_protocol.settings.toml_file import load_file, with_lines
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.database import mark_used
 from wattveil_protocol.storage.enrolment import ENROLMENT, IDENTITY, POLICY, SETTINGS, Enrolment, Secret
+from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.storage.status_file import read_status
 
 LEDGER, MODEL, SITE = "ledger.sqlite", "model.npz", "site"
 # It is there for as long as `model.npz` is a model that was still being trained.
 UNFINISHED = "model.unfinished"
+# Releases 0.1.0 and 0.2.0 wrote these into every policy, whatever the fleet's task.
+_CAPS_OF_EARLIER_RELEASES = {"theft": 5.1025, "hvac": 19.1212}
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,36 @@ def open_device_folder(path: Path, overrides: Mapping[str, object] | None = None
         path,
         enrolled,
         replace(settings, data=replace(settings.data, weather=weather, holidays=holidays)),
-        load_file(OwnersPolicy, path / POLICY),
+        _read_policy(path),
     )
+
+
+def _read_policy(path: Path) -> OwnersPolicy:
+    """If its caps are still those that an earlier release wrote, they are for the tasks in its ledger."""
+    policy = load_file(OwnersPolicy, path / POLICY)
+    if policy.epsilon != _CAPS_OF_EARLIER_RELEASES:
+        return policy
+    with contextlib.closing(
+        DeviceLedger(path / LEDGER if (path / LEDGER).exists() else None, writable=False)
+    ) as ledger:
+        used = [task for task in ledger.tasks() if task in TASKS] or ["theft"]
+    # A task that the owner has given a cap for each day stays as it is.
+    daily = policy.epsilon_per_day
+    return policy.naming(
+        [*(task for task in used if task not in daily), *(task for task in daily if task in policy.epsilon)]
+    )
+
+
+def _store_policy(folder: DeviceFolder) -> None:
+    """Writes the tasks of a migrated policy into its file, so that the owner sees them."""
+    path = folder.path / POLICY
+    if load_file(OwnersPolicy, path).epsilon == folder.policy.epsilon:
+        return
+    text = with_lines(
+        path.read_text(encoding="utf-8-sig"), {"epsilon": folder.policy.epsilon, "unit": folder.policy.unit}
+    )
+    with contextlib.suppress(InputError):  # The owner may keep the gateway from writing to it.
+        write_file(path, text)
 
 
 def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceLedger:
@@ -77,4 +109,5 @@ def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceLedger
     store = DeviceLedger(path if writable or path.exists() else None, writable=writable)
     if writable:
         mark_used(path)
+        _store_policy(folder)
     return store

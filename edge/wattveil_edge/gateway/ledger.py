@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wattveil_accounting.owner_budget import ALL_DAYS
-from wattveil_edge.engine.budget import Charged, DeviceBudget, Joined, Policy, Refused, Uploaded
+from wattveil_edge.engine.budget import Charged, DeviceBudget, Joined, Refused, Uploaded
 from wattveil_edge.engine.device import FinishedStudy
+from wattveil_edge.engine.policy import Policy
 from wattveil_edge.engine.seats import SEAT_BYTES, without_name
 from wattveil_edge.learning.local_state import LocalState, LocalStateChanged
 from wattveil_protocol.codec import converter, decode, encode
@@ -16,8 +17,9 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import Entry, LogMessage
 from wattveil_protocol.messages import Declaration, MaskedUpload
 from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.stored import from_stored
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import from_table, to_table
+from wattveil_protocol.settings.table import to_table
 from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format
 
 _KEPT_REFUSALS = 100
@@ -38,9 +40,12 @@ CREATE TABLE upload (study BLOB NOT NULL, round INTEGER NOT NULL, message BLOB N
 CREATE TABLE seats (study BLOB PRIMARY KEY, seats BLOB NOT NULL, span_days INTEGER NOT NULL);
 CREATE TABLE days (study BLOB, round INTEGER, first INTEGER, last INTEGER, PRIMARY KEY (study, round));
 """
+_VERSION_3 = (
+    "CREATE TABLE stamps (study BLOB, round INTEGER, signature BLOB NOT NULL, PRIMARY KEY (study, round));"
+)
 _PINS = "SELECT declaration, data, seats, span_days FROM pins LEFT JOIN seats USING (study)"
 FORMAT = Format(
-    (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
+    (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE, _VERSION_3),
     "Restore it from a copy made since the gateway last took part in a round. Without one, what the owner "
     "has spent is unknown: revoke the gateway and enrol it again, with the cap that the owner then chooses. "
     "Use the new folder in place of this one, and move only readings.sqlite into it.",
@@ -102,6 +107,10 @@ class DeviceLedger:
                     "INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*about, releases, entry.in_clear)
                 )
                 sql.execute("REPLACE INTO days VALUES (?, ?, ?, ?)", (entry.study, entry.number, *entry.days))
+                if stamp := entry.stamp:
+                    sql.execute(
+                        "REPLACE INTO stamps VALUES (?, ?, ?)", (entry.study, entry.number, stamp.signature)
+                    )
             elif isinstance(entry, Joined):
                 settings = json.dumps(to_table(entry.settings))
                 sql.execute("INSERT INTO joined VALUES (?, ?)", (entry.study, settings))
@@ -115,7 +124,10 @@ class DeviceLedger:
 
     def charges(self) -> list[Charged]:
         """Every charge, oldest first. One of release 0.1.0 names no days, and so is charged to all."""
-        query = "SELECT * FROM charges LEFT JOIN days USING (study, round) ORDER BY charges.rowid"
+        query = (
+            "SELECT * FROM charges LEFT JOIN stamps USING (study, round) "
+            "LEFT JOIN days USING (study, round) ORDER BY charges.rowid"
+        )
         return self._database.parsed(_charge, query)
 
     def uploaded(self) -> Uploaded | None:
@@ -135,6 +147,11 @@ class DeviceLedger:
         return self._database.parsed(
             lambda study, text: Joined(study, _settings(text)), "SELECT * FROM joined ORDER BY rowid"
         )
+
+    def tasks(self) -> list[str]:
+        """The tasks that it has paid for, or has declared its data to."""
+        declared = (each.settings.task for each in self.joined() if self.pinned(each.study))
+        return sorted({*declared, *(charge.task for charge in self.charges())})
 
     def refusals(self) -> list[tuple[float, Refused]]:
         """The latest refusals with their times, oldest first."""
@@ -206,6 +223,7 @@ def _charge(
     noise: str,
     text: str,
     in_clear: int,
+    signature: bytes | None,
     *days: int | None,
 ) -> Charged:
     releases = [
@@ -213,11 +231,12 @@ def _charge(
     ]
     about = {"study": study, "number": number, "task": task, "unit": unit, "noise": noise}
     about |= {"releases": releases, "in_clear": bool(in_clear), "days": days if all(days) else ALL_DAYS}
+    about["stamp"] = signature and {"number": number, "signature": signature}
     return converter.structure(about, Charged)
 
 
 def _settings(text: str) -> Settings:
-    return from_table(Settings, json.loads(text))
+    return from_stored(Settings, json.loads(text))
 
 
 def _seats(packed: bytes) -> frozenset[bytes]:
@@ -227,7 +246,7 @@ def _seats(packed: bytes) -> frozenset[bytes]:
 def _pin(declaration: str, data: str, seats: bytes | None, span_days: int | None) -> Pin:
     return Pin(
         converter.structure(json.loads(declaration), Declaration),
-        from_table(Data, json.loads(data)),
+        from_stored(Data, json.loads(data)),
         None if seats is None else _seats(seats),
         span_days or 0,
     )

@@ -35,16 +35,15 @@ def device_report(path: Path) -> str:
         quality = "This gateway has no model yet."
     panels += _flags(path / folder.settings.scoring.file)
     spending = []
-    for task in sorted({each.task for each in charges}):
-        privacy, cap = status["privacy"].get(task), folder.policy.binding().caps.get(task)
-        if not (privacy and cap) or privacy["epsilon_spent"] is None:
+    for task, cap in folder.policy.binding().caps.items() if charges else ():
+        if (privacy := status["privacy"][task])["epsilon_spent"] is None:
             spending.append(f"for {task} there is no guarantee, as it joined a study that gives none")
             continue
-        spending.append(f"for {task} it has spent {privacy['spent_in_words']}")
+        spending.append(f"under its cap for {task} it has spent {privacy['spent_in_words']}")
+        percent = 100 / (min(cap.mu_squared, cap.day_mu_squared) or 1)
         shares = [
-            100 * cost(each.releases) / (min(cap.mu_squared, cap.day_mu_squared) or 1)
+            percent * cap.rate(each.unit, is_own_task=each.task == task) * cost(each.releases)
             for each in charges
-            if each.task == task
         ]
         panels.append(
             Panel(f"Budget, {task}", ("exact",), stacked({"": shares}, "release", "% of the owner's cap"))
@@ -52,9 +51,12 @@ def device_report(path: Path) -> str:
     if status["refusals"]:
         rows = [[str(each["round"]), each["reason"]] for each in status["refusals"]]
         panels.append(Panel("Plans that it refused", ("exact",), table(["round", "why"], rows)))
+    unspent = (
+        "it has been charged, but its policy now names no task" if charges else "nothing has been released"
+    )
     sentences = [
         quality,
-        f"Its ledger says that {'; '.join(spending) or 'nothing has been released'}.",
+        f"Its ledger says that {'; '.join(spending) or unspent}.",
         f"It has answered {status['rounds_answered']:,} rounds, over all studies.",
     ]
     if status["custodian"]:

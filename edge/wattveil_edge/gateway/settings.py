@@ -1,11 +1,12 @@
 """What a device's owner sets: `device.toml` and `policy.toml`."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from wattveil_accounting.gaussian import epsilon_for, mu_for
-from wattveil_edge.engine.budget import Cap, Policy
+from wattveil_edge.engine.policy import Cap, Policy
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
@@ -55,7 +56,9 @@ class OwnersPolicy:
     epsilon: Annotated[
         dict[str, float],
         About(
-            "For each task, the cap on ε over all studies. Unset: enough for four default studies.", 0, 1e4
+            "The tasks that this gateway takes part in, each with a cap on ε. Studies of every task count.",
+            0,
+            1e4,
         ),
     ] = field(default_factory=dict)
     epsilon_per_day: Annotated[
@@ -115,23 +118,26 @@ class OwnersPolicy:
                 "custodian must be the 128 hex digits that `wattveil status` shows on the custodian"
             ) from None
 
-    def cap_epsilon(self, task: str) -> float | None:
-        """The lifetime cap. There is none if the owner has set only a cap for each day."""
-        if task in self.epsilon_per_day:
-            return self.epsilon.get(task)
-        default = load_settings(task).privacy
-        mu = math.sqrt(_DEFAULT_STUDIES) * mu_for(default.epsilon, default.delta)
-        return self.epsilon.get(task, math.ceil(epsilon_for(mu, self.delta) * 1e4) / 1e4)
+    def naming(self, tasks: Iterable[str]) -> "OwnersPolicy":
+        """This policy for these tasks alone, with a cap of four default studies for each that had none."""
+        epsilon, unit = {}, {}
+        for task in tasks:
+            default = load_settings(task).privacy
+            mu = math.sqrt(_DEFAULT_STUDIES) * mu_for(default.epsilon, default.delta)
+            epsilon[task] = self.epsilon.get(task, math.ceil(epsilon_for(mu, self.delta) * 1e4) / 1e4)
+            unit[task] = self.unit.get(task, default.unit)
+        return replace(self, epsilon=epsilon, unit=unit)
 
-    def cap(self, task: str) -> Cap:
-        caps = (
+    def _cap(self, task: str) -> Cap:
+        """A cap that the owner has not set is no limit."""
+        in_total, on_a_day = (
             math.inf if epsilon is None else epsilon and mu_for(epsilon, self.delta) ** 2
-            for epsilon in (self.cap_epsilon(task), self.epsilon_per_day.get(task))
+            for epsilon in (self.epsilon.get(task), self.epsilon_per_day.get(task))
         )
-        return Cap(self.unit.get(task, load_settings(task).privacy.unit), next(caps), next(caps), self.delta)
+        return Cap(self.unit.get(task, load_settings(task).privacy.unit), in_total, on_a_day, self.delta)
 
     def binding(self) -> Policy:
-        caps = {task: self.cap(task) for task in TASKS}
+        caps = {task: self._cap(task) for task in self.epsilon | self.epsilon_per_day}
         return Policy(
             caps,
             self.least_cohort,

@@ -38,7 +38,7 @@ def cold_objective(
     pull[head] = 0.0 if guide is None else rules.anchor_penalty
     centre[head] += 0.0 if guide is None else guide
     frozen = slice(head.start if is_frozen(newcomer, rules) else 0)
-    return replace(usual, start=start, centre=centre, pull=pull, frozen=frozen, nudge=None)
+    return replace(usual, start=start, centre=centre, pull=pull, frozen=frozen)
 
 
 def after_round(

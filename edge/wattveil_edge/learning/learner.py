@@ -1,5 +1,6 @@
 """A device's private side in one study: its rows, and what it learns that stays with it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -7,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from wattveil_edge.learning import cold_start
+from wattveil_edge.learning.batches import resized
 from wattveil_edge.learning.local_state import LocalState, Newcomer
 from wattveil_edge.learning.local_training import Objective, with_head
 from wattveil_edge.learning.privacy_units import TrainingJob, TrainingResult
@@ -17,6 +19,7 @@ from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Settings
 
 Train: TypeAlias = Callable[[TrainingJob, Examples], TrainingResult]
+_VALIDATION_ROWS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +53,23 @@ class Learner:
             self.split = self._histories.split_around(examples, newcomer.validation)
         else:
             self.split = task.split(examples, settings)
+        self._validation = self.split.validation
+        if settings.has_guarantee and settings.cold_start.least_days:
+            self._validation = resized(self._validation, _VALIDATION_ROWS)
         descriptors = memory.descriptors
         if self._histories and not descriptors:
             descriptors = tuple(self._histories.descriptors(examples, settings).values.tolist())
         self.memory = replace(memory, newcomer=newcomer, descriptors=descriptors)
 
     def descriptors(self) -> BoundedValues | None:
+        """Its descriptors, and then 1 if it began as a newcomer."""
         if self._histories is None:
             return None
-        ranges = self._histories.descriptors(self.split.training, self._settings).sensitivities
-        return BoundedValues(np.array(self.memory.descriptors, dtype=np.float64), ranges)
+        ranges = self._histories.descriptors(
+            self.split.training.take(np.arange(0)), self._settings
+        ).sensitivities
+        is_new = self.memory.enrolled_days < self._settings.cold_start.least_days
+        return BoundedValues(np.array([*self.memory.descriptors, is_new]), np.append(ranges, 1.0))
 
     def personal_head(self, model: Model) -> Floats:
         """What it adds to this model's last layer."""
@@ -102,8 +112,9 @@ class Learner:
             else None
         )
         remainder = _or_zeros(memory.remainder, weights.size) if settings.sparsity.carry else np.float32(0)
-        job = replace(job, objective=replace(objective, nudge=nudge))
+        job = replace(job, objective=replace(objective, nudge=0.0 if nudge is None else nudge))
         trained = train(replace(job, before_clipping=lambda update: update + remainder), examples)
+        self._validation_error_w(job.model, trained)  # Or its speed would show that it is no newcomer.
         if trained.unusable or trained.fitted is None or trained.raw is None:
             return Outcome(trained, memory.control_variate, memory.remainder)
         self.memory = replace(
@@ -122,8 +133,10 @@ class Learner:
         self, job: TrainingJob, newcomer: Newcomer, guide: Floats | None, train: Train
     ) -> TrainingResult:
         rules, head, split = self._settings.cold_start, job.network.groups["head"], self.split
-        if newcomer.validation is None or self._histories is None or job.objective is None:
-            return train(replace(job, objective=None), split.training.take(np.arange(0)))
+        if newcomer.validation is None or job.objective is None:
+            trained = train(job, split.training.take(np.arange(0)))
+            self._validation_error_w(job.model, trained)
+            return trained
         shared = np.arange(job.model.weights.size) < (
             0 if cold_start.is_frozen(newcomer, rules) else head.start
         )
@@ -132,15 +145,22 @@ class Learner:
             replace(job, objective=objective, before_clipping=lambda update: np.where(shared, update, 0.0)),
             split.training,
         )
-        if (fitted := trained.fitted) and _is_finite(weights := with_head(fitted.weights, fitted.head)):
-            errors = self._histories.errors(
-                replace(job.model, weights=weights), split.validation, self._settings
-            )
+        error_w, fitted = self._validation_error_w(job.model, trained), trained.fitted
+        if fitted and _is_finite(with_head(fitted.weights, fitted.head)):
             newcomer = cold_start.after_round(
-                newcomer, fitted.weights[head], errors["mae_w"], self.days, len(split.validation.ids), rules
+                newcomer, fitted.weights[head], error_w, self.days, len(split.validation.ids), rules
             )
             self.memory = replace(self.memory, newcomer=newcomer, head=fitted.head)
         return replace(trained, health=trained.health * shared.any())
+
+    def _validation_error_w(self, model: Model, trained: TrainingResult) -> float:
+        """The error by which a newcomer leaves cold start. A study with no newcomers has none."""
+        if not (self._histories and self._settings.cold_start.least_days and trained.fitted):
+            return math.nan
+        weights = np.nan_to_num(with_head(trained.fitted.weights, trained.fitted.head))
+        return self._histories.errors(replace(model, weights=weights), self._validation, self._settings)[
+            "mae_w"
+        ]
 
 
 def _or_zeros(values: Floats, size: int) -> Floats:

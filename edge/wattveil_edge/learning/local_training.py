@@ -1,18 +1,20 @@
 """Minibatch descent on one device's own rows. Local epochs and a site's own models both come from here."""
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from wattveil_edge.learning.adam import Adam
+from wattveil_edge.learning.batches import shuffled
 from wattveil_edge.learning.network import Loss, Network
 from wattveil_edge.learning.task import Examples
-from wattveil_protocol.arrays import Floats, Integers, no_floats
+from wattveil_protocol.arrays import Floats, no_floats
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.settings.study import Training
+from wattveil_protocol.settings.study import Settings
+
+_USUAL_BATCHES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +33,15 @@ class Objective:
     head: Floats = field(default_factory=no_floats)
     head_penalty: float = 0.0
     frozen: slice = field(default_factory=lambda: slice(0))
-    nudge: Floats | None = None
+    nudge: Floats | float = 0.0
 
 
 @dataclass(frozen=True)
 class LocalSchedule:
     """The batches and learning rate of local training.
 
-    Rows are shuffled anew after `epoch_steps` batches. A rate that `decays` ends at zero.
+    Rows are shuffled anew after `epoch_steps` batches. A batch for which no rows are left takes its time, and
+    changes nothing. A rate that `decays` ends at zero.
     """
 
     steps: int
@@ -58,10 +61,14 @@ class FitResult:
     loss: float
 
 
-def local_epochs(rows: int, training: Training) -> LocalSchedule:
-    """The schedule for a round's local epochs over this many rows."""
-    batches = -(-rows // training.batch_size)
-    batches = min(batches, training.most_batches or batches)
+def local_epochs(rows: int, settings: Settings) -> LocalSchedule:
+    """The schedule for a round's local epochs. Under a guarantee, it is the same for any number of rows."""
+    training = settings.training
+    if settings.has_guarantee:
+        batches = training.most_batches or _USUAL_BATCHES
+    else:
+        batches = -(-rows // training.batch_size)
+        batches = min(batches, training.most_batches or batches)
     return LocalSchedule(
         training.local_epochs * batches,
         batches,
@@ -91,34 +98,24 @@ def fit(
     stream: Stream,
 ) -> FitResult:
     """Trains a network on these examples by minibatch descent."""
-    size, pulled = objective.start.size, bool(np.any(objective.pull))
-    both = np.concatenate([objective.start, objective.head])
+    size, both = objective.start.size, np.concatenate([objective.start, objective.head])
     weights, head = both[:size], both[size:]
     centre = objective.start if objective.centre is None else objective.centre
-    adam, loss_sum, rows = Adam(both.size), 0.0, 0
-    for step, batch in enumerate(_batches(len(examples.ids), recipe, stream)):
-        inputs, targets = scaling.scaled(examples.features[batch]), examples.targets[batch]
-        done = network.backpropagate(with_head(weights, head), inputs, targets, loss, stream)
-        gradient = network.gradient(done, np.full(batch.size, 1 / batch.size, np.float32))
+    adam, idle_adam, loss_sum, rows = Adam(both.size), Adam(both.size), 0.0, 0
+    useful_steps = min(-(-len(examples.ids) // recipe.batch_size), recipe.epoch_steps)
+    nudges = recipe.steps * useful_steps / recipe.epoch_steps if useful_steps else 1.0
+    epochs = (shuffled(examples, recipe.epoch_steps, recipe.batch_size, stream) for _ in range(recipe.steps))
+    for step, batch in enumerate(itertools.islice(itertools.chain.from_iterable(epochs), recipe.steps)):
+        count, inputs = int(batch.real.sum()), scaling.scaled(batch.features)
+        done = network.backpropagate(with_head(weights, head), inputs, batch.targets, loss, stream)
+        gradient = network.gradient(done, (batch.real / max(count, 1)).astype(np.float32))
         gradient = np.concatenate(
             [gradient, gradient[size - head.size :] + 2 * objective.head_penalty * head]
         )
-        if pulled:
-            gradient[:size] += 2 * objective.pull * (weights - centre)
+        gradient[:size] += 2 * objective.pull * (weights - centre)
         gradient[objective.frozen] = 0
-        rate = recipe.rate * (1 - step / recipe.steps if recipe.decays else 1)
-        both -= rate * (adam.direction(gradient) if recipe.adam else gradient)
-        if objective.nudge is not None:
-            weights += objective.nudge / recipe.steps
-        loss_sum, rows = loss_sum + float(done.losses.sum()), rows + batch.size
+        rate = recipe.rate * (1 - step / recipe.steps if recipe.decays else 1) * bool(count)
+        both -= rate * ((adam if count else idle_adam).direction(gradient) if recipe.adam else gradient)
+        weights += objective.nudge * (bool(count) / nudges)
+        loss_sum, rows = loss_sum + float(done.losses.sum(where=batch.real)), rows + count
     return FitResult(weights, head, loss_sum / max(rows, 1))
-
-
-def _batches(rows: int, recipe: LocalSchedule, stream: Stream) -> Iterator[Integers]:
-    def endless() -> Iterator[Integers]:
-        while rows:
-            order = stream.permutation(rows)[: recipe.epoch_steps * recipe.batch_size]
-            for start in range(0, order.size, recipe.batch_size):
-                yield order[start : start + recipe.batch_size]
-
-    return itertools.islice(endless(), recipe.steps)

@@ -89,10 +89,10 @@ class Network:
     def gradient(self, done: BackwardPass, row_weights: Floats) -> Floats:
         """The weighted sum of the rows' gradients. A row of weight 0 adds nothing, even if it is NaN."""
         total = np.empty(count_parameters(self.widths), dtype=np.float32)
-        rows = slice(None) if row_weights.all() else row_weights != 0
+        unused = (row_weights == 0)[:, None]
         for inputs, delta, (matrix, bias) in zip(done.inputs, done.deltas, self.layers(total), strict=True):
-            weighted = delta[rows] * row_weights[rows, None]
-            self.product(inputs[rows].T, weighted, out=matrix)
+            weighted = _blanked(delta, unused) * row_weights[:, None]
+            self.product(_blanked(inputs, unused).T, weighted, out=matrix)
             weighted.sum(axis=0, out=bias)
         return total
 
@@ -114,6 +114,11 @@ class Network:
                     values /= np.float32(1 - self.dropout)
             activations.append(values)
         return activations
+
+
+def _blanked(rows: Floats, unused: Flags) -> Floats:
+    """Leaving the unused rows out would be quicker, and the time would show how many there are."""
+    return np.where(unused, np.float32(0), rows)
 
 
 def _row_squares(rows: Floats) -> Doubles:

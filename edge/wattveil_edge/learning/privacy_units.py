@@ -1,13 +1,14 @@
 """The two privacy units: how a device's rows become a vector that one unit moves by at most a bound."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from wattveil_edge.learning import diagnostics
+from wattveil_edge.learning.batches import Batch, in_order
 from wattveil_edge.learning.local_training import FitResult, Objective, fit, local_epochs
 from wattveil_edge.learning.network import Loss, Network
 from wattveil_edge.learning.task import BoundedValues, Examples, SumQuery
@@ -17,7 +18,8 @@ from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Settings, Unit
 
-_BATCH_ROWS = 128
+# Under the device unit, a query takes the time of this many rows. Of more, it takes an even sample.
+_QUERIED_ROWS = 4096
 # Gradients are summed in float32 within a batch. Clipping this much short of the bound absorbs the error.
 _FLOAT32_MARGIN = 0.999
 # Far below this float32 loses digits, and could carry a clipped term past its bound.
@@ -30,7 +32,7 @@ HEALTH_VALUES, HEALTH_BOUND, LOSS_LIMIT = 3, math.sqrt(1.5), 2.0
 
 @dataclass(frozen=True, eq=False)
 class TrainingJob:
-    """What a device trains by in one round."""
+    """What a device trains by in one round. It takes the time of its `declared_rows`, if it has fewer."""
 
     network: Network
     model: Model
@@ -38,6 +40,7 @@ class TrainingJob:
     kept: Flags | None
     bound: float
     settings: Settings
+    declared_rows: int = 0
     # These two are private to a device, and only the device unit may use them.
     objective: Objective | None = None
     before_clipping: Callable[[Doubles], Doubles] = lambda update: update
@@ -60,18 +63,20 @@ class TrainingResult:
 
 
 class PrivacyUnit(Protocol):
-    """What the guarantee protects, and so how a device's contribution is clipped."""
+    """What the guarantee protects, and so how a device's contribution is clipped.
+
+    The work of each method follows from the plan and the declared size alone, as the server can time it.
+    """
 
     # Whether one device's rows are a single unit.
     whole_device: bool
 
-    def query(self, query: SumQuery, bound: float, examples: Examples) -> Doubles: ...
+    def query(self, query: SumQuery, bound: float, examples: Examples, declared_rows: int = 0) -> Doubles:
+        """The clipped sum. With no `declared_rows` nobody is timing it, and it saves what work it can."""
 
     def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult: ...
 
-    def diagnose(
-        self, job: TrainingJob, update: Doubles, gate: GatePlan, declared_rows: int
-    ) -> BoundedValues: ...
+    def diagnose(self, job: TrainingJob, update: Doubles, gate: GatePlan) -> BoundedValues: ...
 
 
 class HouseholdUnit:
@@ -82,31 +87,30 @@ class HouseholdUnit:
 
     whole_device = False
 
-    def query(self, query: SumQuery, bound: float, examples: Examples) -> Doubles:
+    def query(self, query: SumQuery, bound: float, examples: Examples, declared_rows: int = 0) -> Doubles:
         total = np.zeros(query.values, dtype=np.float64)
-        for features, targets in _batches(examples):
-            total += clipped_sum(query.terms(features, targets), bound)
+        for batch in in_order(examples, max(declared_rows, len(examples.ids))):
+            total += clipped_sum(_real_terms(query, batch), bound)
         return total
 
     def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:
         network, model = replace(job.network, row_by_row=True), job.model
         update = np.zeros(model.weights.size, dtype=np.float64)
         health, unusable = np.zeros(HEALTH_VALUES, dtype=np.float64), 0
-        for features, targets in _batches(examples):
-            done = network.backpropagate(model.weights, model.scaled(features), targets, job.loss, stream)
+        for batch in in_order(examples, max(job.declared_rows, len(examples.ids))):
+            scaled = model.scaled(batch.features)
+            done = network.backpropagate(model.weights, scaled, batch.targets, job.loss, stream)
             norms = network.row_norms(done, job.kept)
             factors = clip_factors(norms, job.bound * _FLOAT32_MARGIN)
             largest = np.max([np.abs(inputs).max(axis=1) for inputs in done.inputs], axis=0)
-            factors[(factors < _MIN_FACTOR) | (largest > _MAX_ACTIVATION)] = 0.0
+            factors[(factors < _MIN_FACTOR) | (largest > _MAX_ACTIVATION) | ~batch.real] = 0.0
             update -= network.gradient(done, factors.astype(np.float32))
-            health += _health_terms(norms > job.bound, done.losses)[factors > 0].sum(axis=0)
-            unusable += int((factors == 0).sum())
+            health += _health_terms(norms > job.bound, done.losses).T @ (factors > 0)
+            unusable += int((batch.real & (factors == 0)).sum())
         return TrainingResult(_inside(update, job.kept), health, unusable)
 
-    def diagnose(
-        self, job: TrainingJob, update: Doubles, gate: GatePlan, declared_rows: int
-    ) -> BoundedValues:
-        return diagnostics.of_mean_gradient(update, job.network.groups, gate, job.bound, declared_rows)
+    def diagnose(self, job: TrainingJob, update: Doubles, gate: GatePlan) -> BoundedValues:
+        return diagnostics.of_mean_gradient(update, job.network.groups, gate, job.bound, job.declared_rows)
 
 
 class DeviceUnit:
@@ -114,13 +118,15 @@ class DeviceUnit:
 
     whole_device = True
 
-    def query(self, query: SumQuery, bound: float, examples: Examples) -> Doubles:
-        return clipped_sum(exact_sum(query, examples)[None] / max(len(examples.ids), 1), bound)
+    def query(self, query: SumQuery, bound: float, examples: Examples, declared_rows: int = 0) -> Doubles:
+        rows = len(examples.ids)
+        count = _QUERIED_ROWS if declared_rows else rows
+        return clipped_sum(sum_of_terms(query, examples, count)[None] / max(min(rows, count), 1), bound)
 
     def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:
         model, settings, rows = job.model, job.settings, len(examples.ids)
         objective = job.objective or Objective(model.weights, pull=settings.training.proximal)
-        recipe = local_epochs(rows, settings.training)
+        recipe = local_epochs(rows, settings)
         fitted = fit(job.network, model, examples, job.loss, objective, recipe, stream)
         raw = job.before_clipping(fitted.weights.astype(np.float64) - model.weights)
         update = _inside(raw, job.kept) if settings.sparsity.order == "before-clipping" else raw
@@ -130,20 +136,18 @@ class DeviceUnit:
         clipped = clipped_sum(update[None], job.bound)
         return TrainingResult(clipped, health * (usable and rows > 0), int(not usable), fitted, raw)
 
-    def diagnose(
-        self, job: TrainingJob, update: Doubles, gate: GatePlan, declared_rows: int
-    ) -> BoundedValues:
+    def diagnose(self, job: TrainingJob, update: Doubles, gate: GatePlan) -> BoundedValues:
         return diagnostics.of_update(update, job.network.groups, gate, job.settings.gate)
 
 
 UNITS: dict[Unit, PrivacyUnit] = {"household": HouseholdUnit(), "device": DeviceUnit()}
 
 
-def exact_sum(query: SumQuery, examples: Examples) -> Doubles:
-    """The sum of a query's terms, with no clipping."""
+def sum_of_terms(query: SumQuery, examples: Examples, count: int | None = None) -> Doubles:
+    """The sum of a query's terms, with no clipping: over all the examples, or in the time of `count`."""
     total = np.zeros(query.values, dtype=np.float64)
-    for features, targets in _batches(examples):
-        total += query.terms(features, targets).sum(axis=0)
+    for batch in in_order(examples, count or len(examples.ids)):
+        total += _real_terms(query, batch).sum(axis=0)
     return total
 
 
@@ -155,7 +159,7 @@ def clip_factors(norms: Doubles, bound: float) -> Doubles:
 def clipped_sum(terms: Doubles, bound: float) -> Doubles:
     """The sum of the rows of `terms`, each first clipped to this L2 norm."""
     factors = clip_factors(np.linalg.norm(terms, axis=1), bound)
-    return np.asarray(np.dot(factors[factors > 0], terms[factors > 0]))
+    return np.asarray(factors @ np.where(factors[:, None] > 0, terms, 0.0))
 
 
 def _health_terms(clipped: Flags, losses: Floats) -> Doubles:
@@ -167,6 +171,5 @@ def _inside(update: Doubles, kept: Flags | None) -> Doubles:
     return update if kept is None else np.where(kept, update, 0.0)
 
 
-def _batches(examples: Examples) -> Iterator[tuple[Floats, Floats]]:
-    for start in range(0, len(examples.ids), _BATCH_ROWS):
-        yield examples.features[start : start + _BATCH_ROWS], examples.targets[start : start + _BATCH_ROWS]
+def _real_terms(query: SumQuery, batch: Batch) -> Doubles:
+    return np.where(batch.real[:, None], query.terms(batch.features, batch.targets), 0.0)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.task_spec import TASK_SPECS, spec_of
+from wattveil_protocol.settings.task_spec import TASK_SPECS
 from wattveil_protocol.settings.toml_file import load_settings
 
 if TYPE_CHECKING:
@@ -71,11 +71,7 @@ class TaskParts(Mapping[str, T]):
         return part
 
     def __iter__(self) -> Iterator[str]:
-        return (
-            task
-            for task in TASK_SPECS
-            if spec_of(task) and importlib.util.find_spec(self._module.format(task))
-        )
+        return (task for task in TASK_SPECS if importlib.util.find_spec(self._module.format(task)))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -103,7 +99,7 @@ def read_by_any_task(read: Callable[["Task", Settings], "Examples"], *, variants
     """
     errors, faulty = {}, set[str]()
     for key in (*TASKS, *(_variant_keys() if variants else ())):
-        kinds = spec.reads if (spec := spec_of(key)) else ()
+        kinds = spec.reads if (spec := TASK_SPECS.get(key)) else ()
         try:
             examples = read(TASKS[key], load_settings(preset=preset_for(key)))
         except InputError as error:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -122,7 +122,8 @@ class UserTask:
         return examples.where(np.array([counts[name] == 1 for name in names]))
 
     def no_examples(self, schema: Schema, settings: Settings) -> Examples:
-        return no_rows(schema, len(self._task.features))
+        # Only the user's `read` knows the shape of a target.
+        return replace(no_rows(schema, len(self._task.features)), targets=np.empty((0, 0), np.float32))
 
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
         examples = self.read(path, settings)
@@ -177,6 +178,8 @@ class UserTask:
 
     def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
         def loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
+            if not targets.size:
+                return np.zeros(len(outputs), np.float32), np.zeros_like(outputs)
             losses, slopes = (np.array(each, np.float32) for each in self._task.loss(outputs, targets))
             if (losses.shape, slopes.shape) != (outputs.shape[:1], outputs.shape):
                 raise InputError("`loss` must give a loss for each row, and a gradient of the outputs' shape")

@@ -14,8 +14,7 @@ class Data:
         Literal["auto", "readings", "long", "columns", "table"],
         About(
             "The file's shape: a column for each time, a row for each reading, a column for each meter, "
-            "or a feature table.",
-            value_revisions={"columns": 2},
+            "or a feature table."
         ),
     ] = "auto"
     id_column: Annotated[str, About("The column that names a household, if its name is unusual.")] = ""
@@ -33,7 +32,7 @@ class Data:
     ] = ()
     channel_column: Annotated[
         tuple[str, ...],
-        About("Columns that give a row's direction, tariff or unit. Imports are summed.", server_only=True),
+        About("Columns that give a row's direction, tariff or unit. Imports are summed."),
     ] = ()
     values: Annotated[
         Literal["auto", "energy", "power", "register"],
@@ -73,9 +72,7 @@ class Data:
     times: Annotated[
         Literal["auto", "plain", "ranges", "hours", "1-24", "1-48", "1-96", "1-288"],
         About(
-            "How times of day are written: as clocks, as in 00:00-00:15, "
-            "as hours from 0, or numbered from 1.",
-            server_only=True,
+            "How times of day are written: as clocks, as in 00:00-00:15, as hours from 0, or numbered from 1."
         ),
     ] = "auto"
     time_zone: Annotated[str, About('The site\'s zone, such as "Europe/Madrid". Unset: as stamped.')] = ""
@@ -90,7 +87,5 @@ class Data:
         dict[str, str], About("The unit of temperature, power, wind or one signal, such as F, kW or kWh.")
     ] = field(default_factory=dict)
     absent: Annotated[tuple[str, ...], About("Signals that this building does not measure.")] = ()
-    weather: Annotated[
-        str, About("For load: a CSV file of outdoor temperatures, past and forecast.", server_only=True)
-    ] = ""
-    holidays: Annotated[str, About("For load: a file with a date on each line.", server_only=True)] = ""
+    weather: Annotated[str, About("For load: a CSV file of outdoor temperatures, past and forecast.")] = ""
+    holidays: Annotated[str, About("For load: a file with a date on each line.")] = ""

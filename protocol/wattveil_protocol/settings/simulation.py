@@ -37,12 +37,8 @@ class Faults:
         0.0
     )
     power_cut_rate: Annotated[float, About("The chance of a power cut at each write.", 0, 0.5)] = 0.0
-    awake_share: Annotated[
-        float, About("The share of the time for which a device is awake.", 0.01, 1, server_only=True)
-    ] = 1.0
-    wake_period_s: Annotated[float, About("How often each device wakes.", 1, 604_800, server_only=True)] = (
-        600.0
-    )
+    awake_share: Annotated[float, About("The share of the time for which a device is awake.", 0.01, 1)] = 1.0
+    wake_period_s: Annotated[float, About("How often each device wakes.", 1, 604_800)] = 600.0
     outage_s: Annotated[float, About("How long a partition or power cut lasts.", 0.1, 86_400)] = 20.0
 
 

@@ -1,7 +1,4 @@
-"""The settings that all tasks share: each one's type, default, range and meaning.
-
-A device is sent only what differs from these defaults, so a released default never changes: change a preset.
-"""
+"""The settings that all tasks share: each one's type, default, range and meaning."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -13,12 +10,14 @@ from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.hours import parse_hours
 from wattveil_protocol.settings.simulation import Attack, Faults, Simulation
 from wattveil_protocol.settings.table import About
-from wattveil_protocol.settings.task_spec import TASK_SPECS, TaskSections, spec_of
+from wattveil_protocol.settings.task_spec import TASK_SPECS, TaskSections
 
 T = TypeVar("T")
 Unit: TypeAlias = Literal["household", "device"]
 Noise: TypeAlias = Literal["distributed", "local", "custodian", "central", "none"]
 DESCRIPTORS, DIAGNOSTICS = 5, 3
+# A round of descriptors also asks whether the device is a newcomer.
+DESCRIBED_VALUES = DESCRIPTORS + 1
 PAPER_A = "paper-a"
 
 
@@ -88,7 +87,9 @@ class Training:
     batch_size: Annotated[int, About("Rows in a local batch (device unit).", 1, 65_536)] = 128
     most_batches: Annotated[
         int | None,
-        About("The most batches in a local epoch. Unset: the epoch covers all rows.", 1, 1_000_000),
+        About(
+            "The most batches in a local epoch. Unset: 8, or with no guarantee all the rows.", 1, 1_000_000
+        ),
     ] = None
     proximal: Annotated[
         float, About("λ_p: FedProx's pull toward the round's model (device unit).", 0, 1e6)
@@ -209,9 +210,7 @@ class Privacy:
     """The `[privacy]` section: the guarantee, and how its budget is shared out."""
 
     unit: Annotated[Unit, About("Whom ε protects: one row, or all of a device's data.")] = "household"
-    noise: Annotated[
-        Noise, About("Who adds the noise. With none there is no guarantee.", value_revisions={"custodian": 2})
-    ] = "distributed"
+    noise: Annotated[Noise, About("Who adds the noise. With none there is no guarantee.")] = "distributed"
     epsilon: Annotated[float, About("The cap on ε for the whole study.", 0.01, 1000)] = 2.31
     delta: Annotated[float, About("The δ of the guarantee.", 1e-12, 0.1)] = 1e-5
     accountant: Annotated[
@@ -387,10 +386,7 @@ class Rounds:
     quorum: Annotated[
         float | None,
         About(
-            "The share of the fleet that a round waits for. Unset: none, or 0.8 with a custodian.",
-            0.001,
-            1,
-            server_only=True,
+            "The share of the fleet that a round waits for. Unset: none, or 0.8 with a custodian.", 0.001, 1
         ),
     ] = None
     most_rows: Annotated[
@@ -400,7 +396,6 @@ class Rounds:
             "least 30,000.",
             1,
             10_000_000,
-            server_only=True,
         ),
     ] = None
     strata: Annotated[
@@ -473,7 +468,7 @@ class Settings:
             f"attack.kind={attack.kind}": attack.kind in ("norm-inflation", "drift-mimicking"),
         }
         schedules = [*self.privacy.group_noise.values(), *self.sparsity.group_keep.values()]
-        spec = spec_of(self.task)
+        spec = TASK_SPECS.get(self.task)
         rules = {
             **(spec.rules(self) if spec else {}),
             **{
@@ -517,6 +512,11 @@ class Settings:
     def is_capped(self) -> bool:
         """Whether its noise follows from a budget."""
         return self.privacy.noise != "none" and not self.paper_a.on
+
+    @property
+    def has_guarantee(self) -> bool:
+        """Whether its ε covers all that a device sends."""
+        return self.is_capped and not self.in_clear
 
     @property
     def has_custodian(self) -> bool:

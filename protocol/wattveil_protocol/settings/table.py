@@ -8,7 +8,7 @@ import math
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
@@ -32,18 +32,11 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class About:
-    """A setting's description: what it means, and the range of its numbers, both ends included.
-
-    A device understands it from the message `revision` on, and some values only from `value_revisions` on.
-    One that is `server_only` is never sent to a device.
-    """
+    """A setting's description: what it means, and the range of its numbers, both ends included."""
 
     meaning: str
     minimum: float = -math.inf
     maximum: float = math.inf
-    revision: int = 1
-    value_revisions: Mapping[object, int] = field(default_factory=dict, hash=False)
-    server_only: bool = False
 
 
 def from_table(cls: type[T], table: object, prefix: str = "") -> T:
@@ -126,8 +119,8 @@ def _unknown(cls: type, prefix: str, key: str) -> str:
 
 def _convert(kind: Any, value: object, about: About, name: str) -> object:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:  # Always `X | None`, and None is written by leaving the key out.
-        return _convert(parts[0], value, about, name)
+    if origin is types.UnionType:  # Always `X | None`, and TOML writes None by leaving the key out.
+        return None if value is None else _convert(parts[0], value, about, name)
     if origin is Literal:
         if value not in parts:
             raise InputError(f"{name} must be one of {', '.join(parts)}, not {value!r}")

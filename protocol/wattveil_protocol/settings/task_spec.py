@@ -16,7 +16,7 @@ class TaskSpec:
     `implementation` is its class, by dotted name. `variants` names another class for a preset that does the
     task in its own way. `section` is the dataclass of the settings under the task's name, and `presets` a
     folder of TOML files, one of which has that name. `rules` maps a study's settings to error messages, each
-    with whether its rule holds. A device needs the message `revision` to know the task and its section.
+    with whether its rule holds.
     A reader that is given the wrong kind of data suggests each task whose `reads` has that kind.
     If a setting chooses a model's inputs, `layout_setting` is its dotted name, and a warm start sets it.
     """
@@ -28,7 +28,6 @@ class TaskSpec:
     rules: Callable[[Any], Mapping[str, bool]] = lambda settings: {}
     variants: Mapping[str, str] = field(default_factory=dict)
     low_traffic_preset: str | None = None
-    revision: int = 1
     layout_setting: str | None = None
 
 
@@ -36,11 +35,6 @@ class TaskSpec:
 TASK_SPECS: dict[str, TaskSpec] = {}
 # The settings of each task that this process's user has added, by their dotted names.
 USER_PRESETS: dict[str, dict[str, object]] = {}
-
-
-def spec_of(task: str) -> TaskSpec | None:
-    """The spec of a built-in task. None for any other, and if a user's task has taken its name."""
-    return None if task in USER_PRESETS else TASK_SPECS.get(task)
 
 
 def tasks_reading(kind: DataKind) -> str:

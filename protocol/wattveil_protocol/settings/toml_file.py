@@ -1,6 +1,7 @@
 """A study's settings: a preset, overridden by a TOML file, overridden by single assignments."""
 
 import math
+import re
 import tomllib
 from collections.abc import Container, Mapping
 from functools import reduce
@@ -29,14 +30,14 @@ def load_settings(
     """A study's settings: the preset or the task's, then the file at `path`, then the `overrides`."""
     written = read_toml(path) if path else {}
     named = written.pop("preset", None)
-    chosen = _merged(written, nested(overrides or {}))
+    chosen = merged(written, nested(overrides or {}))
     base = _preset(preset or named or task or chosen.get("task", Settings.task))
     # What suits one privacy unit ruins the other, so a preset may hold defaults for each.
     for_unit = base.pop("for_unit", {})
-    privacy = _merged(base, chosen).get("privacy")
+    privacy = merged(base, chosen).get("privacy")
     unit = privacy.get("unit") if isinstance(privacy, dict) else None
     try:
-        settings = from_table(Settings, reduce(_merged, [base, for_unit.get(str(unit), {}), chosen]))
+        settings = from_table(Settings, reduce(merged, [base, for_unit.get(str(unit), {}), chosen]))
     except InputError as error:
         raise InputError(f"{path}: {error}" if path and not overrides else str(error)) from None
     if task and settings.task != task:
@@ -63,26 +64,16 @@ def nested(dotted: Mapping[str, object]) -> Table:
         first, *rest = name.split(".")
         for key in reversed(rest):
             value = {key: value}
-        table = _merged(table, {first: value})
+        table = merged(table, {first: value})
     return table
 
 
 def add_preset(name: str, values: Mapping[str, object]) -> None:
-    """Adds a user's preset to this process. `values` are by their dotted names.
-
-    It takes the place of a built-in one that is newer than 0.1.0, as the user's program may be the older.
-    """
-    if any(spec.revision == 1 and (spec.presets / f"{name}.toml").is_file() for spec in TASK_SPECS.values()):
+    """Adds a user's preset to this process. `values` are by their dotted names."""
+    if any((spec.presets / f"{name}.toml").is_file() for spec in TASK_SPECS.values()):
         raise InputError(f"{name} is built in: choose another name")
-    # It is added before it is checked, so that the rules of a built-in task of that name do not apply.
-    before = dict(USER_PRESETS)
+    from_table(Settings, nested(values))
     USER_PRESETS[name] = dict(values)
-    try:
-        from_table(Settings, nested(values))
-    except InputError:
-        USER_PRESETS.clear()
-        USER_PRESETS.update(before)
-        raise
 
 
 def _preset(name: object) -> Table:
@@ -93,15 +84,16 @@ def _preset(name: object) -> Table:
     if name in USER_PRESETS:
         return nested(USER_PRESETS[name])
     table = tomllib.loads(files[name].read_text(encoding="utf-8"))
-    return _merged(_preset(table.pop("preset")), table) if "preset" in table else table
+    return merged(_preset(table.pop("preset")), table) if "preset" in table else table
 
 
-def _merged(base: Table, changes: Table) -> Table:
-    merged = dict(base)
+def merged(base: Table, changes: Table) -> Table:
+    """A table with these changes, at any depth."""
+    result = dict(base)
     for key, value in changes.items():
         both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if both_tables else value
-    return merged
+        result[key] = merged(base[key], value) if both_tables else value
+    return result
 
 
 def load_file(cls: type[T], path: Path, overrides: Mapping[str, object] | None = None) -> T:
@@ -111,7 +103,7 @@ def load_file(cls: type[T], path: Path, overrides: Mapping[str, object] | None =
         from_table(cls, written)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return from_table(cls, _merged(written, nested(overrides or {})))
+    return from_table(cls, merged(written, nested(overrides or {})))
 
 
 def differences(settings: Any, other: Any) -> list[str]:
@@ -127,12 +119,12 @@ def fixed_differences(settings: Settings, other: Settings) -> list[str]:
 
 def with_values(settings: Settings, values: Mapping[str, object]) -> Settings:
     """The settings with other values for some, by their dotted names."""
-    return from_table(Settings, _merged(to_table(settings), nested(values)))
+    return from_table(Settings, merged(to_table(settings), nested(values)))
 
 
 def stated_names(path: Path, overrides: Mapping[str, object]) -> set[str]:
     """The dotted names of the settings that a study's file or its overrides give, and not its preset."""
-    table = _merged(read_toml(path), nested(overrides))
+    table = merged(read_toml(path), nested(overrides))
     names = {name for name, value in table.items() if not isinstance(value, dict)}
     return names | {f"{section}.{key}" for section in table.keys() - names for key in table[section]}
 
@@ -191,6 +183,13 @@ def data_section(data: Data) -> str:
             *(f"{name} = {_toml(value)}" for name, value in vars(data).items() if value != usual[name]),
         ]
     )
+
+
+def with_lines(text: str, values: Mapping[str, object]) -> str:
+    """A file's text with new values for these keys, wherever one is set as a table on a single line."""
+    for key, value in values.items():
+        text = re.sub(rf"(?m)^{key} *= *{{.*}}", f"{key} = {_toml(value)}", text)
+    return text
 
 
 def _toml(value: object) -> str:

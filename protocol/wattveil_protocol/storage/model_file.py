@@ -15,8 +15,6 @@ from wattveil_protocol.storage.files import replacing
 
 FORMAT = "wattveil-model"
 VERSION = 2
-# The tasks and inputs that version 2 added. Any other model is written as version 1, which 0.1.0 reads.
-_ADDED = {("hvac", "guesses"), ("hvac", "all"), ("load", "hourly")}
 _ARRAYS = ("weights", "centre", "scale")
 _MAX_MEMBER_BYTES = 4 * MAX_PARAMETERS + 1024
 _MAX_FILE_BYTES = 4 * _MAX_MEMBER_BYTES
@@ -37,8 +35,7 @@ _DAMAGE = (
 
 def save_model(model: Model, path: Path) -> None:
     """Writes a model file atomically."""
-    version = VERSION if (model.task, model.schema.layout) in _ADDED else 1
-    header = {"format": FORMAT, "version": version, **converter.unstructure(model)}
+    header = {"format": FORMAT, "version": VERSION, **converter.unstructure(model)}
     arrays = {name: np.frombuffer(header.pop(name), dtype="<f4") for name in _ARRAYS}
     with replacing(path) as file:
         np.savez(file, header=np.frombuffer(json.dumps(header).encode(), dtype=np.uint8), **arrays)  # type: ignore[arg-type]

@@ -6,6 +6,7 @@ A signed chunk is followed by an Ed25519 signature. Any other is a random nonce 
 ciphertext, under a key for that device and direction. Both cover the header.
 """
 
+import hmac
 import os
 import struct
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from wattveil_protocol import codec
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.identity import Identity, PublicIdentity, agree, derive
-from wattveil_protocol.messages import BY_CODE, KINDS, Message
+from wattveil_protocol.messages import BY_CODE, KINDS, Message, Stamp
 
 VERSION = 1
 MIN_FRAME_BYTES, MAX_FRAME_BYTES = 512, 1_000_000
@@ -26,7 +27,7 @@ STUDY_BYTES = 8
 _HEADER = struct.Struct(">BB8sIHH")
 _NONCE_BYTES, _TAG_BYTES = 12, 16
 _SIGNATURE_BYTES = 64
-_SIGNATURE_CONTEXT = b"wattveil frame"
+_SIGNATURE_CONTEXT, _STAMP_CONTEXT = b"wattveil frame", b"wattveil stamp"
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,14 @@ class Signer:
 
     def seal(self, header: bytes, chunk: bytes) -> bytes:
         return header + chunk + self._key.sign(_SIGNATURE_CONTEXT + header + chunk)
+
+    def stamp(self, study: bytes, number: int) -> Stamp:
+        return Stamp(number, self._key.sign(_STAMP_CONTEXT + round_context(study, number)))
+
+    def has_stamped(self, study: bytes, stamp: Stamp) -> bool:
+        """Ed25519 is deterministic, so the signer can check a stamp by making it again."""
+        is_round = 0 < stamp.number < 2**32
+        return is_round and hmac.compare_digest(stamp.signature, self.stamp(study, stamp.number).signature)
 
 
 class Channel:

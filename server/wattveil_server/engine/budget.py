@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from wattveil_accounting.ledger import Ledger
 from wattveil_protocol.mechanism import study_cap
-from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES
 from wattveil_protocol.settings.study import Settings
 
 EVALUATION_TRIES = 2
@@ -58,12 +57,11 @@ class BudgetSchedule:
 
         It is None if the names are too few for a round.
         """
-        cohort = names[:MAX_DEVICES]
-        if len(cohort) < (min_cohort or self._min_cohort):
+        if len(names) < (min_cohort or self._min_cohort):
             return None
-        most_charged = max(map(self._ledger, cohort), key=lambda ledger: ledger.spent)
+        most_charged = max(map(self._ledger, names), key=lambda ledger: ledger.spent)
         mu_squared = min(share * self._cap, most_charged.spread(turns, self._reserved(from_reserve)))
-        return Allocation(tuple(sorted(cohort)), mu_squared if self._noised else math.inf)
+        return Allocation(tuple(sorted(names)), mu_squared if self._noised else math.inf)
 
     def charge(self, cohort: Sequence[str], mu_squared: float) -> None:
         """Raises OverCapError, and charges nobody, if anyone would pass the cap."""

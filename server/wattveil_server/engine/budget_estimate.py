@@ -15,7 +15,6 @@ from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import system_randomness
 from wattveil_protocol.round_kinds import RoundKind
 from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES
-from wattveil_protocol.secure_sum.pairwise.sizing import MAX_ROBUST_DEVICES
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.engine.budget import EVALUATION_TRIES, BudgetSchedule
 from wattveil_server.engine.gate import rounds_to_detect
@@ -31,7 +30,6 @@ from wattveil_server.engine.sums.custodian_round import DEFAULT_QUORUM
 _USUAL_ROWS = 1000
 # A pairwise sum suits devices that are awake for at least this share of the time.
 _MOSTLY_AWAKE = 0.8
-USE_A_CUSTODIAN = "--set privacy.noise=custodian"
 
 
 def first_plans(
@@ -56,7 +54,7 @@ def first_plans(
     context, plans = RoundContext(state, budget, names, online, system_randomness("estimate")), {}
     for each in planner.scheduled[state.calibrated :]:
         if allocation := each.allocate(context):
-            plan = each.plan(context, allocation)
+            plan = replace(each.plan(context, allocation), enrolled=fleet)
             budget.charge(names, cost(plan.releases(settings)))
             if settings.has_custodian:
                 units = fleet * (1 if UNITS[settings.privacy.unit].whole_device else rows)
@@ -137,12 +135,13 @@ def custodian_advice(
     if settings.has_custodian or settings.in_clear:
         return None
     reasons = {
-        f"it has over {MAX_ROBUST_DEVICES:,} devices": (devices or 0) > MAX_ROBUST_DEVICES,
         "it has about one household a device": devices and households and households < 2 * devices,
         f"its devices are awake {awake:.0%} of the time": awake < _MOSTLY_AWAKE,
     }
     found = " and ".join(reason for reason, holds in reasons.items() if holds)
-    return f"a custodian would suit this fleet, as {found}: add {USE_A_CUSTODIAN}" if found else None
+    if not found:
+        return None
+    return f"a custodian would suit this fleet, as {found}: add --set privacy.noise=custodian"
 
 
 def estimate_fleet(
@@ -162,7 +161,7 @@ def estimate_fleet(
         in_sum = CustodianTerms(b"", 0, plan.blocks, plan.custodian).released_deviations(cohort)[0]
     else:
         groups = assign_groups(plan.cohort[:cohort], settings.groups.size)
-        sizing = size_sum(len(groups[-1]), settings)
+        sizing = size_sum(len(groups[-1]), devices, settings)
         sums, dropouts, colluders = len(groups), sizing.dropouts, sizing.colluders
         in_sum = MECHANISMS[settings.privacy.noise].device_deviation(block, sizing) * math.sqrt(cohort)
         in_sum = in_sum or block.deviation * math.sqrt(sums)

@@ -1,11 +1,13 @@
 """The server's state machine: gather devices, and open and close rounds until the study is done."""
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from wattveil_protocol.errors import InputError, PeerError
-from wattveil_protocol.fleet_messages import CANNOT_AFFORD, Farewell
+from wattveil_protocol.fleet_messages import Farewell
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import (
     Effect,
@@ -16,7 +18,8 @@ from wattveil_protocol.machine import (
     log_dropped,
     packet_bytes,
 )
-from wattveil_protocol.messages import FIRST_REVISION, HEARTBEAT_S, Declaration, Hello, Result
+from wattveil_protocol.mechanism import objection_to_fleet
+from wattveil_protocol.messages import HEARTBEAT_S, Declaration, Hello, Result
 from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import Randomness, system_randomness
 from wattveil_protocol.transport.frames import Label
@@ -31,8 +34,9 @@ from wattveil_server.engine.sums.base import Driver, Summation, Wait
 from wattveil_server.engine.sums.custodian import CustodianSummation
 from wattveil_server.engine.sums.pairwise import PairwiseSummation
 
-# A device's word may move a round's number or the fleet's count of studies by at most this much.
+# A device's word may move the number of a delivery by at most this much.
 _MAX_SKIP = 10_000
+_REASONS_S = 10.0
 
 
 class Coordinator:
@@ -69,10 +73,12 @@ class Coordinator:
         self._summation = _summation_for(study, fleet, history, randomness)
         self._last_round, self._opened = history.last_round, history.opened.copy()
         self._served, self._ended, self._previous = history.served, history.ended, previous or StudyEnded()
+        self._give_up_at = math.inf
         self._tried: set[object] = set()
         self._bytes_up = self._bytes_down = 0
         self._consider_at, self._looked_at, self._waiting_for = 0.0, 0.0, "waiting for gateways"
         self._enrolled: Mapping[str, PublicIdentity] | None = enrolled
+        self._driver: Driver | None = None
         self._follow_enrolment()
         if history.open_round:
             self.state = self.state or planner.first_state(history.open_round.plan.model.schema)
@@ -132,7 +138,7 @@ class Coordinator:
             return []
         notes = [*self._follow_enrolment(), *self.fleet.drop_the_quiet(now), *self._check_sizes()]
         self._looked_at = now
-        return self._counted([*notes, *self._between_rounds(now)])
+        return notes if self.stopped else self._counted([*notes, *self._between_rounds(now)])
 
     def receive(self, topic: str, payload: bytes, now: float) -> Sequence[Effect]:
         name, driver = device_of(topic), self._driver
@@ -185,8 +191,7 @@ class Coordinator:
         if not self.fleet.take_hello(name, hello, now):
             last_round = self._driver.joinable_after if self._driver else self._last_round
             return self.fleet.config_for(name, hello, last_round, now)
-        if hello.done_with > self._last_round:
-            self._notice_lost_rounds(name, hello.done_with)
+        self._notice_lost_rounds(name, hello)
         effects: list[Effect] = []
         if self._driver:
             effects += self._driver.greet(name, hello, now)
@@ -203,21 +208,27 @@ class Coordinator:
             return [LogMessage(f"{name} refused this study, as {member.objection}", warning=True), *effects]
         return [LogMessage(f"{name} is online"), *effects]
 
-    def _notice_lost_rounds(self, name: str, seen: int) -> None:
-        """A device knows of rounds that the record lacks. After the last release, those cost nothing."""
-        if not self.concluded:
+    def _notice_lost_rounds(self, name: str, hello: Hello) -> None:
+        """Stops if a device proves a round that the record lacks. After the last release, none has a cost."""
+        stamp = hello.stamp
+        if self.concluded:
+            if self._driver is None and hello.done_with > self._last_round:
+                self._last_round = min(hello.done_with, self._last_round + _MAX_SKIP)
+        elif (
+            stamp and stamp.number > self._last_round and self.fleet.signer.has_stamped(self._study.id, stamp)
+        ):
             self.stopped = (
-                f"{name} has seen round {seen}, and the record ends at round {self._last_round}. A record "
-                "from a backup lacks charges: put the latest one back, or start another study with "
-                f"`wattveil init NEW --fleet OLD`. If the record is the latest, revoke {name}"
+                f"{name} has seen round {stamp.number}, and the record ends at round {self._last_round}. A "
+                "record from a backup lacks charges: put the latest one back, or start another study with "
+                "`wattveil init NEW --fleet OLD`"
             )
-        elif self._driver is None:
-            self._last_round = min(seen, self._last_round + _MAX_SKIP)
 
     def _follow_enrolment(self) -> list[LogMessage]:
         enrolled, self._enrolled = self._enrolled, None
         if enrolled is None:
             return []
+        if not self.concluded:
+            self.stopped = self.stopped or objection_to_fleet(len(enrolled), self._settings)
         return self.fleet.enrol(enrolled)
 
     def _check_sizes(self) -> list[LogMessage]:
@@ -236,18 +247,8 @@ class Coordinator:
             if each.schema == schema and name not in self.oversized
         }
         needed = self._settings.rounds.least_cohort
-        objections = self.fleet.objections()
-        short = {name: why for name, why in objections.items() if why.startswith(CANNOT_AFFORD)}
-        # If only a few cannot, it is worth waiting for their owners, or for more devices.
-        if len(self.fleet.members) - len(short) < min(needed, len(short)) and patient:
-            name, why = min(short.items())
-            self.stopped = (
-                f"too few gateways can afford it, and a round needs {needed}. "
-                f"{name} says that {why}. Choose a "
-                "lower privacy.epsilon in a new study, or ask the owners to raise epsilon or to set "
-                "epsilon_per_day in policy.toml"
-            )
-            return []
+        if patient and (reasons := self.fleet.too_few_accept(needed)):
+            return self._give_up(reasons, now)
         if wait := summation.wait_for_fleet(len(usable), now, patient=patient):
             return self._wait(wait, now)
         if schema is None or len(usable) < needed:
@@ -265,8 +266,6 @@ class Coordinator:
             return self._wait(wait, now)
         self.state = state = self.state or self._planner.first_state(schema)
         stream, online = self._randomness(f"cohort {self._last_round + 1}"), summation.candidates(usable)
-        can_compare = all(self.fleet.members[name].revision > FIRST_REVISION for name in usable)
-        present = self._planner.comparable(state) if can_compare else None
         context = RoundContext(
             state,
             summation.budget,
@@ -275,17 +274,26 @@ class Coordinator:
             stream,
             self._opened,
             self._tried,
-            present,
+            self._planner.comparable(state),
         )
         if not (
             plan := self._planner.next_plan(context, rehearse=not patient or bool(self.scheduler.paused))
         ):
             self.stopped = "aborted rounds have used up the privacy budget"
             return []
+        plan = replace(plan, stamp=self.fleet.signer.stamp(self._study.id, self._last_round + 1))
         admit = functools.partial(self._planner.admit, state, plan)
         opened, driver = summation.open(self._last_round + 1, plan, admit, now, patient=patient)
         self.scheduler.opened(driver.plan or plan, now)
         return self._drive(opened, driver)
+
+    def _give_up(self, reasons: str, now: float) -> Sequence[Effect]:
+        """Stops, once the rest of the fleet has had a moment to give its reasons too."""
+        self._give_up_at = min(self._give_up_at, now + min(self._settings.rounds.deadline_s, _REASONS_S))
+        if now < self._give_up_at and not all(each.has_joined for each in self.fleet.members.values()):
+            return self._wait(Wait("waiting for the rest of the fleet", self._give_up_at), now)
+        self.stopped = reasons
+        return []
 
     def _wait(self, wait: Wait, now: float) -> Sequence[Effect]:
         calls = self.fleet.call(now)

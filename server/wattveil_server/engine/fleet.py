@@ -3,6 +3,7 @@
 import math
 import os
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from wattveil_protocol.messages import (
     HEARTBEAT_S,
     MAX_DECLARED_ROWS,
     MAX_HEARTBEAT_S,
-    REVISION,
+    PROTOCOL_VERSION,
     Call,
     Declaration,
     Hello,
@@ -22,7 +23,6 @@ from wattveil_protocol.messages import (
     Message,
     StudyConfig,
 )
-from wattveil_protocol.settings.compatibility import too_new
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import Channel, Signer, cut, greeting_number
 from wattveil_protocol.transport.reliable import ReliableChannel
@@ -33,7 +33,8 @@ from wattveil_server.engine.state import holder
 _MAX_MISSED = 2
 # A device is offline once this many of the gaps that it announced have passed with no Hello.
 _MAX_QUIET_GAPS = 3.5
-_CONFIG_GAP_S = 0.5
+_MAX_LISTED = 10
+_CONFIG_GAP_S, _MAX_OBJECTION_CHARACTERS = 0.5, 600
 # The test for an impossible sum trusts the declared sizes, so one far above the others is not believed.
 _MAX_ROWS_OVER_MEDIAN, _ALWAYS_CREDIBLE_ROWS = 20, 30_000
 # How much longer a device's own topic may be than the server's.
@@ -215,6 +216,23 @@ class Fleet:
     def objections(self) -> dict[str, str]:
         return {name: member.objection for name, member in self.members.items() if member.objection}
 
+    def too_few_accept(self, needed: int) -> str | None:
+        """The devices' reasons, the commonest first, if so many decline that no round can run."""
+        objections, names = self.objections(), defaultdict[str, list[str]](list)
+        if not objections or len(self.members) - len(objections) >= needed:
+            return None
+        for name, reason in objections.items():
+            names[reason].append(name)
+        lines = [
+            f"too few gateways accept it: {len(objections):,} of {len(self.members):,} decline, "
+            f"and a round needs {needed}"
+        ]
+        for reason in sorted(names, key=lambda reason: -len(names[reason]))[:_MAX_LISTED]:
+            unlisted = len(names[reason]) - _MAX_LISTED
+            more = f" and {unlisted:,} more" if unlisted > 0 else ""
+            lines.append(f"{', '.join(names[reason][:_MAX_LISTED])}{more}: {reason}")
+        return "\n  ".join(lines)
+
     def take_news(self, name: str, message: Message, now: float) -> None:
         """Takes what any message but a Hello says of its sender."""
         member = self.members[name]
@@ -228,8 +246,11 @@ class Fleet:
     def take_hello(self, name: str, hello: Hello, now: float) -> bool:
         """Whether this is news that the device is there, and no repeat or request for a StudyConfig."""
         member = self.members[name]
-        is_news = hello.session == self._session and hello.beat > member.beat
-        if is_news or not member.has_joined:  # One that cannot join may still tell of its fault.
+        is_news = (hello.session, hello.revision) == (
+            self._session,
+            PROTOCOL_VERSION,
+        ) and hello.beat > member.beat
+        if is_news or not member.beat:  # One that cannot join may still tell of its fault.
             member.version = "".join(filter(str.isprintable, hello.version[:40]))
             member.report, member.heard_at, member.has_left = hello.report, now, False
             member.revision, member.serial = hello.revision, hello.serial
@@ -237,7 +258,7 @@ class Fleet:
         if not is_news:
             return False
         member.beat, member.declaration, member.missed = hello.beat, hello.declaration, 0
-        member.objection = "".join(filter(str.isprintable, hello.objection[:300]))
+        member.objection = "".join(filter(str.isprintable, hello.objection[:_MAX_OBJECTION_CHARACTERS]))
         member.next_hello_s = (
             min(hello.next_hello_s, MAX_HEARTBEAT_S) if hello.next_hello_s > HEARTBEAT_S else HEARTBEAT_S
         )
@@ -250,8 +271,8 @@ class Fleet:
         if hello.session == self._session or now < member.next_config_at:
             return []
         member.next_config_at = now + _CONFIG_GAP_S
-        if hello.revision < REVISION and (unknown := too_new(self._study.settings, hello.revision)):
-            return self._turn_away(name, hello, unknown)
+        if hello.revision != PROTOCOL_VERSION:
+            return self._turn_away(name, hello)
         member.rejoining = True
         config = StudyConfig(
             hello.challenge,
@@ -259,18 +280,19 @@ class Fleet:
             member.beat,
             last_round,
             self._study.settings,
-            REVISION,
+            PROTOCOL_VERSION,
             self.custodian.public.exchange if self.custodian else b"",
             self._study.is_watch,
         )
         return member.channel.post(config, self._study.id, greeting_number())
 
-    def _turn_away(self, name: str, hello: Hello, unknown: Sequence[str]) -> list[LogMessage]:
-        """A device that would not understand the study is named, once, and is not waited for."""
+    def _turn_away(self, name: str, hello: Hello) -> list[LogMessage]:
+        """A device of another protocol is named, once, and is not waited for."""
         member = self.members[name]
         if member.has_joined:  # Or a broker could replay a Hello from before an upgrade.
             return []
-        member.objection = f"its release, {member.version}, is too old for {', '.join(unknown)}: upgrade it"
+        age, remedy = ("old", "it") if hello.revision < PROTOCOL_VERSION else ("new", "the server")
+        member.objection = f"its release, {member.version}, is too {age} for this server: upgrade {remedy}"
         member.take_for_gone()
         return [LogMessage(f"{name} is left out, as {member.objection}", warning=True)]
 

@@ -17,6 +17,8 @@ from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import Model
 from wattveil_protocol.round_kinds import RecordedKind
 
+# With a custodian any device may answer any plan, so the budget is that of one that answers them all.
+EVERY_DEVICE = "*"
 # A device that claims a serial number further ahead than this must not use the numbers up.
 _MAX_SKIPPED_STUDIES = 10_000
 
@@ -150,7 +152,7 @@ class OpenRound:
 
 @dataclass(frozen=True)
 class SurvivorsFixed(Entry):
-    """Who is in a round's sum. It is `robust` if no choice of dropouts could have split it.
+    """Who is in a round's sum.
 
     If they are `charged`, this entry is also their `SumCharged`. A round that goes on after a restart needs
     both in one write, or it could take further uploads once it has named those who pay.
@@ -158,7 +160,6 @@ class SurvivorsFixed(Entry):
 
     number: int
     survivors: tuple[str, ...]
-    robust: bool = False
     charged: bool = False
 
 
@@ -231,7 +232,7 @@ class History:
     served: frozenset[str] = frozenset()
     ended: StudyEnded | None = None
     open_round: OpenRound | None = None
-    # The μ² of all plans together, which is what a device pays if it answers each.
-    planned: float = 0.0
     # Those that have been in a sum.
     took_part: frozenset[str] = frozenset()
+    # The largest that the fleet has been in any round.
+    most_enrolled: int = 0

@@ -1,4 +1,4 @@
-"""A study's privacy figures, worked out from its record."""
+"""A study's figures, worked out from its record."""
 
 import math
 import statistics
@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 from wattveil_accounting.accountants import PAPER_ESTIMATE
 from wattveil_accounting.gaussian import epsilon_for, renyi_epsilon_for
-from wattveil_protocol.mechanism import size_sum, study_cap
+from wattveil_edge.learning.task import Metrics
+from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.model import Guarantee
-from wattveil_protocol.secure_sum.pairwise.sizing import MAX_ROBUST_DEVICES
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.engine.fleet import EnrolledCustodian
 from wattveil_server.record.paper_figures import paper_figures
@@ -24,24 +24,15 @@ _LOW_SHARE = 0.6
 
 
 def graph_warning(record: Record, settings: Settings) -> str | None:
-    """What the guarantee assumes if a round's secure sum used the sparse graph.
-
-    Release 0.1.0 recorded no graph, but gave a small cohort one that is robust.
-    """
+    """What the guarantee assumes if an earlier release summed a round on its sparse graph."""
     if settings.privacy.noise != "distributed" or settings.groups.size:
         return None
-    unknown = record.not_known_robust()
-    sparse = sum(
-        not size_sum(len(row.cohort), settings, robust=False).is_robust
-        for row in record.rounds()
-        if row.charged and row.number in unknown
-    )
+    sparse = record.sparse_rounds() & {row.number for row in record.rounds() if row.charged}
+    if not sparse:
+        return None
     return (
-        f"{sparse} of the rounds used the sparse graph, as they had a gateway of release 0.1.0 or over "
-        f"{MAX_ROBUST_DEVICES:,} gateways: the guarantee assumes that the broker did not learn that graph "
-        "and cut off gateways to split it"
-        if sparse
-        else None
+        f"{len(sparse)} of the rounds may have used the sparse graph of an earlier release: the guarantee "
+        "assumes that the broker did not learn that graph and cut off gateways to split it"
     )
 
 
@@ -52,6 +43,14 @@ def describe_custodian(found: EnrolledCustodian | None) -> Json | None:
         if found
         else None
     )
+
+
+def describe_metrics(metrics: Metrics | None) -> Json | None:
+    """The metrics of a study's summary."""
+    if metrics is None:
+        return None
+    intervals = {name: list(each) for name, each in metrics.intervals.items()}
+    return {"kind": metrics.kind, **metrics.values, "noise_errors": metrics.errors, "intervals": intervals}
 
 
 def participation(record: Record) -> Json | None:

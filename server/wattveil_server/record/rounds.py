@@ -5,7 +5,7 @@ from functools import cached_property
 
 from wattveil_accounting.ledger import Release, cost
 from wattveil_protocol.round_kinds import ROUND_TRAITS, RoundTraits
-from wattveil_server.engine.state import Health
+from wattveil_server.engine.state import EVERY_DEVICE, Health
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,8 @@ class RoundRow:
     """One round, as the record holds it.
 
     The `invited` paid for its `releases` when it opened, but for the `deferred` channels. Those were charged
-    to the `payers`, if it got that far. A round with a custodian invites nobody by name. Release 0.1.0
+    to the `payers`, if it got that far. A round with a custodian invites nobody by name, and counts against
+    every device: one pays as soon as it uploads, and cannot check that a list has left it out. Release 0.1.0
     deferred nothing, and did not record how many devices were `enrolled`.
     """
 
@@ -44,6 +45,8 @@ class RoundRow:
     @cached_property
     def charges(self) -> list[tuple[frozenset[str], list[Release]]]:
         """Each group of releases, with those who paid for it."""
+        if not self.invited:
+            return [(frozenset([EVERY_DEVICE]), self.releases)]
         at_once = [each for each in self.releases if each.channel not in self.deferred]
         in_sum = [each for each in self.releases if each.channel in self.deferred]
         groups = [(self.invited, at_once), (self.payers or [], in_sum)]
@@ -54,7 +57,7 @@ class RoundRow:
         ]
 
     def paid_by(self, name: str) -> list[Release]:
-        return [each for names, releases in self.charges if name in names for each in releases]
+        return [each for names, paid in self.charges if names & {name, EVERY_DEVICE} for each in paid]
 
     @property
     def completed(self) -> bool:
@@ -70,10 +73,17 @@ class RoundRow:
         return self.traits.charged
 
 
+def charged_devices(rounds: list[RoundRow]) -> list[str]:
+    """The devices that these rounds charged by name."""
+    paid = (names for row in rounds if row.charged for names, _ in row.charges)
+    return sorted(set().union(*paid, *(row.payers or () for row in rounds)) - {EVERY_DEVICE})
+
+
 def spent_by_device(rounds: list[RoundRow]) -> dict[str, float]:
     """The μ² that these rounds have cost each device that was charged for any."""
     spent: dict[str, float] = {}
     for names, releases in (charge for row in rounds if row.charged for charge in row.charges):
         mu_squared = cost(releases)
         spent |= {name: spent.get(name, 0.0) + mu_squared for name in sorted(names)}
-    return spent
+    by_all = spent.get(EVERY_DEVICE, 0.0)
+    return {name: own if name == EVERY_DEVICE else own + by_all for name, own in spent.items()}

@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from wattveil_accounting.ledger import Release
 from wattveil_protocol.model import Model
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.engine.state import Health
+from wattveil_server.engine.state import Health, StudyState
 
-OPENED, CHARGED, CLOSED, ENDED = "opened", "charged", "closed", "ended"
+OPENED, CHARGED, CLOSED, MEASURED, ENDED = "opened", "charged", "closed", "measured", "ended"
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,13 @@ def of_closing(failure: str | None, survivors: Sequence[str] | None, health: Hea
     Under the theft paper's preset the true bound and weights are only in the `health`.
     """
     return [failure, survivors, health and (float(health.clip_bound), float(health.largest_weight))]
+
+
+def of_metrics(state: StudyState) -> list[object]:
+    """The facts that are signed just before a study's end: how its model and the present one fared."""
+    return [
+        each and [each.values, each.errors, each.intervals] for each in (state.metrics, state.present_metrics)
+    ]
 
 
 def statement(study: bytes, settings: Settings, previous: bytes, event: SignedEvent, facts: object) -> bytes:

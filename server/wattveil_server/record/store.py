@@ -11,17 +11,17 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from wattveil_accounting.ledger import Release, cost
+from wattveil_accounting.ledger import Release
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.machine import Entry, LogMessage
 from wattveil_protocol.messages import Plan
-from wattveil_protocol.model import Model
 from wattveil_protocol.round_kinds import DELIVERY
 from wattveil_protocol.secure_sum.ring import packed_bytes
+from wattveil_protocol.settings.stored import from_stored
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import from_table, to_table
+from wattveil_protocol.settings.table import to_table
 from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format, is_marked
 from wattveil_server.engine.fleet import EnrolledCustodian
 from wattveil_server.engine.state import (
@@ -73,8 +73,15 @@ CREATE TABLE ending (serial INTEGER NOT NULL, time REAL NOT NULL, held_back TEXT
 INSERT INTO ending SELECT 0, (SELECT max(opened) FROM rounds WHERE kind != 'delivery'), '' FROM seals
 WHERE event = 'ended';
 """
+# Earlier releases also had a sparse graph, which differed from today's only above 50 devices. Release 0.1.0
+# did not record which one a round used.
+_VERSION_3 = """
+CREATE TABLE sparse_rounds (round INTEGER PRIMARY KEY);
+INSERT INTO sparse_rounds SELECT round FROM survivors JOIN rounds ON round = number
+WHERE json_array_length(cohort) > 50 AND round NOT IN (SELECT round FROM robust_rounds);
+"""
 FORMAT = Format(
-    (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE),
+    (_VERSION_1, _VERSION_2 + CHECKSUM_TABLE, _VERSION_3),
     "Restore it from a copy made since the study's last round, or start another study with "
     "`wattveil init NEW --fleet OLD`.",
     checked=("study", "ending", "custodian", "open_round"),
@@ -120,11 +127,13 @@ class Record:
             sql.execute("UPDATE study SET settings = ?", (json.dumps(to_table(settings)),))
         self._signer = study, settings, identity
 
-    def end(self, model: Model) -> None:
-        """Says that this model is the last, so that nothing can be cut from the record's end unseen."""
+    def end(self, state: StudyState) -> None:
+        """Signs the metrics, and that this model is the last, so that the record cannot be cut short."""
         with self._database.transaction() as sql:
             if not sql.execute("SELECT 1 FROM seals WHERE event = ?", (signatures.ENDED,)).fetchone():
-                self._sign(sql, SignedEvent(0, signatures.ENDED, signatures.model_digest(model), b""), None)
+                digest = signatures.model_digest(state.model)
+                self._sign(sql, SignedEvent(0, signatures.MEASURED, "", b""), signatures.of_metrics(state))
+                self._sign(sql, SignedEvent(0, signatures.ENDED, digest, b""), None)
 
     def signed(self) -> list[SignedEvent]:
         return [
@@ -146,12 +155,10 @@ class Record:
                 events[row.number, signatures.CLOSED] = signatures.of_closing(
                     row.failure, survivors, row.health
                 )
-        stored = self.study()
-        return (
-            next(signatures.chain_faults(*stored, self.key(), self.signed(), events), None)
-            if stored
-            else None
-        )
+        stored, signed, state = self.study(), self.signed(), self.state()
+        if state and any(event.event == signatures.MEASURED for event in signed):
+            events[0, signatures.MEASURED] = signatures.of_metrics(state)
+        return next(signatures.chain_faults(*stored, self.key(), signed, events), None) if stored else None
 
     def signed_model(self) -> str | None:
         """The digest of the latest model that was signed."""
@@ -167,10 +174,9 @@ class Record:
             iter(self._database.parsed(_names, "SELECT names FROM survivors WHERE round = ?", number)), None
         )
 
-    def not_known_robust(self) -> set[int]:
-        """The rounds that got as far as a list of survivors, but for those recorded as robust."""
-        query = "SELECT round FROM survivors EXCEPT SELECT round FROM robust_rounds"
-        return {number for (number,) in self._database.rows(query)}
+    def sparse_rounds(self) -> set[int]:
+        """The rounds in which an earlier release may have used its sparse graph."""
+        return {number for (number,) in self._database.rows("SELECT round FROM sparse_rounds")}
 
     def release_count(self) -> int:
         return int(self._database.rows("SELECT count(*) FROM releases")[0][0])
@@ -190,7 +196,7 @@ class Record:
 
     def study(self) -> tuple[bytes, Settings] | None:
         rows = self._database.parsed(
-            lambda study, text: (study, from_table(Settings, json.loads(text))),
+            lambda study, text: (study, from_stored(Settings, json.loads(text))),
             "SELECT id, settings FROM study",
         )
         return next(iter(rows), None)
@@ -234,8 +240,6 @@ class Record:
                 sql.execute(
                     "INSERT INTO survivors VALUES (?, ?)", (entry.number, json.dumps(entry.survivors))
                 )
-                if entry.robust:
-                    sql.execute("INSERT INTO robust_rounds VALUES (?)", (entry.number,))
             elif isinstance(entry, StudyEnded):
                 sql.execute("INSERT INTO ending VALUES (?, ?, ?)", dataclasses.astuple(entry))
             elif isinstance(entry, RoundClosed):
@@ -349,8 +353,8 @@ class Record:
             frozenset(itertools.chain.from_iterable(served)),
             next(iter(self._database.parsed(StudyEnded, "SELECT * FROM ending")), None),
             open_round,
-            sum(cost(row.releases) for row in rounds if row.charged),
             frozenset(name for row in rounds for name in row.payers or ()),
+            max((row.enrolled for row in rounds), default=0),
         )
 
     def attendance(self, latest: int | None = _RECENT_ROUNDS) -> list[tuple[int, Attendance]]:

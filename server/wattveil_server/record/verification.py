@@ -5,20 +5,27 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from wattveil_accounting.gaussian import epsilon_for
-from wattveil_accounting.ledger import Release
-from wattveil_edge.gateway.folder import open_device_folder, open_ledger
+from wattveil_accounting.ledger import Release, cost
+from wattveil_edge.engine.budget import Charged, broken_promises
+from wattveil_edge.gateway.folder import DeviceFolder, open_device_folder, open_ledger
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.toml_file import fixed_differences
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_server.engine.initial_model import state_guarantee
+from wattveil_server.engine.state import StudyState
 from wattveil_server.record import signatures
-from wattveil_server.record.privacy import NOT_INDEPENDENT, describe_custodian, describe_privacy
+from wattveil_server.record.privacy import (
+    NOT_INDEPENDENT,
+    describe_custodian,
+    describe_metrics,
+    describe_privacy,
+)
 from wattveil_server.record.rounds import RoundRow, spent_by_device
 from wattveil_server.record.store import FILE_NAME, FORMAT, MODEL_FILE, SUMMARY_FILE, Record
 
@@ -27,11 +34,24 @@ CANNOT_PROVE = (
     "That the server kept to the protocol, and that no more gateways colluded than the settings allow.",
     "That the holder of the signing key wrote no other record. A gateway's own ledger is a second witness.",
     "That no other study, and no search for settings, used the same data.",
-    "That the metrics in summary.json, and report.html, are those that were released.",
+    "That report.html shows what the record holds. `wattveil report` writes it again.",
 )
 _NO_END = "the record has no end"
 _UNKNOWN_KEY = "Who signed. Anyone could have rewritten the record under a new key: give --key or --device."
 _UNFINISHED = "That no later round was cut off. Until the record has its end, at least this much is spent."
+
+
+@dataclass(frozen=True)
+class _Witness:
+    """What a gateway's own folder says of one study. Release 0.1.0 `pinned` no settings."""
+
+    folder: DeviceFolder
+    charges: list[Charged]
+    pinned: Settings | None
+
+    @property
+    def mu_squared(self) -> float:
+        return sum(cost(charge.releases) for charge in self.charges)
 
 
 def verify_study(folder: Path, devices: Sequence[Path], expected_key: str | None) -> dict[str, Any]:
@@ -56,7 +76,7 @@ def _verify(
         raise InputError(f"the study in {folder} has not begun, so there is nothing to verify")
     settings, ended = stored[1], any(event.event == signatures.ENDED for event in signed)
     key, state, by_device = record.key(), record.state(), spent_by_device(rounds)
-    guarantee = state_guarantee(settings)
+    guarantee, witnesses = state_guarantee(settings), [_witness(path, stored[0]) for path in devices]
     strays = record.release_count() - sum(len(row.releases) for row in rounds)
     spent = epsilon_for(math.sqrt(max(by_device.values(), default=0.0)), guarantee.delta)
     last_model = record.signed_model()
@@ -76,10 +96,12 @@ def _verify(
     if ended or (folder / MODEL_FILE).exists():
         checks["model file"] = _wrong_model(folder / MODEL_FILE, last_model) if ended else _NO_END
     if (folder / SUMMARY_FILE).exists():
-        charged = [row for row in rounds if row.charged]
-        true = describe_privacy(state.model.guarantee if state else guarantee, settings, charged)
-        checks["summary"] = _wrong_summary(folder / SUMMARY_FILE, true) if ended else _NO_END
-    checks |= {f"ledger in {path}": _wrong_ledger(path, record, *stored) for path in devices}
+        paid = max((each.mu_squared for each in witnesses), default=0.0)
+        summary = folder / SUMMARY_FILE
+        checks["summary"] = (
+            _wrong_summary(summary, settings, state, rounds, paid) if ended and state else _NO_END
+        )
+    checks |= {f"ledger in {each.folder.path}": _wrong_ledger(each, record, settings) for each in witnesses}
     return {
         "passed": not any(checks.values()),
         "checks": checks,
@@ -142,13 +164,28 @@ def _wrong_model(path: Path, digest: str | None) -> str | None:
         return str(error)
 
 
-def _wrong_summary(path: Path, true: Mapping[str, object]) -> str | None:
+def _wrong_summary(
+    path: Path, settings: Settings, state: StudyState, rounds: Sequence[RoundRow], witnessed_mu_squared: float
+) -> str | None:
     try:
-        claimed = dict(json.loads(path.read_bytes())["privacy"])
+        summary = dict(json.loads(path.read_bytes()))
+        claimed, is_early = dict(summary["privacy"]), summary["format"] < 3
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return f"{path} cannot be read"
-    differing = [name for name in {**claimed, **true} if not _agree(claimed.get(name), true.get(name))]
-    return f"{path} gives another privacy.{differing[0]} than the record does" if differing else None
+    counted = [row for row in rounds if row.charged]
+    # Such a summary charged a custodian's round only to its list. That stands, unless a witness paid more.
+    listed = [replace(row, invited=row.cohort) for row in counted if row.cohort]
+    if is_early and witnessed_mu_squared <= max(spent_by_device(listed).values(), default=0.0) * (1 + 1e-9):
+        counted = listed if settings.has_custodian else counted
+    true = describe_privacy(state.model.guarantee, settings, counted)
+    differing = [
+        f"privacy.{name}" for name in {**claimed, **true} if not _agree(claimed.get(name), true.get(name))
+    ]
+    for name, metrics in (("metrics", state.metrics), ("present_model_metrics", state.present_metrics)):
+        said, measured = dict(summary.get(name) or {}), describe_metrics(metrics) or {}
+        if bool(said) != bool(measured) or not all(_agree(said[key], measured.get(key)) for key in said):
+            differing.append(name)
+    return f"{path} gives another value for {differing[0]} than the record does" if differing else None
 
 
 def _agree(claimed: object, true: object) -> bool:
@@ -162,19 +199,25 @@ def _agree(claimed: object, true: object) -> bool:
     return claimed == true
 
 
-def _wrong_ledger(path: Path, record: Record, study: bytes, settings: Settings) -> str | None:
-    """The device's charges must all be in the record, and the record's in the device's ledger."""
+def _witness(path: Path, study: bytes) -> _Witness:
     folder = open_device_folder(path)
-    if PublicIdentity.from_hex(folder.enrolment.server).signing != record.key():
-        return "the record is signed by another key than this gateway was enrolled with"
     with contextlib.closing(open_ledger(folder)) as store:
         charges = [charge for charge in store.charges() if charge.study == study]
-        pinned = next((each.settings for each in store.joined() if each.study == study), settings)
+        return _Witness(
+            folder, charges, next((each.settings for each in store.joined() if each.study == study), None)
+        )
+
+
+def _wrong_ledger(witness: _Witness, record: Record, settings: Settings) -> str | None:
+    """The device's charges must all be in the record, and the record's in the device's ledger."""
+    folder, charges = witness.folder, witness.charges
+    if PublicIdentity.from_hex(folder.enrolment.server).signing != record.key():
+        return "the record is signed by another key than this gateway was enrolled with"
     if (custodian := record.custodian()) and custodian.public != folder.policy.binding().custodian:
         return "the record names another custodian than this gateway's policy has pinned"
     if not charges:
         return "it has no charge from this study, so it is no witness"
-    if changed := fixed_differences(settings, pinned):
+    if changed := broken_promises(settings, witness.pinned or settings):
         return f"it joined the study with another {changed[0]} than the record has"
     if not all(charge.fits(settings) for charge in charges):
         return "it paid under another task, unit or noise mode than the record has, or sent values in clear"
@@ -184,8 +227,7 @@ def _wrong_ledger(path: Path, record: Record, study: bytes, settings: Settings) 
     rows = {row.number: row for row in record.rounds() if row.charged}
     for number, releases in paid.items():
         row = rows.get(number)
-        # With a custodian, a device has also paid for an upload that was late or lost.
-        if row is None or releases - Counter(row.releases if settings.has_custodian else row.paid_by(name)):
+        if row is None or releases - Counter(row.paid_by(name)):
             return f"it paid for a release in round {number} that the record lacks"
     offered = {number for number, attendance in record.attendance(None) if name in attendance.diagnostics}
     for number, row in rows.items():

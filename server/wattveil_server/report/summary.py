@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-from wattveil_edge.learning.task import Metrics
 from wattveil_edge.tasks.report import report_for
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import to_table
@@ -15,14 +14,15 @@ from wattveil_server.engine.state import StudyState
 from wattveil_server.record.privacy import (
     Json,
     describe_custodian,
+    describe_metrics,
     describe_privacy,
     participation,
     study_warnings,
 )
-from wattveil_server.record.rounds import spent_by_device
+from wattveil_server.record.rounds import charged_devices
 from wattveil_server.record.store import MODEL_FILE, SUMMARY_FILE, Record
 
-VERSION = 2
+VERSION = 3
 
 
 def write_results(folder: Path, record: Record, settings: Settings, state: StudyState, extra: Json) -> Json:
@@ -43,7 +43,7 @@ def write_results(folder: Path, record: Record, settings: Settings, state: Study
     summary = {
         "format": VERSION,
         "task": settings.task,
-        "devices": len(spent_by_device(rounds)),
+        "devices": len(charged_devices(rounds)),
         "participation": participation(record),
         "custodian": describe_custodian(record.custodian()),
         "rounds_completed": sum(row.completed for row in rounds),
@@ -66,7 +66,7 @@ def write_results(folder: Path, record: Record, settings: Settings, state: Study
         "warnings": list(filter(None, warnings)),
         "settings": to_table(settings),
     }
-    record.end(state.model)
+    record.end(state)
     save_model(state.model, folder / MODEL_FILE)
     write_file(
         folder / SUMMARY_FILE, json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
@@ -87,11 +87,3 @@ def _hidden_evaluation(state: StudyState) -> str | None:
         "the evaluation arrived, but too little was held out to measure "
         "through the noise: a larger fleet would help"
     )
-
-
-def describe_metrics(metrics: Metrics | None) -> Json | None:
-    """The metrics of a study's summary."""
-    if metrics is None:
-        return None
-    intervals = {name: list(each) for name, each in metrics.intervals.items()}
-    return {"kind": metrics.kind, **metrics.values, "noise_errors": metrics.errors, "intervals": intervals}

@@ -18,6 +18,7 @@ def report(coordinator: Coordinator, record: Record, settings: Settings) -> Json
         {},
         1 if settings.has_custodian else _STEPS,
     )
+    declares_rows = settings.privacy.unit == "household"
     for name, member in coordinator.fleet.members.items():
         answer_s = attendance.answer_s.get(name, [])
         if name in attendance.refused:
@@ -42,7 +43,7 @@ def report(coordinator: Coordinator, record: Record, settings: Settings) -> Json
         devices[name] = {
             "reachable": bool(member.declaration or member.rejoining or member.objection),
             "version": member.version or None,
-            "declared_rows": member.declaration.rows if member.declaration else None,
+            "declared_rows": member.declaration.rows if member.declaration and declares_rows else None,
             "download_and_training_s": times.get(_PLAN_STEP),
             "upload_s": times.get(_UPLOAD_STEP),
             "outcome": outcome,

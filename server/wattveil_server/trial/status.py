@@ -28,7 +28,7 @@ from wattveil_server.record.privacy import (
     participation,
     study_warnings,
 )
-from wattveil_server.record.rounds import RoundRow, spent_by_device
+from wattveil_server.record.rounds import RoundRow, charged_devices, spent_by_device
 from wattveil_server.record.store import STUDY_FILE, SUMMARY_FILE, open_record
 from wattveil_server.report.summary import held_back_warning
 from wattveil_server.trial.events import listed
@@ -47,7 +47,7 @@ def study_status(path: Path) -> Json:
         stored, history, recent = record.study(), record.history(), record.attendance()
         warnings = study_warnings(record, stored[1]) if stored and rounds else []
         shares, custodian = participation(record), record.custodian()
-    enrolled, expires = sorted(spent_by_device(rounds)), None
+    enrolled, expires = charged_devices(rounds), None
     served = {each.partition(" ")[0] for each in history.served}
     settings = stored[1] if stored and rounds else None
     gateways, affordable, fleet_model, is_heard = list[Json](), None, None, False

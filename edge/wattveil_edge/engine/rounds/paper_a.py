@@ -11,7 +11,7 @@ from wattveil_edge.engine.rounds.training import TrainingRound
 from wattveil_edge.learning.privacy_units import (
     TrainingJob,
     clipped_sum,
-    exact_sum,
+    sum_of_terms,
 )
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import PeerError
@@ -32,7 +32,7 @@ class _InClear(QueryRound):
         return sum(query.values for query in self.queries(plan))
 
     def contribute(self, plan: Plan, stream: Stream) -> Contribution:
-        sums = np.concatenate([exact_sum(query, self.rows()) for query in self.queries(plan)])
+        sums = np.concatenate([sum_of_terms(query, self.rows()) for query in self.queries(plan)])
         return Contribution([], in_clear=tuple(sums.tolist()))
 
 

@@ -22,8 +22,11 @@ class QueryRound(DeviceRound):
         return [query.values for query in self.queries(plan)]
 
     def contribute(self, plan: Plan, stream: Stream) -> Contribution:
-        unit, pairs = self.participant.unit, zip(self.queries(plan), plan.blocks, strict=True)
-        return Contribution([unit.query(query, block.bound, self.rows()) for query, block in pairs])
+        own, pairs = self.participant, zip(self.queries(plan), plan.blocks, strict=True)
+        declared = own.declaration.rows if own.settings.has_guarantee else 0
+        return Contribution(
+            [own.unit.query(query, block.bound, self.rows(), declared) for query, block in pairs]
+        )
 
 
 class StatisticsRound(QueryRound):

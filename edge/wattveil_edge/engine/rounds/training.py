@@ -38,7 +38,8 @@ class TrainingRound(DeviceRound):
         block, settings = plan.blocks[0], self.participant.settings
         network = Network(plan.model.widths, settings.model.dropout)
         loss = self.participant.task.loss(plan.model, settings, block.deviation / block.bound)
-        return TrainingJob(network, plan.model, loss, plan.kept(), block.bound, settings)
+        declared_rows = self.participant.declaration.rows
+        return TrainingJob(network, plan.model, loss, plan.kept(), block.bound, settings, declared_rows)
 
     def rows(self) -> tuple[Examples, list[str]]:
         """The rows to train on, and a remark for the log if they are not the usual ones."""
@@ -80,28 +81,23 @@ class TrainingRound(DeviceRound):
             own.learner.memory = replace(
                 own.learner.memory, control_variate=control_variate, remainder=remainder
             )
-            return own.state_to_store() if control_variate.size or remainder.size else ()
+            return (
+                own.state_to_store() if own.settings.training.scaffold or own.settings.sparsity.carry else ()
+            )
 
         update = trained.update if job.kept is None else trained.update[job.kept]
-        diagnostics = (
-            own.unit.diagnose(job, trained.update, plan.gate, own.declaration.rows) if plan.gate else None
-        )
+        diagnostics = own.unit.diagnose(job, trained.update, plan.gate) if plan.gate else None
         return Contribution(
             [update, trained.health], diagnostics, remarks=tuple(remarks), once_summed=once_summed
         )
 
 
 class RehearsalRound(TrainingRound):
-    """A round that gives zeros. It trains on as many blank rows as were declared, to take the usual time."""
+    """A round that gives zeros. It trains on blank rows, to take the usual time."""
 
     has_gate = False
 
     def contribute(self, plan: Plan, stream: Stream) -> Contribution:
-        own, zero = self.participant, np.float32(0)
-        rows = own.declaration.rows
-        features = np.broadcast_to(zero, (rows, plan.model.widths[0]))
-        targets = np.broadcast_to(zero, (rows, *own.learner.split.training.targets.shape[1:]))
-        own.unit.train(
-            self.job(plan), Examples(own.declaration.schema, ("",) * rows, features, targets), stream
-        )
+        own = self.participant
+        own.unit.train(self.job(plan), own.learner.split.training.take(np.arange(0)), stream)
         return Contribution([np.zeros(block.values, dtype=np.float64) for block in plan.blocks])

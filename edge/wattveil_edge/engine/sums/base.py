@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from wattveil_accounting.ledger import Release
 from wattveil_edge.engine.budget import Charged, DeviceBudget
 from wattveil_edge.engine.rounds.base import Contribution
-from wattveil_protocol.machine import Entry
+from wattveil_protocol.machine import Entry, LogMessage
 from wattveil_protocol.messages import Message, Plan
 from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.settings.study import Settings
@@ -51,9 +51,17 @@ class Exchange(ABC):
         step, self.steps = self.steps[type(message)], {}
         return step(message)
 
+    def _note(self, contribution: Contribution) -> LogMessage:
+        """The round's one line in the log. A line for each remark would take time that the server sees."""
+        return LogMessage(
+            "; ".join([f"round {self._number}: took part ({self._plan.kind})", *contribution.remarks])
+        )
+
     def _charge(self, releases: tuple[Release, ...]) -> Charged:
         settings, privacy = self._settings, self._settings.privacy
         about = (self._study, self._number, settings.task, privacy.unit, privacy.noise)
-        charge = Charged(*about, releases, settings.in_clear, self._budget.days_of(self._study))
+        charge = Charged(
+            *about, releases, settings.in_clear, self._budget.days_of(self._study), self._plan.stamp
+        )
         self._budget.add(charge)
         return charge

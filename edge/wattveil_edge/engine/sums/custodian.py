@@ -5,7 +5,6 @@ from wattveil_edge.engine.budget import Uploaded
 from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_edge.engine.sums.base import Answer, Exchange
 from wattveil_protocol.custodian_terms import CustodianTerms
-from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.messages import MaskedUpload
 from wattveil_protocol.secure_sum.custodian.masks import mask
 
@@ -24,7 +23,7 @@ class CustodianExchange(Exchange):
             return "the plan asks for values outside the sum"
         self._terms = CustodianTerms(self._study, self._number, plan.blocks, plan.custodian)
         return self._terms.fault() or self._budget.objection(
-            self._study, self._settings, None, plan.releases(self._settings)
+            self._study, self._settings, plan.releases(self._settings)
         )
 
     def start(self, contribution: Contribution) -> Answer:
@@ -35,8 +34,4 @@ class CustodianExchange(Exchange):
         charge = self._charge(plan.releases(self._settings)) if plan.charged else None
         self._budget.uploaded = stored = Uploaded(self._study, number, upload, charge)
         # It cannot know whether the upload will be in time for the sum, and goes on as if it were.
-        return [
-            stored,
-            *contribution.once_summed(),
-            LogMessage(f"round {number}: took part ({plan.kind})"),
-        ], upload
+        return [stored, *contribution.once_summed(), self._note(contribution)], upload

@@ -1,11 +1,14 @@
 """A device's side of one pairwise secure sum, from an accepted plan to the revealed shares."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+from wattveil_accounting.ledger import Release
 from wattveil_edge.engine import privatize
 from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_edge.engine.sums.base import Answer, Exchange
 from wattveil_protocol import messages
 from wattveil_protocol.errors import PeerError
-from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.mechanism import MECHANISMS, size_sum
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.ring import MAX_BITS
@@ -20,8 +23,13 @@ class PairwiseExchange(Exchange):
 
     def objection(self) -> str | None:
         plan, settings = self._plan, self._settings
-        summed_with = min(len(plan.cohort), settings.groups.size or len(plan.cohort)) if plan.blocks else None
-        return self._budget.objection(self._study, settings, summed_with, plan.releases(settings))
+        summed_with = min(len(plan.cohort), settings.groups.size or len(plan.cohort))
+        return self._objection(summed_with, plan.releases(settings))
+
+    def _objection(self, summed_with: int, releases: Sequence[Release]) -> str | None:
+        budget, plan, settings = self._budget, self._plan, self._settings
+        of_sum = budget.policy.objection_to_sum(summed_with, plan.enrolled, settings) if plan.blocks else None
+        return of_sum or budget.objection(self._study, settings, releases)
 
     def start(self, contribution: Contribution) -> Answer:
         plan, number, self._contribution = self._plan, self._number, contribution
@@ -40,12 +48,12 @@ class PairwiseExchange(Exchange):
 
     def _deal(self, roster: messages.Roster) -> Answer:
         releases = self._plan.sum_releases(self._settings.privacy.noise)
-        if objection := self._budget.objection(self._study, self._settings, roster.devices, releases):
+        if objection := self._objection(roster.devices, releases):
             return [], messages.Refusal(objection)
         if not (roster.devices <= len(self._plan.cohort) and 1 <= roster.ring_bits <= MAX_BITS):
             raise PeerError("the roster does not fit the plan")
         try:
-            self._sizing = size_sum(roster.devices, self._settings, robust=roster.robust)
+            self._sizing = size_sum(roster.devices, self._plan.enrolled, self._settings)
         except ValueError as error:
             raise PeerError(str(error)) from error
         self._ring_bits = roster.ring_bits
@@ -60,12 +68,11 @@ class PairwiseExchange(Exchange):
             self._clipped, self._blocks, MECHANISMS[noise], self._sizing, self._noise
         )
         # The vector is let go, as a device is short of memory.
-        self._clipped, self._contribution = (), Contribution((), once_summed=self._contribution.once_summed)
+        self._clipped, self._contribution = (), replace(self._contribution, blocks=())
         upload = messages.Upload(self._half.hide(shares.sealed, values, self._ring_bits))
         self.steps = {messages.Survivors: self._reveal}
         return [self._charge(plan.sum_releases(noise))] if plan.charged else [], upload
 
     def _reveal(self, survivors: messages.Survivors) -> Answer:
         revealed = messages.Revealed(self._half.reveal(survivors.dropped))
-        note = LogMessage(f"round {self._number}: took part ({self._plan.kind})")
-        return [*self._contribution.once_summed(), note], revealed
+        return [*self._contribution.once_summed(), self._note(self._contribution)], revealed

@@ -22,13 +22,12 @@ class HvacSettings:
         Inputs,
         About(
             "The shared model's inputs: guesses from the last week's power, the window with or without "
-            "extra features, or all of those.",
-            value_revisions={"guesses": 2, "all": 2},
+            "extra features, or all of those."
         ),
     ] = "enriched"
     own_hidden: Annotated[
         tuple[int, ...],
-        About("If only guesses are shared: the hidden layers of a site's own network.", 1, 512, revision=2),
+        About("If only guesses are shared: the hidden layers of a site's own network.", 1, 512),
     ] = (64, 32)
     newcomer_lead: Annotated[
         float | None,
@@ -37,7 +36,6 @@ class HvacSettings:
             "validate on.",
             0,
             1,
-            revision=2,
         ),
     ] = None
     loss: Annotated[Literal["absolute", "squared"], About("The error to minimise.")] = "absolute"

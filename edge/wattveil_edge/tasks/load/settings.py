@@ -34,5 +34,4 @@ SPEC = TaskSpec(
     Path(__file__).with_name("presets"),
     reads=("meters",),
     rules=_rules,
-    revision=2,
 )

@@ -25,7 +25,7 @@ class TheftSettings:
         float | None, About("The share of households to flag. Unset: for the best macro-F1.", 1e-4, 1)
     ] = None
     presume_honest: Annotated[
-        bool, About("Train on households with no label too, as if they were honest.", revision=2)
+        bool, About("Train on households with no label too, as if they were honest.")
     ] = False
 
 

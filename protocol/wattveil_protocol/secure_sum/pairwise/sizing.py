@@ -8,12 +8,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
-LEAK_BOUND = Fraction(1, 2**40)
-FAILURE_BOUND = Fraction(1, 2**20)
 ABORT_BOUND = Fraction(1, 100)
-MAX_DEVICES = 10_000
-# The robust graph's degree grows with the roster, and above this size it costs too much.
-MAX_ROBUST_DEVICES = 1_000
+# The graph's degree grows with the fleet, and above this size it costs too much.
+MAX_DEVICES = 1_000
 
 
 @dataclass(frozen=True)
@@ -32,15 +29,8 @@ class SumParameters:
 
     @property
     def honest_survivors(self) -> int:
-        return self.min_survivors - self.colluders
-
-    @property
-    def is_robust(self) -> bool:
-        """Whether the sum stays whole and private whichever devices drop out or collude.
-
-        A Harary graph stays connected when fewer devices than its degree are removed.
-        """
-        return self.degree > self.dropouts + self.colluders and self.threshold > self.colluders
+        """How many share the noise. In a sum that is too small for its colluders, each adds all of it."""
+        return max(self.min_survivors - self.colluders, 1)
 
     def neighbours(self, seat: int) -> list[int]:
         """A Harary graph: the nearest seats on either side of a circle."""
@@ -49,55 +39,27 @@ class SumParameters:
 
 
 def count_colluders(devices: int, collusion_rate: float) -> int:
-    """The number of colluders that a roster of this size must tolerate."""
+    """The number of colluders among this many devices."""
     return math.ceil(Fraction(str(collusion_rate)) * devices)
 
 
 @lru_cache(maxsize=64)
-def size_round(
-    devices: int, dropout_rate: float, collusion_rate: float, *, robust: bool = True
-) -> SumParameters:
-    """The sparsest safe graph for a roster of this size.
+def size_round(devices: int, dropout_rate: float, collusion_rate: float, enrolled: int = 0) -> SumParameters:
+    """The sum of a roster of `devices`, on which all the colluders of the `enrolled` fleet may be.
 
-    Without `robust`, or above MAX_ROBUST_DEVICES, it is safe only if those who drop out or collude are
-    chosen without knowing the graph.
+    It stays whole and private whichever devices drop out or collude, because a Harary graph stays connected
+    when fewer devices than its degree are removed.
     """
-    colluders = count_colluders(devices, collusion_rate)
-    if not colluders + 2 <= devices <= MAX_DEVICES:
-        raise ValueError(f"a secure sum of {devices} gateways cannot tolerate {colluders} colluders")
+    on_roster = count_colluders(devices, collusion_rate)
+    if not on_roster + 2 <= devices <= MAX_DEVICES:
+        raise ValueError(f"a secure sum of {devices} gateways cannot tolerate {on_roster} colluders")
     # A sum with one honest term would show that term.
-    dropouts = min(_likely_dropouts(devices, Fraction(str(dropout_rate))), devices - colluders - 2)
-    if robust and devices <= MAX_ROBUST_DEVICES:
-        degree = min((dropouts + colluders) // 2 * 2 + 2, devices - 1)
-        return SumParameters(devices, dropouts, colluders, degree, colluders + 1)
-    for degree in range(2, devices - 1, 2):
-        if chance_of_split(devices, dropouts + colluders, degree) > LEAK_BOUND / 2:
-            continue
-        threshold = next(
-            threshold
-            for threshold in range(1, degree + 2)
-            if chance_of_crowd(devices, colluders, degree, threshold) <= LEAK_BOUND / 2
-        )
-        if chance_of_crowd(devices, dropouts, degree, degree - threshold + 1) <= FAILURE_BOUND:
-            return SumParameters(devices, dropouts, colluders, degree, threshold)
-    return SumParameters(devices, dropouts, colluders, devices - 1, colluders + 1)
-
-
-def chance_of_split(devices: int, removed: int, degree: int) -> Fraction:
-    """A bound on the chance that removing devices at random disconnects the others. The circle falls apart
-    only at two separate runs of degree / 2 removed seats.
-    """
-    return Fraction(math.comb(devices, 2) * math.comb(removed, degree), math.comb(devices, degree))
-
-
-def chance_of_crowd(devices: int, marked: int, degree: int, least: int) -> Fraction:
-    """A bound on the chance that some device has at least `least` marked neighbours (hypergeometric)."""
-    others = devices - 1
-    ways = sum(
-        math.comb(marked, count) * math.comb(others - marked, degree - count)
-        for count in range(least, degree + 1)
-    )
-    return Fraction(devices * ways, math.comb(others, degree))
+    dropouts = min(_likely_dropouts(devices, Fraction(str(dropout_rate))), devices - on_roster - 2)
+    colluders = count_colluders(max(enrolled, devices), collusion_rate)
+    # No graph hides an upload from that many. The guarantee then rests on each device's own noise.
+    masked_from = on_roster if devices - dropouts - colluders < 2 else colluders
+    degree = min((dropouts + masked_from) // 2 * 2 + 2, devices - 1)
+    return SumParameters(devices, dropouts, colluders, degree, masked_from + 1)
 
 
 def _likely_dropouts(devices: int, rate: Fraction) -> int:

@@ -36,7 +36,7 @@ class RoundContext:
 
     `candidates` may take part, and are in random order. `opened` counts the rounds of each kind so far.
     A kind may note in `tried` what it will not ask for twice while this server runs. `present` is the
-    fleet's model, if every candidate can measure it.
+    fleet's model, if it takes the same data as the new one.
     """
 
     state: StudyState

@@ -1,7 +1,7 @@
 """The two rounds that serve newcomers: one collects descriptors, and one sums its neighbours' heads."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from wattveil_edge.learning.task import NoisedSum
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.messages import Plan
-from wattveil_protocol.settings.study import DESCRIPTORS, ColdStart, Settings
+from wattveil_protocol.settings.study import DESCRIBED_VALUES, DESCRIPTORS, ColdStart, Settings
 from wattveil_server.engine.budget import Allocation
 from wattveil_server.engine.rounds.base import ReleasedSum, RoundContext, ServerRound, full_weight_bits
 from wattveil_server.engine.rounds.queries import is_training
@@ -28,19 +28,10 @@ class ColdStartRound(ServerRound):
     def is_due(self, context: RoundContext) -> bool:
         return is_training(context, self.settings) and not self.settings.has_custodian
 
-    def _days(self, context: RoundContext) -> dict[str, int]:
-        return {name: context.online[name].history_days for name in sorted(context.candidates)}
-
-    def _waiting(self, context: RoundContext) -> list[str]:
-        """The newcomers whose neighbours should now be asked."""
-        settings, state = self.settings, context.state
-        if state.trained_rounds < _SETTLED_SHARE * settings.training.rounds:
-            return []
-        days = self._days(context)
-        waiting = [
-            name for name in days if days[name] < settings.cold_start.least_days and name not in state.guides
-        ]
-        return waiting if waiting and _asks_neighbours(settings) else []
+    def _is_time_for_neighbours(self, context: RoundContext) -> bool:
+        settings = self.settings
+        is_settled = context.state.trained_rounds >= _SETTLED_SHARE * settings.training.rounds
+        return is_settled and settings.cold_start.least_days > 0 and _asks_neighbours(settings)
 
     def _allocate(self, context: RoundContext, names: Sequence[str], min_cohort: int) -> Allocation | None:
         """Never more than half of what is left, however many newcomers there are."""
@@ -54,10 +45,10 @@ class DescriptorsRound(ColdStartRound):
     kind = "descriptors"
 
     def is_needed(self, context: RoundContext) -> bool:
-        return bool(self._waiting(context))
+        return self._is_time_for_neighbours(context)
 
     def multiplier(self, mu_squared: float) -> float:
-        return math.sqrt(DESCRIPTORS / mu_squared)
+        return math.sqrt(DESCRIBED_VALUES / mu_squared)
 
     def allocate(self, context: RoundContext) -> Allocation | None:
         names = tuple(name for name in sorted(context.candidates) if name not in context.state.descriptors)
@@ -102,10 +93,13 @@ class NeighboursRound(ColdStartRound):
 
     def allocate(self, context: RoundContext) -> Allocation | None:
         rules, min_cohort = self.settings.cold_start, self.settings.rounds.least_cohort
-        for newcomer in self._waiting(context):
-            names = nearest(
-                newcomer, context.state, self._days(context), rules, max(rules.neighbours, min_cohort)
-            )
+        if not self._is_time_for_neighbours(context):
+            return None
+        state, candidates = context.state, sorted(context.candidates)
+        for newcomer in (
+            name for name in candidates if is_newcomer(name, state) and name not in state.guides
+        ):
+            names = nearest(newcomer, state, candidates, rules, max(rules.neighbours, min_cohort))
             if len(names) >= min_cohort and (self.kind, newcomer) not in context.tried:
                 context.tried.add((self.kind, newcomer))
                 if allocation := self._allocate(context, names, min_cohort):
@@ -138,16 +132,21 @@ def distance(one: Sequence[float], other: Sequence[float], weights: Sequence[flo
     return math.sqrt(sum(weight * gap * gap for weight, gap in shared) / total) if total else None
 
 
+def is_newcomer(name: str, state: StudyState) -> bool:
+    """Whether a device has said so, after its descriptors and with the same noise."""
+    return sum(state.descriptors.get(name, ())[DESCRIPTORS:]) > 0.5
+
+
 def nearest(
-    newcomer: str, state: StudyState, days: Mapping[str, int], rules: ColdStart, count: int
+    newcomer: str, state: StudyState, online: Iterable[str], rules: ColdStart, count: int
 ) -> list[str]:
     """A newcomer's nearest neighbours.
 
-    Among those whose history is in `days`. By the paper's rules, one that has left cold start counts.
+    Among the others that are `online`. By the paper's rules, one that has left cold start counts.
     """
     own, found = state.descriptors.get(newcomer, ()), []
-    for name, history in days.items():
-        eligible = history >= rules.least_days or (rules.in_clear and name not in state.cold)
+    for name in online:
+        eligible = not is_newcomer(name, state) or (rules.in_clear and name not in state.cold)
         apart = distance(own, state.descriptors.get(name, ()), rules.descriptor_weights)
         if eligible and name != newcomer and apart is not None:
             found.append((apart, name))
@@ -155,7 +154,7 @@ def nearest(
 
 
 def guides_for(
-    state: StudyState, cohort: Sequence[str], days: Mapping[str, int], rules: ColdStart, size: int
+    state: StudyState, cohort: Sequence[str], online: Collection[str], rules: ColdStart, size: int
 ) -> dict[str, Floats]:
     """The head that each newcomer in the cohort is pulled to.
 
@@ -164,7 +163,7 @@ def guides_for(
     by_letter = {
         name: np.zeros(size, dtype=np.float32)
         for name in cohort
-        if rules.in_clear and name in state.cold and nearest(name, state, days, rules, rules.neighbours)
+        if rules.in_clear and name in state.cold and nearest(name, state, online, rules, rules.neighbours)
     }
     return by_letter | {name: guide for name, guide in state.guides.items() if name in cohort}
 
@@ -183,4 +182,4 @@ def _asks_neighbours(settings: Settings) -> bool:
     rules = settings.cold_start
     if rules.anchor != "auto" or settings.privacy.noise == "none":
         return rules.anchor != "global"
-    return DESCRIPTORS / (rules.share * study_cap(settings.privacy)) <= _MAX_USEFUL_MULTIPLIER**2
+    return DESCRIBED_VALUES / (rules.share * study_cap(settings.privacy)) <= _MAX_USEFUL_MULTIPLIER**2

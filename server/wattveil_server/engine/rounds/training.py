@@ -14,7 +14,6 @@ from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES, LO
 from wattveil_edge.learning.task import NoisedSum
 from wattveil_protocol.arrays import Flags
 from wattveil_protocol.messages import GatePlan, Plan
-from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES
 from wattveil_protocol.settings.study import DIAGNOSTICS, Settings
 from wattveil_server.engine import gate, schedules, sparsity
 from wattveil_server.engine.budget import Allocation
@@ -36,7 +35,7 @@ class TrainingRound(ServerRound):
     def allocate(self, context: RoundContext) -> Allocation | None:
         """What is left is spread over the rounds that each device can expect to be in."""
         rounds, able = self.settings.rounds, context.budget.able_to_pay(context.candidates)
-        cohort = _stratified(able, rounds.strata)[: rounds.cohort] if rounds.cohort else able[:MAX_DEVICES]
+        cohort = _stratified(able, rounds.strata)[: rounds.cohort] if rounds.cohort else able
         rounds_left = self.settings.training.rounds - context.state.trained_rounds
         share = math.ceil(rounds_left * len(cohort) / max(len(able), 1)) / rounds_left
         return context.budget.allocate(
@@ -69,8 +68,7 @@ class TrainingRound(ServerRound):
             self.mechanism.block("health", HEALTH_VALUES, HEALTH_BOUND, health_share * mu_squared),
         )
         sparsity_mask = b"" if kept is None else np.packbits(kept).tobytes()
-        days = {name: declared.history_days for name, declared in online.items()}
-        guides = guides_for(state, allocation.cohort, days, settings.cold_start, model.head_size)
+        guides = guides_for(state, allocation.cohort, online, settings.cold_start, model.head_size)
         return Plan(
             self.kind,
             allocation.cohort,

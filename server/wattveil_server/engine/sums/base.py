@@ -20,7 +20,7 @@ from wattveil_server.engine.state import Attendance, RoundOpened, StudyState
 Outcome: TypeAlias = ReleasedSum | AbortError | ImpossibleSumError
 # The gate: from each device's units and diagnostics, to who enters the sum.
 Admit: TypeAlias = Callable[[Mapping[str, int], Reports], GateDecision]
-_MAX_REASON_CHARACTERS = 300
+_MAX_REASON_CHARACTERS = 600
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,18 @@ from wattveil_protocol.round_kinds import DELIVERY
 from wattveil_server.engine.budget import BudgetSchedule
 from wattveil_server.engine.fleet import CustodianMember, Fleet, Study
 from wattveil_server.engine.rounds.base import ReleasedSum
-from wattveil_server.engine.state import AnswersStored, History, OpenRound, RoundOpened, StudyState
+from wattveil_server.engine.state import (
+    EVERY_DEVICE,
+    AnswersStored,
+    History,
+    OpenRound,
+    RoundOpened,
+    StudyState,
+)
 from wattveil_server.engine.sums.base import Admit, Driver, Summation, Wait
 from wattveil_server.engine.sums.broadcast import Broadcast
 from wattveil_server.engine.sums.custodian_round import CustodianRound
 
-# Any device may answer any plan, and pays even if its upload is late. So the budget is that of one
-# imaginary device that answers every plan.
-_EVERY_PLAN = "*"
 # The ring allows a device that has not yet declared its size this many times the largest that has.
 _UNKNOWN_SIZE = 4
 # The model is on offer for this long to a device that took part and has not come for it.
@@ -35,7 +39,7 @@ class CustodianSummation(Summation):
         self, study: Study, fleet: Fleet, custodian: CustodianMember, history: History, randomness: Randomness
     ) -> None:
         super().__init__(study, fleet, randomness)
-        self.budget = BudgetSchedule(study.settings, {_EVERY_PLAN: history.planned}, min_cohort=1)
+        self.budget = BudgetSchedule(study.settings, history.spent, min_cohort=1)
         self._custodian, self._open_round = custodian, history.open_round
         self._served, self._took_part = history.served, set(history.took_part)
         self._gathered_by = math.inf
@@ -59,14 +63,14 @@ class CustodianSummation(Summation):
     def candidates(self, usable: Mapping[str, Declaration]) -> Mapping[str, Declaration]:
         self._known_units = [self._fleet.units(name) for name in usable]
         rows = statistics.median_low(each.rows for each in usable.values())
-        return {_EVERY_PLAN: replace(next(iter(usable.values())), rows=rows)}
+        return {EVERY_DEVICE: replace(next(iter(usable.values())), rows=rows)}
 
     def open(
         self, number: int, plan: Plan, admit: Admit, now: float, *, patient: bool
     ) -> tuple[RoundOpened, Driver]:
         settings, devices, known = self._settings, len(self._fleet.members), self._known_units
         releases = plan.releases(settings) if plan.charged else ()
-        self.budget.charge([_EVERY_PLAN], cost(releases))
+        self.budget.charge([EVERY_DEVICE], cost(releases))
         units = sum(known) + (devices - len(known)) * max(known) * (
             1 if self._fleet.is_one_unit_each else _UNKNOWN_SIZE
         )

@@ -149,7 +149,7 @@ class CustodianRound(Broadcast):
         self._fix_list(now)
         text = f"round {self.number}: {len(self.survivors):,} uploads are listed for the custodian"
         return [
-            SurvivorsFixed(self.number, self.survivors, robust=True, charged=self._plan.charged),
+            SurvivorsFixed(self.number, self.survivors, charged=self._plan.charged),
             LogMessage(text),
         ]
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 
 from wattveil_accounting.ledger import cost
-from wattveil_protocol.messages import FIRST_REVISION, Declaration, Plan, Result
+from wattveil_protocol.messages import Declaration, Plan, Result
 from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.round_kinds import DELIVERY
 from wattveil_server.engine.budget import BudgetSchedule
@@ -23,7 +23,7 @@ class PairwiseSummation(Summation):
     def __init__(self, study: Study, fleet: Fleet, history: History, randomness: Randomness) -> None:
         super().__init__(study, fleet, randomness)
         self.budget = BudgetSchedule(study.settings, history.spent)
-        self._gathered_by = math.inf
+        self._gathered_by, self._most_enrolled = math.inf, history.most_enrolled
 
     def available(self) -> dict[str, Declaration]:
         return self._fleet.online()
@@ -51,14 +51,15 @@ class PairwiseSummation(Summation):
         self, number: int, plan: Plan, admit: Admit, now: float, *, patient: bool
     ) -> tuple[RoundOpened, Driver]:
         settings, members = self._settings, self._fleet.members
+        self._most_enrolled = max(self._most_enrolled, len(members))
+        plan = replace(plan, enrolled=self._most_enrolled)
         releases = plan.releases(settings) if plan.charged else ()
         in_sum = plan.sum_releases(settings.privacy.noise) if plan.charged else ()
         at_once = [each for each in releases if each not in in_sum]
         self.budget.charge(plan.cohort, cost(at_once))
         units = {name: self._fleet.units(name) for name in plan.cohort}
-        robust = all(members[name].revision > FIRST_REVISION for name in plan.cohort)
         judge = functools.partial(admit, units)
-        round_ = Round(self._study.id, number, plan, units, judge, settings, self._randomness, robust=robust)
+        round_ = Round(self._study.id, number, plan, units, judge, settings, self._randomness)
         driver = ScriptDriver(
             round_, self._study, self._fleet, lambda names: self.budget.charge(names, cost(in_sum))
         )
@@ -79,8 +80,6 @@ class PairwiseSummation(Summation):
     def deliver(self, number: int, result: Result, now: float) -> tuple[RoundOpened, Driver] | None:
         fleet = self._fleet
         reachable = {name for name, member in fleet.members.items() if member.is_reachable}
-        if result.held_back:  # Release 0.1.0 would keep the model all the same.
-            reachable = {name for name in reachable if fleet.members[name].revision > FIRST_REVISION}
         if not (names := tuple(sorted(reachable - fleet.guard.muted_until.keys()))):
             return None
         delivery = Delivery(number, replace(result, names=names), fleet.holders())

@@ -60,10 +60,10 @@ class _Group:
         self.sizing, self.ring_bits, self.half = sizing, ring_bits, half
         self.present = list(names)
 
-    def roster_for(self, name: str, terms: messages.Terms | None, *, robust: bool) -> messages.Roster:
+    def roster_for(self, name: str, terms: messages.Terms | None) -> messages.Roster:
         seat = self.seats[name]
         publics = self.half.publics_for(seat)
-        return messages.Roster(seat, len(self.seats), self.ring_bits, publics, terms, robust)
+        return messages.Roster(seat, len(self.seats), self.ring_bits, publics, terms)
 
     def unmask(self) -> Integers:
         try:
@@ -77,8 +77,6 @@ class Round:
     """One round with a pairwise secure sum, as a script of steps.
 
     `units` is the most terms that each device of the cohort may add. `judge` is the gate.
-
-    The sum uses the `robust` graph only if the whole cohort knows it.
     """
 
     def __init__(
@@ -90,12 +88,10 @@ class Round:
         judge: Callable[[Reports], GateDecision],
         settings: Settings,
         randomness: Randomness,
-        *,
-        robust: bool,
     ) -> None:
         self.number, self.plan, self.attendance = number, plan, Attendance()
         self._study, self._units, self._judge, self._settings = study, units, judge, settings
-        self._randomness, self._robust = randomness, robust
+        self._randomness = randomness
         self._mechanism = MECHANISMS[settings.privacy.noise]
         self.survivors: tuple[str, ...] = ()
         self._offers: dict[str, messages.Offer] = {}
@@ -120,7 +116,7 @@ class Round:
 
         dealers = yield Ask(
             sorted(home),  # The order of the seats would show the broker the graph.
-            lambda name: home[name][0].roster_for(name, decision.terms.get(name), robust=self._robust),
+            lambda name: home[name][0].roster_for(name, decision.terms.get(name)),
             messages.Dealt,
             lambda name, dealt: home[name][0].half.take_dealt(home[name][1], dealt.sealed),
         )
@@ -134,7 +130,7 @@ class Round:
             lambda name, upload: home[name][0].half.take_upload(home[name][1], upload.packed),
         )
         self.survivors = tuple(self._still_in(uploaders))
-        yield SurvivorsFixed(self.number, self.survivors, all(each.sizing.is_robust for each in self._groups))
+        yield SurvivorsFixed(self.number, self.survivors)
         listed = {group: messages.Survivors(group.half.dropped()) for group in self._groups}
         yield Ask(
             self.survivors,
@@ -171,7 +167,7 @@ class Round:
         self._require(roster)
         groups, context = [], round_context(self._study, self.number)
         for names in assign_groups(roster, self._settings.groups.size):
-            sizing = size_sum(len(names), self._settings, robust=self._robust)
+            sizing = size_sum(len(names), self.plan.enrolled, self._settings)
             enough = self._mechanism.ring_bits(self._blocks, sizing, self._count_units(names))
             bits, keys = (
                 self._settings.secure_sum.ring_bits or min(enough, MAX_BITS),
