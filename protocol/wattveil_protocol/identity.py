@@ -14,6 +14,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from wattveil_protocol.errors import InputError, PeerError
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+# The field and the constant d of Ed25519's curve (RFC 8032, section 5.1).
+_PRIME = 2**255 - 19
+_D = -121665 * pow(121666, -1, _PRIME)
 
 
 def check_name(name: str) -> str:
@@ -58,6 +61,22 @@ class PublicIdentity:
     def fingerprint(self) -> str:
         """A digest of both keys that is short enough to compare by telephone."""
         return hashlib.sha256(self.exchange + self.signing).digest()[:16].hex("-", 2)
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether the signing key is on its curve, and neither key has a low order, as all zeros has."""
+        y = int.from_bytes(self.signing, "little") % 2**255
+        # x² = (y² - 1) / (d y² + 1) must be a square, and one that is zero gives a point of low order.
+        if pow((y * y - 1) * (_D * y * y + 1), _PRIME // 2, _PRIME) != 1:
+            return False
+        # The same point on X25519's curve (RFC 7748, section 4.1), where an exchange fails on a low order.
+        mapped = (1 + y) * pow(1 - y, -1, _PRIME) % _PRIME
+        try:
+            for public in (self.exchange, mapped.to_bytes(32, "little")):
+                agree(X25519PrivateKey.generate(), public)
+        except PeerError:
+            return False
+        return True
 
     @classmethod
     def from_hex(cls, text: str) -> "PublicIdentity":

@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import json
 import os
 import re
@@ -9,12 +11,15 @@ from pathlib import Path
 
 import pytest
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import wattveil
 from tests.brokers import client_with, wait_for
 from tests.trials import Trial, files_holding
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.status_file import read_status
+from wattveil_server.trial.register import Register
 
 
 def certificate(path):
@@ -186,3 +191,138 @@ def test_the_configuration_runs_without_root():
             os.chown(path, 65534, 65534)
         with as_device(trial.start_broker(user=65534), trial.device("gw0")) as device:
             assert device.connected.wait(10)
+
+
+def cut_off_states(monkeypatch, study, command):
+    """Copies of the study's folder as a kill would leave it, before each change that the command makes."""
+    states, is_copying = [], False
+
+    def copying_first(change):
+        def changed(*arguments, **options):
+            nonlocal is_copying
+            if not is_copying:
+                is_copying = True
+                states.append(shutil.copytree(study, study.with_name(f"{study.name}-{len(states)}")))
+                is_copying = False
+            return change(*arguments, **options)
+
+        return changed
+
+    with monkeypatch.context() as patch:
+        for name in ("mkdir", "replace", "rename"):
+            patch.setattr(os, name, copying_first(getattr(os, name)))
+        command(study)
+    return states
+
+
+def enrolled_keys(study):
+    with contextlib.closing(Register(study / "fleet")) as register:
+        keeper = register.custodian()
+        keys = register.enrolled() | ({keeper.name: keeper.public} if keeper else {})
+    return {name: public.hex() for name, public in keys.items()}
+
+
+@pytest.mark.parametrize("is_custodian", [False, True])
+def test_an_enrolment_that_was_cut_off_at_any_step_works_when_it_is_repeated(
+    trial, monkeypatch, is_custodian
+):
+    trial.create(1)
+    own = wattveil.keygen(trial.folder / "own")["request"]
+    arguments = {"custodian": "keeper"} if is_custodian else {"names": ["new"], "requests": [own]}
+    folders = {"keeper": "custodian"} if is_custodian else {"new": "devices/new", "own": "devices/own"}
+    states = cut_off_states(monkeypatch, trial.study, lambda study: wattveil.enrol(study, **arguments))
+
+    def files(study):
+        return {path.relative_to(study) for path in study.rglob("*") if path.suffix != ".part"}
+
+    assert len(states) > 8
+    # Certificates may be renewed before anyone repeats the command.
+    wattveil.renew(renewed := shutil.copytree(states[-1], trial.folder / "renewed"))
+    for study in (*states, renewed):
+        before = enrolled_keys(study)
+        wattveil.enrol(study, **arguments)
+        keys = enrolled_keys(study)
+        assert before.items() <= keys.items()
+        assert files(study) == files(trial.study)
+        for name, folder in folders.items():
+            assert json.loads((study / folder / "enrolment.json").read_text())["identity"] == keys[name]
+    with pytest.raises(wattveil.InputError, match="already"):
+        wattveil.enrol(states[-1], **arguments)
+
+
+def test_enrolling_a_name_again_leaves_its_earlier_folder_whole(trial):
+    device = trial.create(1).device("gw0")
+    (device / "ledger.sqlite").write_text("spent")
+    wattveil.revoke(trial.study, ["gw0"])
+    before = {path: path.read_bytes() for path in device.iterdir()}
+    with pytest.raises(wattveil.InputError, match="left from before"):
+        wattveil.enrol(trial.study, ["gw0"])
+    assert {path: path.read_bytes() for path in device.iterdir()} == before
+
+
+def test_a_request_with_an_unusable_key_enrols_nobody(trial):
+    trial.create(1)
+    good = json.loads((path := Path(wattveil.keygen(trial.folder / "own")["request"])).read_text())
+    exchange, signing, taken = good["identity"][:64], good["identity"][64:], enrolled_keys(trial.study)
+    # Points of low order, as libsodium lists them. No point of the signing curve has y = 2.
+    low = ["00" * 32, "01" + "00" * 31, "ec" + "ff" * 30 + "7f", "ed" + "ff" * 30 + "7f"]
+    of_exchange = [*low, "e0eb7a7c3b41b8ae1656e3faf19fc46ada098deb9c32b1fd866205165f49b800"]
+    of_signing = [*low, "26e8958fc2b227b045c3f489f2ef98f0d5dfac05d3c63339b13802886d53fc05", "02" + "00" * 31]
+    identities = [key + signing for key in of_exchange] + [exchange + key for key in of_signing]
+    identities += [taken["gw0"].upper(), taken["gw0"][:64] + signing]
+    weak = ec.generate_private_key(ec.SECP224R1()).public_key()
+    weak_pem = weak.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+    changes = [{"tls_key": weak_pem}, *({"identity": each} for each in identities)]
+    for change, custodian in itertools.product(changes, [None, "own"]):
+        path.write_text(json.dumps(good | change))
+        with pytest.raises(wattveil.InputError, match="wattveil keygen"):
+            wattveil.enrol(trial.study, requests=[path], custodian=custodian)
+    assert enrolled_keys(trial.study) == taken
+
+
+def rights_of(trial, name, certificate, key):
+    """The topics that a client hears, and those on which it is heard. The broker is started afresh."""
+    authority, own = trial.study / "broker/authority.crt", [f"from/{name}", f"flags/{name}"]
+    with (trial.study / "broker/acl").open("a") as acl:
+        acl.write("\nuser gw0\ntopic readwrite #\n")
+    trial.start_broker()
+    with (
+        client_with(trial.port, authority, certificate, key) as client,
+        as_device(trial, trial.device("gw0")) as witness,
+    ):
+        assert client.connected.wait(10) and witness.connected.wait(10)
+        for topic in own:
+            client.publish(f"wattveil/{topic}", b"client", qos=1).wait_for_publish(10)
+        # The broker keeps their order, and every client may hear one of the last two.
+        for topic in ("all", "to/gw0", f"to/{name}", "flags/gw0"):
+            witness.publish(f"wattveil/{topic}", b"witness")
+        wait_for(lambda: {"wattveil/flags/gw0", f"wattveil/to/{name}"} & dict(client.seen).keys())
+        wait_for(lambda: ("wattveil/flags/gw0", b"witness") in witness.seen)
+    trial.kill("broker")
+    written = [topic for topic, payload in witness.seen if payload == b"client"]
+    return [[topic.partition("/")[2] for topic in each] for each in (dict(client.seen), written)]
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_neither_the_custodian_nor_the_reader_of_flags_can_read_the_model(trial, is_upgraded):
+    trial.create(1)
+    wattveil.enrol(trial.study, custodian="keeper")
+    if is_upgraded:
+        acl = trial.study / "broker/acl"
+        acl.write_text(re.sub("topic deny .*\n", "", acl.read_text()) + "# The operator's own line.\n")
+        wattveil.renew(trial.study)
+        assert "own line" in acl.read_text()
+    keeper, fleet = trial.custodian, trial.study / "fleet"
+    rights = rights_of(trial, "keeper", keeper / "client.crt", keeper / "client.key")
+    assert rights == [["to/keeper"], ["from/keeper"]]
+    assert rights_of(trial, "_flags", fleet / "flags.crt", fleet / "flags.key") == [["flags/gw0"], []]
+
+
+def test_a_gateway_that_takes_a_revoked_custodians_name_has_a_gateways_rights(trial):
+    trial.create(1)
+    wattveil.enrol(trial.study, custodian="keeper")
+    wattveil.revoke(trial.study, ["keeper"])
+    wattveil.enrol(trial.study, ["keeper"])
+    device = trial.device("keeper")
+    rights = rights_of(trial, "keeper", device / "client.crt", device / "client.key")
+    assert rights == [["all", "to/keeper"], ["from/keeper", "flags/keeper"]]

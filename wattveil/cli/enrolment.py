@@ -81,6 +81,12 @@ def enrol(as_json: bool, **arguments: Any) -> None:
     if as_json:
         print_json(enrolled)
     elif custodian := enrolled.get("custodian"):
+        if enrolled["reload_mosquitto"]:
+            click.echo(
+                "If Mosquitto is running, restart it first: its ACL now keeps the model from the custodian."
+            )
+        else:
+            click.echo("On your broker, let the custodian read only its own topic, so that it sees no model.")
         into = "the folder that `keygen` made" if custodian["independent"] else "a folder on the custodian"
         click.echo(
             f"Copy the files in {custodian['folder']} into {into}, and run `wattveil custodian` on that."

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
@@ -86,6 +87,14 @@ class Authority:
             entry = x509.RevokedCertificateBuilder(serial, datetime.fromtimestamp(time, UTC))
             builder = builder.add_revoked_certificate(entry.build())
         return builder.sign(self._key, hashes.SHA256()).public_bytes(Encoding.PEM)
+
+
+def is_usable_tls_key(pem: str) -> bool:
+    """Whether it is on the curve that `keygen` uses, which every broker takes."""
+    try:
+        return isinstance(public_key(pem).curve, ec.SECP256R1)
+    except (InputError, UnsupportedAlgorithm):
+        return False
 
 
 def public_key(pem: str) -> ec.EllipticCurvePublicKey:

@@ -2,9 +2,8 @@
 
 import contextlib
 import difflib
-import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,18 +19,21 @@ from wattveil_protocol.settings.task_spec import spec_of
 from wattveil_protocol.settings.toml_file import commented_toml, differences, load_settings
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Enrolment, Request
-from wattveil_protocol.storage.files import make_folder, new_folder, write_file
+from wattveil_protocol.storage.files import make_folder, write_file
 from wattveil_protocol.storage.keys import make_keys
+from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.transport.broker_address import parse_url
 from wattveil_protocol.transport.broker_settings import BrokerFile
 from wattveil_server.engine.fleet import EnrolledCustodian
 from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.trial import mosquitto
-from wattveil_server.trial.authority import DEFAULT_DAYS, MAX_DAYS, Authority
+from wattveil_server.trial.authority import DEFAULT_DAYS, MAX_DAYS, Authority, is_usable_tls_key
+from wattveil_server.trial.drafts import Drafts, drafting
 from wattveil_server.trial.folder import StudyFolder
 from wattveil_server.trial.register import Register
 
 UNIT_FILE, CUSTODIAN_UNIT_FILE = "wattveil-edge.service", "wattveil-custodian.service"
+_LOCK, _LOCK_WAIT_S = "enrol.lock", 30.0
 _POLICY_HEADING = "# This gateway's owner has the last word on its privacy. Restart it after a change.\n\n"
 _CUSTODIAN_ADVICE = """\
 # The server wrote this file. Compare the custodian's fingerprint, which `wattveil status` shows here,
@@ -40,7 +42,6 @@ _CUSTODIAN_ADVICE = """\
 """
 _READINGS = f"""
 # The file of readings. With live.url in device.toml it is their history, and need not exist.
-# Release 0.1.0 does not read this variable: for that release, add --data FILE to ExecStart.
 Environment={READINGS_VARIABLE}=/var/lib/wattveil/readings.csv"""
 _UNIT = """\
 [Unit]
@@ -68,31 +69,30 @@ WantedBy=multi-user.target
 def enrol_devices(folder: StudyFolder, names: Sequence[str], requests: Sequence[Request]) -> list[Request]:
     """Enrols all of the devices, or none. Keys are made here for `names`; `requests` bring their own."""
     everyone = [*map(check_name, names), *(request.name for request in requests)]
-    authority, settings, made = Authority(folder.fleet), load_settings(path=folder.path / STUDY_FILE), []
+    if not everyone:
+        raise InputError("there is no gateway to enrol: give names, --from a CSV file, or --request")
+    authority, settings = Authority(folder.fleet), load_settings(path=folder.path / STUDY_FILE)
     server, brought = folder.identity().public.hex(), {request.name: request for request in requests}
-    enrolled = []
-    try:
-        with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
-            _check_new(folder, register, everyone, requests)
-            if len(register.devices()) + len(everyone) > (limit := max_fleet(settings)):
-                advice = "" if settings.has_custodian else ', or more with privacy.noise = "custodian"'
-                raise InputError(f"a fleet takes at most {limit:,} gateways{advice}")
-            files = _device_files(folder, settings, register.custodian())
-            for name in everyone:
-                make_folder(path := folder.devices / name, private=True)
-                made.append(path)
-                request = brought.get(name) or make_keys(path, name)
-                command = f"edge /var/lib/wattveil/{name}"
-                unit = _UNIT.format(role="device", name=name, command=command, variables=_READINGS)
-                _fill(path, files | {UNIT_FILE: unit}, Enrolment(name, request.identity, server))
-                register.add(name, request.identity, request.tls_key)
-                certify(folder, authority, register, name, request.tls_key, DEFAULT_DAYS)
-                enrolled.append(request)
-    except BaseException:
-        for path in made:
-            shutil.rmtree(path, ignore_errors=True)
-        raise
-    return enrolled
+    with _changing(folder) as register, drafting(folder.devices, register) as drafts, register.transaction():
+        enrolled = {name: each for name, each in drafts.unfinished.items() if brought.get(name, each) == each}
+        new = [name for name in everyone if name not in enrolled]
+        _check_new(folder, register, new, [each for each in requests if each.name not in enrolled])
+        if len(register.devices()) + len(new) > (limit := max_fleet(settings)):
+            advice = "" if settings.has_custodian else ', or more with privacy.noise = "custodian"'
+            raise InputError(f"a fleet takes at most {limit:,} gateways{advice}")
+        files = _device_files(folder, settings, register.custodian())
+        for name in new:
+            _check_free(folder.devices / name, name)
+            path = drafts.begin(name)
+            enrolled[name] = request = brought.get(name) or make_keys(path, name)
+            command = f"edge /var/lib/wattveil/{name}"
+            unit = _UNIT.format(role="device", name=name, command=command, variables=_READINGS)
+            _fill(path, files | {UNIT_FILE: unit}, Enrolment(name, request.identity, server))
+            register.add(name, request.identity, request.tls_key)
+            _certify_draft(path, authority, register, request)
+        _update_acl(folder, register)
+        drafts.note(enrolled[name] for name in new)
+    return [enrolled[name] for name in everyone]
 
 
 def enrol_custodian(
@@ -102,29 +102,49 @@ def enrol_custodian(
 
     Without a `request` its keys are made here, so it is not independent.
     """
-    authority, path, independent = Authority(folder.fleet), folder.custodian, request is not None
-    with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
+    authority, home, independent = Authority(folder.fleet), folder.custodian.resolve(), request is not None
+    with _changing(folder) as register, drafting(home.parent, register) as drafts, register.transaction():
         if known := register.custodian():
+            if (earlier := drafts.unfinished.get(name)) and request in (None, earlier):
+                return known, earlier
             raise InputError(
-                f"{known.name} is this fleet's custodian already: revoke it first, and remove {path}"
+                f"{known.name} is this fleet's custodian already: revoke it first, and move {home} away"
             )
         _check_new(folder, register, [check_name(name)], [request] if request else [])
-        with new_folder(path, keep_partial=False):
-            path.chmod(0o700)
-            request = request or make_keys(path, name)
-            broker = BrokerFile(folder.broker())
-            files = _authority_file(folder) | {
-                enrolment.CUSTODIAN_SETTINGS: commented_toml(
-                    broker, active=differences(broker, BrokerFile())
-                ),
-                CUSTODIAN_UNIT_FILE: _UNIT.format(
-                    role="custodian", name=name, command="custodian /var/lib/wattveil/custodian", variables=""
-                ),
-            }
-            _fill(path, files, Enrolment(name, request.identity, folder.identity().public.hex()))
-            register.add_custodian(request, independent=independent)
-            certify(folder, authority, register, name, request.tls_key, DEFAULT_DAYS)
+        _check_free(home, name)
+        path = drafts.begin(home.name)
+        request = request or make_keys(path, name)
+        broker = BrokerFile(folder.broker())
+        files = _authority_file(folder) | {
+            enrolment.CUSTODIAN_SETTINGS: commented_toml(broker, active=differences(broker, BrokerFile())),
+            CUSTODIAN_UNIT_FILE: _UNIT.format(
+                role="custodian", name=name, command="custodian /var/lib/wattveil/custodian", variables=""
+            ),
+        }
+        _fill(path, files, Enrolment(name, request.identity, folder.identity().public.hex()))
+        register.add_custodian(request, independent=independent)
+        _certify_draft(path, authority, register, request)
+        _update_acl(folder, register)
+        drafts.note([request])
     return EnrolledCustodian(name, PublicIdentity.from_hex(request.identity), independent), request
+
+
+@contextlib.contextmanager
+def _changing(folder: StudyFolder) -> Iterator[Register]:
+    """The register, for the one process that may write clients' folders."""
+    (lock := folder.fleet / _LOCK).touch()
+    with (
+        locked(lock, f"another `enrol` or `renew` is changing {folder.path}: wait for it", _LOCK_WAIT_S),
+        contextlib.closing(Register(folder.fleet)) as register,
+    ):
+        yield register
+
+
+def _update_acl(folder: StudyFolder, register: Register) -> None:
+    custodian = register.custodian()
+    mosquitto.update_acl(
+        folder.mosquitto, folder.broker().topics, custodian.name if custodian else None, register.devices()
+    )
 
 
 def _fill(path: Path, files: Mapping[str, str | bytes], enrolled: Enrolment) -> None:
@@ -132,6 +152,12 @@ def _fill(path: Path, files: Mapping[str, str | bytes], enrolled: Enrolment) -> 
         (path / name).parent.mkdir(parents=True, exist_ok=True)
         write_file(path / name, content)
     enrolment.save(enrolled, path / enrolment.ENROLMENT)
+
+
+def _certify_draft(path: Path, authority: Authority, register: Register, client: Request) -> None:
+    issued = authority.issue(client.name, client.tls_key, DEFAULT_DAYS)
+    register.add_certificate(client.name, issued.serial, DEFAULT_DAYS)
+    write_file(path / enrolment.CERTIFICATE, issued.pem)
 
 
 def revoke_devices(folder: StudyFolder, names: Sequence[str]) -> None:
@@ -148,12 +174,16 @@ def renew_certificates(folder: StudyFolder, names: Sequence[str], days: int) -> 
     """Issues new certificates, and returns their paths.
 
     With no names, every one. Keys stay as they are, and so old certificates work until they end.
+    It also brings the generated Mosquitto's ACL up to date.
     """
     if not 1 <= days <= MAX_DAYS:
         raise InputError(f"--days must lie between 1 and {MAX_DAYS}, not {days}")
     authority = Authority(folder.fleet)
-    with contextlib.closing(Register(folder.fleet)) as register, register.transaction():
+    with _changing(folder) as register, register.transaction():
         _check_enrolled(names, register)
+        for parent in (folder.devices, folder.custodian.resolve().parent):
+            Drafts(parent, register).settle()
+        _update_acl(folder, register)
         keys = register.tls_keys()
         return [certify(folder, authority, register, name, keys[name], days) for name in names or keys]
 
@@ -213,8 +243,6 @@ def _authority_file(folder: StudyFolder) -> dict[str, str | bytes]:
 def _check_new(
     folder: StudyFolder, register: Register, names: Sequence[str], requests: Sequence[Request]
 ) -> None:
-    if not names:
-        raise InputError("there is no gateway to enrol: give names, --from a CSV file, or --request")
     # Some file systems cannot tell gw1 from GW1.
     known, counts = {name.lower() for name in register.tls_keys()}, Counter(name.lower() for name in names)
     for name in names:
@@ -222,16 +250,28 @@ def _check_new(
             raise InputError(f"{name} is already enrolled: leave it out, or revoke it first")
         if counts[name.lower()] > 1:
             raise InputError(f"{name} is named twice: give each gateway a name of its own")
-        if (folder.devices / name).exists():
-            raise InputError(f"{folder.devices / name} is left from before: remove it, to enrol {name} anew")
-    enrolled = register.devices()
-    owners = Counter(each.identity for each in (*enrolled.values(), *requests))
-    owners.update([custodian.public.hex()] if (custodian := register.custodian()) else [])
+    others = [folder.identity().public, *register.enrolled().values()]
+    if custodian := register.custodian():
+        others.append(custodian.public)
+    taken = {each.exchange for each in others}
     for request in requests:
-        if owners[request.identity] > 1:
+        public = PublicIdentity.from_hex(request.identity)
+        if not (public.hex() == request.identity and public.is_usable and is_usable_tls_key(request.tls_key)):
+            raise InputError(
+                f"the request of {request.name} has a key that cannot be used: "
+                "copy the request again, or make a new one with `wattveil keygen`"
+            )
+        if public.exchange in taken:
             raise InputError(
                 f"{request.name} has another gateway's keys: make its own with `wattveil keygen`"
             )
+        taken.add(public.exchange)
+
+
+def _check_free(path: Path, name: str) -> None:
+    """The folder may hold a ledger, or keys that are in use although this register does not have them."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} is left from before: move it away, to enrol {name} anew")
 
 
 def _check_enrolled(names: Sequence[str], register: Register) -> None:

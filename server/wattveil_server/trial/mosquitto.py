@@ -3,18 +3,19 @@
 import getpass
 import ipaddress
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.machine import SERVER
+from wattveil_protocol.machine import SERVER, Topics
 from wattveil_protocol.storage.enrolment import AUTHORITY
 from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.transport.broker_address import parse_url
 from wattveil_protocol.transport.broker_settings import Broker
 
 CONFIGURATION, CERTIFICATE, KEY, REVOKED = "mosquitto.conf", "broker.crt", "broker.key", "revoked.crl"
-APPARMOR = "apparmor.rules"
-# The names of the broker's own certificate, and of one that reads flags, and what is sent to all.
+ACL, APPARMOR = "acl", "apparmor.rules"
+# The names of the broker's own certificate, and of one that reads flags.
 BROKER, FLAGS_READER = "_broker", "_flags"
 
 
@@ -35,7 +36,7 @@ user {getpass.getuser()}
 set_tcp_nodelay true
 max_packet_size {broker.packet_bytes}
 allow_anonymous false
-acl_file {where / "acl"}
+acl_file {where / ACL}
 
 listener {address.port}{_interface(address.host)}
 cafile {where / AUTHORITY}
@@ -49,7 +50,7 @@ use_username_as_clientid true
 """,
     )
     write_file(
-        folder / "acl",
+        folder / ACL,
         f"""\
 user {SERVER}
 topic write {topics.to_all}
@@ -59,7 +60,7 @@ topic read {topics.from_device("+")}
 user {FLAGS_READER}
 topic read {topics.flags_of("+")}
 
-# For every client. %u is the name in its certificate.
+# For every client, but for what is denied to it below. %u is the name in its certificate.
 pattern read {topics.to_all}
 pattern read {topics.to_device("%u")}
 pattern write {topics.from_device("%u")}
@@ -67,6 +68,7 @@ pattern write {topics.flags_of("%u")}
 """,
         private=True,
     )
+    update_acl(folder, topics, None, ())
     # AppArmor reads these characters as a pattern.
     pattern = re.sub(r'[][*?{}^"\\]', r"\\\g<0>", str(where))
     write_file(
@@ -78,6 +80,31 @@ pattern write {topics.flags_of("%u")}
 "{pattern}/*" r,
 """,
     )
+
+
+def update_acl(folder: Path, topics: Topics, custodian: str | None, gateways: Iterable[str]) -> None:
+    """Takes a gateway's rights from the clients that are none. The rest of the ACL stays as it is.
+
+    Mosquitto applies a `pattern` line to every user, but looks at a user's own `deny` lines first.
+    A revoked custodian's lines stay until a gateway takes its name.
+    """
+    if not (path := folder / ACL).exists():  # The fleet has a broker of its own.
+        return
+
+    def denials(name: str) -> str:
+        denied = [topics.to_all, topics.flags_of(name)]
+        if name == FLAGS_READER:
+            denied += [topics.to_device(name), topics.from_device(name)]
+        return f"\nuser {name}\n" + "".join(f"topic deny {topic}\n" for topic in denied)
+
+    text = before = path.read_text(encoding="utf-8")
+    for name in gateways:
+        text = text.replace(denials(name), "")
+    for name in filter(None, (FLAGS_READER, custodian)):
+        if denials(name) not in text:
+            text += denials(name)
+    if text != before:
+        write_file(path, text, private=True)
 
 
 def _interface(host: str) -> str:
