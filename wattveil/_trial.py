@@ -146,7 +146,11 @@ def _enrol_custodian(folder: StudyFolder, name: str, request: Request | None) ->
         raise InputError("give the custodian a name, as in --custodian keeper, or its --request")
     enrolled, request = membership.enrol_custodian(folder, name, request)
     about = {"folder": str(folder.custodian), "request_fingerprint": request.fingerprint}
-    return {"devices": [], "custodian": (describe_custodian(enrolled) or {}) | about}
+    return {
+        "devices": [],
+        "custodian": (describe_custodian(enrolled) or {}) | about,
+        "reload_mosquitto": folder.mosquitto.exists(),
+    }
 
 
 def revoke(folder: PathLike, names: Sequence[str]) -> Json:
@@ -197,25 +201,22 @@ def promote(folder: PathLike, *, wait_s: float = 60.0, log: Progress = silent) -
     """Make a finished study's model the fleet's, which also rolls back from a later one.
 
     Gateways that answer within `wait_s` take it and score again. The rest get it from `serve --watch`.
+    If the broker cannot be reached, the model is the fleet's all the same, and every gateway is `missing`.
     """
     check_ranges(wait=(wait_s, 0, 604_800))
     opened = open_study_folder(Path(folder))
     with watching.fleet_taken(opened):
+        gateways = [each["name"] for each in study_status(opened.path)["gateways"]]
         handout = watching.promote_model(opened)
         try:
-            outcome = watching.run_errands(opened, ServiceLogger("wattveil.promote", log), wait_s)
-        except InputError as error:
-            raise InputError(
-                f"{error}. The fleet's model is now that of {handout.name}, "
-                f"and gateways get it when they next "
-                "reach `wattveil serve --watch`, `promote` or `worklist`"
-            ) from None
-    gateways = [each["name"] for each in study_status(opened.path)["gateways"]]
+            missing = watching.run_errands(opened, ServiceLogger("wattveil.promote", log), wait_s)
+        except (InputError, OSError) as error:  # The model has changed, so the command has not failed.
+            missing = dict.fromkeys(gateways, f"the handout failed: {error}")
     return {
         "study": handout.name,
         "serial": handout.serial,
-        "updated": [name for name in gateways if name not in outcome.missing],
-        "missing": outcome.missing,
+        "updated": [name for name in gateways if name not in missing],
+        "missing": missing,
     }
 
 

@@ -1,20 +1,23 @@
 """The households to inspect next."""
 
+import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from wattveil._arguments import PathLike, Progress, check_ranges, silent
 from wattveil_edge.gateway.folder import open_device_folder
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.fleet_messages import MAX_INSPECTED, MAX_WORKLIST, Candidate, WorklistRequest
+from wattveil_protocol.fleet_messages import MAX_WORKLIST, Candidate, WorklistRequest
 from wattveil_protocol.storage.enrolment import ENROLMENT
 from wattveil_protocol.storage.log import ServiceLogger
+from wattveil_server.engine.shortlists import Shortlists
 from wattveil_server.trial import watching
 from wattveil_server.trial.events import listed
-from wattveil_server.trial.folder import open_study_folder
-from wattveil_server.worklist import Worklist, choose, read_inspected, read_scores
+from wattveil_server.trial.folder import StudyFolder, open_study_folder
+from wattveil_server.trial.register import Register
+from wattveil_server.worklist import Inspected, Worklist, choose, read_inspected, read_scores
 
 __all__ = ["Worklist", "worklist"]
 
@@ -32,28 +35,32 @@ def worklist(
     picks.
 
     A source is a scores file, a gateway's folder, or a study's folder. A study's gateways have `wait_s` to
-    send their best few, if their owners consent. No ε covers what they send.
+    send each page of their best few, if their owners consent. No ε covers what they send.
     """
     check_ranges(top=(top, 1, MAX_WORKLIST), random=(random, 0, top), wait=(wait_s, 0, 604_800))
     paths = list(map(Path, [sources] if isinstance(sources, str | os.PathLike) else sources))
     if not paths:
         raise InputError("give a scores file or a study's folder")
-    left_out = read_inspected(Path(inspected)) if inspected else set[str]()
+    left_out = read_inspected(Path(inspected)) if inspected else None
     found: list[Iterable[tuple[str, Candidate]]] = []
-    missing, warnings = dict[str, str](), list[str]()
+    missing, warnings, is_everyone = dict[str, str](), list[str](), True
     for path in paths:
         if not path.is_dir() or (path / ENROLMENT).exists():
             device, scores = _scores_file(path)
-            found.append(zip(itertools.repeat(device), read_scores(scores, left_out)))
+            found.append(zip(itertools.repeat(device), read_scores(scores)))
             continue
-        folder = open_study_folder(path)
+        folder, is_everyone = open_study_folder(path), False
+        first = WorklistRequest(top - random, random, os.urandom(16))
         with watching.fleet_taken(folder):
-            logger = ServiceLogger("wattveil.worklist", log)
-            outcome = watching.run_errands(folder, logger, wait_s, _request(top, random, left_out))
-        missing |= {name: why for name, why in outcome.missing.items() if name not in outcome.answers}
-        for name, answer in outcome.answers.items():
-            found.append([(name, each) for each in answer.candidates if each.id not in left_out])
-        if len({each.serial for each in outcome.answers.values()}) > 1:
+            shortlists = Shortlists(first, _inspected_test(folder, left_out, warnings))
+            failed = watching.run_errands(folder, ServiceLogger("wattveil.worklist", log), wait_s, shortlists)
+        answered = shortlists.by_gateway
+        missing |= {name: why for name, why in failed.items() if name not in answered}
+        for name, shortlist in answered.items():
+            found.append([(name, each) for each in shortlist.candidates.values()])
+            if shortlist.request and name in failed:
+                warnings.append(f"only some of its households came from {name}, as {failed[name]}")
+        if len({each.serial for each in answered.values()}) > 1:
             warnings.append(
                 "the gateways have different models, whose scores are not alike: use `wattveil promote`"
             )
@@ -63,7 +70,10 @@ def worklist(
         )
     if not found:
         raise InputError("; ".join(warnings) or "the fleet has no gateway: enrol some")
-    rows, on_ids = choose(itertools.chain(*found), top, random)
+    candidates: Iterable[tuple[str, Candidate]] = itertools.chain(*found)
+    if left_out:
+        candidates = left_out.leave_out(candidates, warnings, is_everyone=is_everyone)
+    rows, on_ids = choose(candidates, top, random)
     return Worklist(rows, missing, (*warnings, *on_ids))
 
 
@@ -76,11 +86,27 @@ def _scores_file(path: Path) -> tuple[str, Path]:
     return path.resolve().parent.name if name == "scores" else name, path
 
 
-def _request(top: int, at_random: int, inspected: set[str]) -> WorklistRequest:
-    """Twice as many random picks are asked for, as some may be among the best."""
-    if len(inspected) > MAX_INSPECTED:
-        raise InputError(f"--inspected has over {MAX_INSPECTED:,} households: leave out the oldest results")
-    blank = WorklistRequest(top - at_random, min(2 * at_random, MAX_WORKLIST), os.urandom(16), b"")
-    return WorklistRequest(
-        blank.top, blank.random, blank.salt, b"".join(sorted(map(blank.digest, inspected)))
-    )
+def _inspected_test(
+    folder: StudyFolder, inspected: Inspected | None, warnings: list[str]
+) -> Callable[[str, str], bool]:
+    """Whether a gateway is to be asked for another household in the place of this one.
+
+    It is not if the household is another gateway's. Or it could send guessed ids, to see who was inspected.
+    """
+    if inspected is None:
+        return lambda _gateway, _household: False
+    with contextlib.closing(Register(folder.fleet)) as register:
+        enrolled, warned = set(register.enrolled()), set[str]()
+
+    def is_inspected(gateway: str, household: str) -> bool:
+        owners = {inspected.gateways.get(typed, "").strip() for typed in inspected.ids.like(household)}
+        is_anothers = bool(owners) and owners <= enrolled - {gateway}
+        if is_anothers and gateway not in warned:
+            warned.add(gateway)
+            warnings.append(
+                f"{gateway} sent {household[:64]!r}, which {inspected.path} gives to {min(owners)}, so it "
+                "was not asked for another in its place: if the household has moved, correct its device"
+            )
+        return bool(owners) and not is_anothers
+
+    return is_inspected

@@ -17,7 +17,7 @@ FAULTS = {
 }
 # The start of a device's objection to a study that its owner's cap does not leave room for.
 CANNOT_AFFORD = "it cannot afford the study"
-MAX_WORKLIST, MAX_INSPECTED, DIGEST_BYTES = 1000, 100_000, 8
+MAX_WORKLIST = 1000
 MAX_TEXT_CHARACTERS = 200
 
 
@@ -44,28 +44,41 @@ class Farewell:
 class WorklistRequest:
     """The server's request for a gateway's `top` households, and for some picked at `random`.
 
-    `inspected` holds the digests of the ids to leave out, end to end.
+    The top ones go by score and then by id, and the random ones by their lowest `ticket`. Each page starts
+    after as many households as the gateway has already sent in that order.
     """
 
     top: int
     random: int
     salt: bytes
-    inspected: bytes
+    top_sent: int = 0
+    random_sent: int = 0
 
     def __post_init__(self) -> None:
-        if not (0 <= self.top <= MAX_WORKLIST and 0 <= self.random <= MAX_WORKLIST and len(self.salt) == 16):
+        is_page = 0 <= self.top <= MAX_WORKLIST and 0 <= self.random <= MAX_WORKLIST
+        if not (is_page and self.top_sent >= 0 and self.random_sent >= 0 and len(self.salt) == 16):
             raise ValueError("the request is impossible")
 
-    def digest(self, household: str) -> bytes:
-        return hashlib.blake2b(household.encode(), key=self.salt, digest_size=DIGEST_BYTES).digest()
+    @property
+    def top_end(self) -> int:
+        return self.top_sent + self.top
 
-    def left_out(self) -> set[bytes]:
-        return {self.inspected[at : at + DIGEST_BYTES] for at in range(0, len(self.inspected), DIGEST_BYTES)}
+    @property
+    def random_end(self) -> int:
+        return self.random_sent + self.random
+
+    def ticket(self, household: str) -> float:
+        """A random number from 0 to 1, which is the same for every page of one worklist."""
+        digest = hashlib.blake2b(household.encode(), key=self.salt, digest_size=6).digest()
+        return int.from_bytes(digest, "big") / 2**48
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A household that may go on a worklist. The random picks are those with the lowest `ticket`."""
+    """A household that may go on a worklist. The random picks are those with the lowest `ticket`.
+
+    The server works out the tickets itself, and so a gateway cannot claim a low one.
+    """
 
     id: str
     score: float

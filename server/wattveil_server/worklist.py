@@ -1,20 +1,24 @@
 """A worklist: the households to inspect next, drawn from scores files and from gateways' answers."""
 
 import heapq
+import itertools
 import math
 import random
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from wattveil_edge.readings.meters.labels import read_labels
-from wattveil_edge.readings.meters.layout import has_label_column
+from wattveil_edge.readings.meters.layout import find_labels_layout, has_label_column
 from wattveil_edge.readings.tables.columns import plain
+from wattveil_edge.readings.tables.ids import TypedIds, has_lost_digits
 from wattveil_edge.readings.tables.numbers import find_decimal_mark, parse_row
 from wattveil_edge.readings.tables.output import as_text, from_text, write_csv
+from wattveil_edge.readings.tables.records import read_lines
 from wattveil_edge.readings.tables.sheet import open_sheet, read_list
+from wattveil_edge.readings.tables.vocabulary import is_heading
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import MAX_TEXT_CHARACTERS, Candidate
 from wattveil_protocol.settings.data import Data
@@ -86,18 +90,99 @@ def _printable(text: str) -> str:
     return "".join(filter(str.isprintable, " ".join(text[:MAX_TEXT_CHARACTERS].split())))
 
 
-def read_inspected(path: Path) -> set[str]:
+@dataclass(frozen=True)
+class Inspected:
+    """The inspected households, as the file at `path` spells them.
+
+    If the file was a worklist, `gateways` has the gateway that listed each.
+    """
+
+    path: Path
+    ids: TypedIds
+    gateways: dict[str, str]
+    has_id_heading: bool
+
+    def leave_out(
+        self, candidates: Iterable[tuple[str, Candidate]], warnings: list[str], *, is_everyone: bool
+    ) -> Iterator[tuple[str, Candidate]]:
+        """These devices' candidates, less the inspected. After the last, it adds to the `warnings`.
+
+        With `is_everyone`, the candidates are all the households that their sources have.
+        """
+        # Whether 42 stands for 0042 depends on whether any household is called 42.
+        alike = []
+        for device, each in candidates:
+            if self.ids.like(each.id):
+                alike.append((device, each))
+            else:
+                yield device, each
+        meanings = self.ids.meanings({each.id for _, each in alike})
+        self._check(meanings)
+        left_out = {household for (household,) in meanings.values()}
+        others = [(device, each) for device, each in alike if each.id not in left_out]
+        yield from others
+        if respelt := sorted(typed for typed, found in meanings.items() if found != [typed]):
+            warnings.append(
+                f"{self.path} has ids such as {respelt[0]!r}, which was taken for "
+                f"{meanings[respelt[0]][0]!r}: correct them, and keep the column as text in a spreadsheet"
+            )
+        pairs = ((typed, each.id) for _, each in others for typed in self.ids.like(each.id))
+        if shortened := next((pair for pair in pairs if len(pair[0]) < len(pair[1])), None):
+            typed, household = shortened
+            warnings.append(
+                f"{household!r} counts as not inspected, as {typed!r} in {self.path} is another "
+                "household's id: check that no spreadsheet has shortened it"
+            )
+        if is_everyone and (strays := [typed for typed in self.ids.typed if typed not in meanings]):
+            warnings.append(
+                f"{self.path} has ids that no scores file has, such as {strays[0][:64]!r}: unless they "
+                "are another gateway's households, correct them"
+            )
+
+    def _check(self, meanings: dict[str, list[str]]) -> None:
+        if not (meanings or self.has_id_heading):
+            raise InputError(
+                f"{self.path} seems to have no column of ids, as it names none of these households: "
+                "head the households' ids with `id`"
+            )
+        for typed, found in meanings.items():
+            if len(found) > 1:
+                raise InputError(
+                    f"{typed!r} in {self.path} is no household's id, and may be "
+                    f"{' or '.join(map(repr, sorted(found)[:5]))}: write the id in full"
+                )
+
+
+def read_inspected(path: Path) -> Inspected:
     """The ids in a list or, in a file with a column of labels, those that have a result."""
     try:
-        has_labels = has_label_column(open_sheet(path))
+        sheet = open_sheet(path)
     except InputError:  # A list of one column is no sheet.
-        has_labels = False
-    if has_labels:
-        return set(read_labels(path, Data()).labels)
-    return {from_text(cell) for _, cell in read_list(path, _ID_HEADING, "id")}
+        sheet = None
+    if sheet and has_label_column(sheet):
+        inspections = read_labels(path, Data())
+        ids, gateways = list(inspections.labels), inspections.gateways
+        heading = sheet.header[find_labels_layout(sheet, Data())[0]]
+    else:
+        cells = read_list(path, _ID_HEADING, "id")
+        ids, gateways = [from_text(cell) for _, cell in cells], {}
+        # Whatever `read_list` passes over above the first id ends with a heading that it knows.
+        above = itertools.islice(read_lines(path), cells[0][0] - 1 if cells else None)
+        is_headed = any(map(str.strip, above))
+        if not (is_headed or ids):
+            raise InputError(f"{path} is empty: if no household has been inspected, leave out --inspected")
+        heading = "id" if is_headed else ids[0]
+    if plain(heading) in {*map(plain, _COLUMNS), "label"} - {"id"}:
+        raise InputError(f"{path} has no column of ids, only {heading!r}: add one, under the heading `id`")
+    for typed in filter(has_lost_digits, ids):
+        raise InputError(
+            f"the id {typed!r} in {path} has lost digits, as a spreadsheet took it for a number: "
+            "write the ids in full, in a column that is formatted as text"
+        )
+    return Inspected(path, TypedIds(ids), gateways, not ids or is_heading(heading, "id", "supply_point"))
 
 
-def read_scores(path: Path, left_out: Container[str]) -> Iterator[Candidate]:
+def read_scores(path: Path) -> Iterator[Candidate]:
     """The households in a file that `predict` or a gateway wrote."""
     sheet, draw = open_sheet(path), random.SystemRandom().random
     free = dict(enumerate(sheet.header))
@@ -115,5 +200,5 @@ def read_scores(path: Path, left_out: Container[str]) -> Iterator[Candidate]:
         )
         if not (name and (math.isnan(score) or 0 <= score <= 1)):
             raise InputError(f"{path}, line {line}: a row needs an id, and a score from 0 to 1")
-        if name not in left_out and not math.isnan(score):
+        if not math.isnan(score):
             yield Candidate(name, score, tuple(filter(None, (cells[at].strip() for at in reasons))), draw())

@@ -1,7 +1,9 @@
 """The watch between studies and real devices, on a link in memory that loses, repeats and replays."""
 
+import itertools
 import os
 import random
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -11,23 +13,24 @@ from wattveil_accounting.owner_budget import MAX_SPANS
 from wattveil_edge.engine.budget import Cap, Charged, DeviceBudget, Policy, Refused
 from wattveil_edge.engine.device import Device, FinishedStudy, Host, ModelReceived
 from wattveil_edge.tasks.theft.task import Theft
-from wattveil_protocol import codec
-from wattveil_protocol.fleet_messages import Candidate, WorklistAnswer, WorklistRequest
+from wattveil_protocol.fleet_messages import Candidate, GatewayReport, WorklistAnswer, WorklistRequest
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import SERVER, Node, Publish, Topics
 from wattveil_protocol.messages import Refusal, Result
 from wattveil_protocol.model import Guarantee, Schema
 from wattveil_protocol.settings.toml_file import load_settings
-from wattveil_protocol.transport.frames import STUDY_BYTES, Channel
+from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.memory_link import MemoryLink, at_once
 from wattveil_server.engine.fleet import Study
+from wattveil_server.engine.shortlists import Shortlists
 from wattveil_server.engine.watch import ErrandDone, FleetWatch
+from wattveil_server.worklist import choose
 
 SETTINGS = load_settings(
     overrides={"model.hidden": [8, 4], "link.chunk_bytes": 512, "link.uploads_at_once": 2}
 )
 MODEL = Theft().first_model(Schema("readings"), SETTINGS, Guarantee(1.0, 1e-5, "household", "local", ""))
-REQUEST = WorklistRequest(1, 0, bytes(16), os.urandom(2000))
+REQUEST = WorklistRequest(1, 0, bytes(16))
 TOPICS, SERVERS_KEYS = Topics("fleet"), Identity(os.urandom(32))
 
 
@@ -60,11 +63,12 @@ class Gateway:
 
 
 class Watched:
-    def __init__(self, gateways, serial=2, request=None, route=at_once):
+    def __init__(self, gateways, serial=2, request=None, route=at_once, is_inspected=lambda *_: False):
         self.gateways, self.entries, self.frames = gateways, [], []
         study = Study(os.urandom(STUDY_BYTES), SETTINGS, SERVERS_KEYS, TOPICS, is_watch=True)
         result = Result(MODEL, (), float(serial), serial, study=b"studyone")
-        self.watch = FleetWatch(study, self.enrolled(), result, set(), request)
+        self.shortlists = request and Shortlists(request, is_inspected)
+        self.watch = FleetWatch(study, self.enrolled(), result, self.shortlists)
 
         def recorded(sender, receiver, message, now):
             self.frames.append(message)
@@ -151,13 +155,65 @@ def test_a_gateway_with_a_later_model_says_so_and_its_replacement_is_served():
     assert replacement.held.serial == 2
 
 
-def test_a_gateway_of_the_first_release_is_named_in_the_model_that_it_is_sent(monkeypatch):
-    monkeypatch.setattr("wattveil_edge.engine.device.REVISION", 1)
-    watched = Watched([gateway := Gateway("gw0")]).run(5)
-    channel = Channel(gateway.identity, SERVERS_KEYS.public, "gw0", at_server=False)
-    frames = [channel.open(each.payload) for each in watched.frames if each.topic == TOPICS.to_device("gw0")]
-    body = b"".join(each.chunk for each in frames if each.label.kind is Result)
-    assert codec.decode(body, Result).names == ("gw0",)
+class Paging(Gateway):
+    """Its households are numbered from the best down."""
+
+    def __init__(self, name, households):
+        super().__init__(name, 2)
+        self.ids = [f"{name}-{at:04}" for at in range(households)]
+
+    def shortlist(self, request):
+        picked = sorted(self.ids, key=request.ticket)[request.random_sent : request.random_end]
+        page = {*self.ids[request.top_sent : request.top_end], *picked}
+        return WorklistAnswer(tuple(Candidate(each, 1 - int(each[-4:]) / 1e4, ()) for each in page), 2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_pages_over_a_lossy_link_give_the_list_that_all_the_households_would(seed):
+    rng = random.Random(seed)
+    gateways = [Paging(f"gw{at}", households) for at, households in enumerate([0, 7, 12, 300])]
+    everyone = sorted((each for gateway in gateways for each in gateway.ids), key=lambda each: each[-4:])
+    inspected = {*gateways[3].ids[: 20 * seed], *rng.sample(everyone, 50 * seed)}
+    request = WorklistRequest(6, 4, rng.randbytes(16))
+    watched = Watched(
+        gateways,
+        request=request,
+        route=lambda *_: [rng.uniform(0, 2) for _ in range(rng.choice([0, 1, 1, 1, 2]))],
+        is_inspected=lambda _, household: household in inspected,
+    ).run()
+    assert watched.watch.unfinished() == []
+    sent = [each for part in watched.shortlists.by_gateway.values() for each in part.candidates.values()]
+    rows, _ = choose([("", each) for each in sent if each.id not in inspected], 10, 4)
+    eligible = [each for each in everyone if each not in inspected]
+    assert [row["id"] for row in rows] == eligible[:6] + sorted(eligible[6:], key=request.ticket)[:4]
+
+
+def test_every_household_is_as_likely_to_have_the_lowest_ticket():
+    requests = [replace(REQUEST, salt=random.Random(seed).randbytes(16)) for seed in range(2000)]
+    lowest = Counter(min("abcd", key=request.ticket) for request in requests)
+    assert [lowest[each] for each in "abcd"] == pytest.approx([500] * 4, abs=80)
+
+
+@pytest.mark.parametrize("ids_per_page", [0, 1, 1000])
+def test_a_gateway_that_offers_the_inspected_again_and_again_is_not_asked_for_ever(ids_per_page):
+    gateway, inspected = Gateway("gw0", 2), {str(at) for at in range(1000)}
+    unused = itertools.cycle(inspected)
+
+    def shortlist(request):
+        ids = ["0", *itertools.islice(unused, min(ids_per_page, request.top))][::-1] + ["0"] * request.top
+        return WorklistAnswer(tuple(Candidate(each, 1.0, ()) for each in ids), 2)
+
+    gateway.shortlist = shortlist
+    watched = Watched([gateway], request=REQUEST, is_inspected=lambda _, each: each in inspected).run(100)
+    assert watched.watch.unfinished() == []
+    assert len(watched.answers(WorklistAnswer)) < 50
+
+
+def test_a_gateway_that_never_admits_to_the_model_is_sent_it_once(monkeypatch):
+    monkeypatch.setattr(Device, "_report", lambda *_: GatewayReport())
+    watched = Watched([gateway := Gateway("gw0")])
+    watched.link.run(lambda: gateway.device.is_done or gateway.count(ModelReceived) > 1)
+    assert gateway.count(ModelReceived) == 1
 
 
 def test_a_revoked_gateway_is_sent_nothing():

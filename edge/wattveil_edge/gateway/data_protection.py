@@ -54,8 +54,8 @@ def officer_panels(
         ),
         (
             "Worklists",
-            "A worklist names households. It stays wherever its reader saves it. To make one, "
-            "gateways are sent salted digests of the inspected ids, and do not keep them.",
+            "A worklist names households. It stays wherever its reader saves it. "
+            "No gateway is sent the ids of the inspected households.",
         ),
         ("Broker and custodian", "Neither is sent a reading. The custodian keeps its answers to rounds."),
     ]

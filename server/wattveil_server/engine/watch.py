@@ -3,16 +3,17 @@ worklists.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.fleet_messages import Farewell, WorklistAnswer, WorklistRequest
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Effect, Entry, LogMessage, Publish, device_of, earliest, log_dropped
-from wattveil_protocol.messages import FIRST_REVISION, Acknowledgement, Hello, Kept, Message, Refusal, Result
+from wattveil_protocol.messages import Acknowledgement, Hello, Kept, Message, Refusal, Result
 from wattveil_protocol.transport.frames import Label, cut
 from wattveil_server.engine.fleet import Fleet, Study
 from wattveil_server.engine.flood import STRANGERS
+from wattveil_server.engine.shortlists import Shortlists
 
 # A device joins as if this round were over. It is also the number in a Call, which an acknowledged device
 # then need not answer.
@@ -25,7 +26,6 @@ class ErrandDone(Entry):
     """A device's answer to the Result or to the WorklistRequest."""
 
     name: str
-    errand: Result | WorklistRequest
     answer: Kept | WorklistAnswer | Refusal
 
 
@@ -39,9 +39,8 @@ class _Errand:
 class FleetWatch:
     """A watch over a fleet, with no I/O. It is a study of its own that has no rounds, and so costs nothing.
 
-    Each device that lacks the fleet's `model` is sent it, and is then sent the `request`. One that holds a
-    later model refuses, which shows that the fleet's register is behind. A device of release 0.1.0 does not
-    say which model it holds, so those known to have this one are named in `served`.
+    Each device that lacks the fleet's `model` is sent it, and is then asked for its part of the
+    `shortlists`. One that holds a later model refuses, which shows that the fleet's register is behind.
     """
 
     def __init__(
@@ -49,14 +48,13 @@ class FleetWatch:
         study: Study,
         enrolled: Mapping[str, PublicIdentity],
         model: Result | None,
-        served: set[str],
-        request: WorklistRequest | None = None,
+        shortlists: Shortlists | None = None,
     ) -> None:
         self.fleet = Fleet(study)
         self.fleet.enrol(enrolled)
-        self._study, self._model, self._request, self._served = study, model, request, set(served)
+        self._study, self._model, self._shortlists = study, model, shortlists
         self._refused_model: set[str] = set()
-        self._asked: set[str] = set()
+        self._refused_worklist: set[str] = set()
         self._open: dict[str, _Errand] = {}
         # The number of each joined device's next errand, while it waits for its turn.
         self._waiting: dict[str, int] = {}
@@ -82,8 +80,8 @@ class FleetWatch:
         for name in [name for name, each in before.items() if self.fleet.members.get(name) is not each]:
             self._open.pop(name, None)
             self._waiting.pop(name, None)
-            for done in (self._served, self._refused_model, self._asked):
-                done.discard(name)
+            self._refused_model.discard(name)
+            self._refused_worklist.discard(name)
 
     def next_wake(self) -> float | None:
         probes = (self.fleet.members[name].channel.next_wake() for name in self._open)
@@ -148,20 +146,27 @@ class FleetWatch:
         return [*notes]
 
     def _finish(self, name: str, errand: _Errand, answer: Kept | WorklistAnswer | Refusal) -> list[Effect]:
-        if errand.message is not self._model:
-            self._asked.add(name)
+        if isinstance(errand.message, Result):
+            if self._lacks_model(name):
+                self._refused_model.add(name)
+        elif self._shortlists and isinstance(answer, WorklistAnswer):
+            self._shortlists.take(name, errand.message, answer)
         else:
-            (self._served if isinstance(answer, Kept) else self._refused_model).add(name)
+            self._refused_worklist.add(name)
         self._waiting[name] = errand.number + 1
-        return [ErrandDone(name, errand.message, answer)]
+        return [ErrandDone(name, answer)]
+
+    def _lacks_model(self, name: str) -> bool:
+        member = self.fleet.members[name]
+        serial = member.serial if member.report and member.report.has_model else None
+        return self._model is not None and serial != self._model.serial
 
     def _next_errand(self, name: str) -> Result | WorklistRequest | None:
-        member, model = self.fleet.members[name], self._model
-        if model and name not in self._refused_model:
-            report = member.report
-            if not (report.has_model and member.serial == model.serial if report else name in self._served):
-                return model
-        return self._request if member.revision > FIRST_REVISION and name not in self._asked else None
+        if self._lacks_model(name) and name not in self._refused_model:
+            return self._model
+        if self._shortlists and name not in self._refused_worklist:
+            return self._shortlists.request_for(name)
+        return None
 
     def _send_errands(self, now: float) -> list[Publish]:
         study, settings, sent = self._study, self._study.settings, list[Publish]()
@@ -169,8 +174,7 @@ class FleetWatch:
             name, number = self._waiting.popitem()
             member = self.fleet.members[name]
             if (message := self._next_errand(name)) is None:
-                if member.revision > FIRST_REVISION:
-                    sent += member.channel.post(Acknowledgement(), study.id, number - 1)
+                sent += member.channel.post(Acknowledgement(), study.id, number - 1)
                 continue
             self._open[name] = errand = _Errand(
                 number, message, now + max(settings.rounds.deadline_s, _MIN_PATIENCE_S)
@@ -183,12 +187,9 @@ class FleetWatch:
         channel, signer = member.channel, self.fleet.signer
         if not isinstance(message, Result):
             return channel.send(message, study.id, number, now, errand.give_up_at)
-        if member.revision == FIRST_REVISION:  # It ignores a model that does not name it.
-            frames = cut(replace(message, names=(name,)), study.id, number, signer, channel.frame_bytes)
-        else:
-            # Nearly every device has the same number, so the model is signed once.
-            if number not in self._frames:
-                self._frames = {number: cut(message, study.id, number, signer, channel.frame_bytes)}
-            frames = self._frames[number]
+        # Nearly every device has the same number, so the model is signed once.
+        if number not in self._frames:
+            self._frames = {number: cut(message, study.id, number, signer, channel.frame_bytes)}
+        frames = self._frames[number]
         channel.follow(Label(study.id, number, Result), frames, now, errand.give_up_at)
         return [Publish(study.topics.to_device(name), frame) for frame in frames]

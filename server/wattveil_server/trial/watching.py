@@ -4,14 +4,14 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from wattveil_edge.learning.screening import are_conclusive
 from wattveil_edge.tasks.registry import task_named
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.fleet_messages import WorklistAnswer, WorklistRequest
+from wattveil_protocol.fleet_messages import WorklistAnswer
 from wattveil_protocol.machine import SERVER, Entry, LogMessage, Node
-from wattveil_protocol.messages import FIRST_REVISION, Kept, Refusal, Result
+from wattveil_protocol.messages import Refusal
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.lock import is_locked, locked
@@ -20,6 +20,7 @@ from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.mqtt_link import MqttLink
 from wattveil_server.engine.fleet import Study
+from wattveil_server.engine.shortlists import Shortlists
 from wattveil_server.engine.state import StudyEnded
 from wattveil_server.engine.watch import ErrandDone, FleetWatch
 from wattveil_server.record.store import STUDY_FILE, SUMMARY_FILE, open_record
@@ -48,14 +49,6 @@ def is_listening(folder: StudyFolder) -> bool:
     return (path := folder.fleet / _WATCH_LOCK).exists() and is_locked(path)
 
 
-@dataclass
-class Outcome:
-    """What came of a watch's errands. The `missing` devices did not finish theirs, each for its reason."""
-
-    answers: dict[str, WorklistAnswer] = field(default_factory=dict)
-    missing: dict[str, str] = field(default_factory=dict)
-
-
 def watch_fleet(folder: StudyFolder, broker: Broker, logger: ServiceLogger, stop: Callable[[], bool]) -> None:
     """Watches until `stop` is true, except while another command has taken the fleet.
 
@@ -75,19 +68,22 @@ def watch_fleet(folder: StudyFolder, broker: Broker, logger: ServiceLogger, stop
 
 
 def run_errands(
-    folder: StudyFolder, logger: ServiceLogger, wait_s: float, request: WorklistRequest | None = None
-) -> Outcome:
-    """Brings each device the fleet's model and any `request`. The caller must have taken the fleet."""
-    watch = _Watch(folder, folder.broker(), logger, request)
-    give_up_at = time.monotonic() + wait_s
-    watch.run(lambda: time.monotonic() > give_up_at or not watch.machine.unfinished(), insist=True)
-    members, missing = watch.machine.fleet.members, watch.outcome.missing
-    missing |= dict.fromkeys(watch.machine.unfinished(), f"it did not answer within {wait_s:g} s")
-    missing |= watch.machine.fleet.objections()
-    for name, member in members.items() if request else ():
-        if member.has_joined and member.revision == FIRST_REVISION:
-            missing[name] = f"its release, {member.version}, sends no worklist: upgrade it"
-    return watch.outcome
+    folder: StudyFolder, logger: ServiceLogger, wait_s: float, shortlists: Shortlists | None = None
+) -> dict[str, str]:
+    """Brings each device the fleet's model, and fills any `shortlists`. The caller has taken the fleet.
+
+    A device has `wait_s` to answer, and as long again for each further page of its shortlist.
+    The result has the reason for each device that did not do an errand.
+    """
+    watch, started = _Watch(folder, folder.broker(), logger, shortlists), time.monotonic()
+
+    def is_over() -> bool:
+        since = time.monotonic() - wait_s
+        return all(watch.page_at.get(name, started) < since for name in watch.machine.unfinished())
+
+    watch.run(is_over, insist=True)
+    silent = dict.fromkeys(watch.machine.unfinished(), f"it did not answer within {wait_s:g} s")
+    return watch.refusals | silent | watch.machine.fleet.objections()
 
 
 def finished_handout(folder: StudyFolder) -> Handout | None:
@@ -136,9 +132,12 @@ class _Watch:
         folder: StudyFolder,
         broker: Broker,
         logger: ServiceLogger,
-        request: WorklistRequest | None = None,
+        shortlists: Shortlists | None = None,
     ) -> None:
-        self._logger, self._register, self.outcome = logger, Register(folder.fleet), Outcome()
+        self._logger, self._register = logger, Register(folder.fleet)
+        self.refusals: dict[str, str] = {}
+        # When each device last sent a page of its shortlist.
+        self.page_at: dict[str, float] = {}
         adopt_old_model(folder, self._register)
         handout = self._register.handout()
         self._name = handout.name if handout else ""
@@ -146,15 +145,8 @@ class _Watch:
             handout.settings if handout else load_settings(path=folder.path / STUDY_FILE), broker
         )
         study = Study(os.urandom(STUDY_BYTES), settings, folder.identity(), broker.topics, is_watch=True)
-        served = {
-            name
-            for name, each in self._register.sightings().items()
-            if handout and each.serial == handout.serial
-        }
-        if handout and not handout.serial:  # Release 0.1.0 has handed this model to its own gateways.
-            served = set(self._register.enrolled())
         result = handout.result() if handout else None
-        self.machine = FleetWatch(study, self._register.enrolled(), result, served, request)
+        self.machine = FleetWatch(study, self._register.enrolled(), result, shortlists)
         self._sightings = SightingLog(self._register, self.machine.fleet)
         node = Node(SERVER, self.machine, self._keep)
         self._link = MqttLink(broker.address(folder.fleet, SERVER), {node: broker.client_id_of(SERVER)})
@@ -194,12 +186,11 @@ class _Watch:
         elif isinstance(entry, ErrandDone):
             if isinstance(entry.answer, Refusal):
                 reason = "".join(filter(str.isprintable, entry.answer.reason[:300]))
-                self.outcome.missing[entry.name] = reason
+                self.refusals[entry.name] = reason
                 self._logger.info(f"{entry.name} refused, as {reason}")
             elif isinstance(entry.answer, WorklistAnswer):
-                self.outcome.answers[entry.name] = entry.answer
-            elif isinstance(entry.answer, Kept) and isinstance(entry.errand, Result):
-                self._sightings.note_served(entry.name, entry.errand.serial)
+                self.page_at[entry.name] = time.monotonic()
+            else:
                 self._logger.info(f"{entry.name} now has the model of {self._name}")
 
 

@@ -1,7 +1,6 @@
 """The theft task's ranking on a gateway: the starter's scores, and its candidates for a worklist."""
 
 import heapq
-import random
 
 import numpy as np
 
@@ -25,25 +24,25 @@ class _Ranking:
         if model:
             check_model(model, query.source)
         ranker: Ranker = ModelRanker(model) if model else Starter()
-        meters, left_out = Meters(query.path, query.data, ranker.schema, query.tolerance), request.left_out()
-        # Each is a score, a ticket, an id and inputs. Only those that can still be chosen are kept.
-        kept: list[tuple[float, float, str, Floats]] = []
-        draw = random.SystemRandom().random
+        meters = Meters(query.path, query.data, ranker.schema, query.tolerance)
+        # Each household's score and inputs, by its id. Only those that can still be chosen are kept.
+        kept: dict[str, tuple[float, Floats]] = {}
+        best, picked = list[str](), list[str]()
         for batch in meters.filled_batches(query.window, labelled=False, last_days=query.last_days):
             inputs = ranker.inputs(batch)
-            rows = zip(ranker.score(inputs).tolist(), batch.ids, inputs, batch.empty, strict=True)
-            kept += [
-                (score, draw(), name, row.copy())
-                for score, name, row, is_empty in rows
-                if not is_empty and request.digest(name) not in left_out
-            ]
-            best = heapq.nlargest(request.top, kept, key=lambda each: each[0])
-            picked = heapq.nsmallest(request.random, kept, key=lambda each: each[1])
-            kept = list({each[2]: each for each in (*best, *picked)}.values())
-        reasons = ranker.reasons(np.array([each[3] for each in kept])) if kept else []
+            ids = (name[:MAX_TEXT_CHARACTERS] for name in batch.ids)
+            rows = zip(ranker.score(inputs).tolist(), ids, inputs, batch.empty, strict=True)
+            for score, name, row, is_empty in rows:
+                if not is_empty and (name not in kept or score > kept[name][0]):
+                    kept[name] = score, row.copy()
+            best = heapq.nsmallest(request.top_end, kept, key=lambda name: (-kept[name][0], name))
+            picked = heapq.nsmallest(request.random_end, kept, key=request.ticket)
+            for name in kept.keys() - {*best, *picked}:
+                del kept[name]
+        page = list(dict.fromkeys([*best[request.top_sent :], *picked[request.random_sent :]]))
+        reasons = ranker.reasons(np.array([kept[name][1] for name in page])) if page else []
         return tuple(
-            Candidate(name[:MAX_TEXT_CHARACTERS], score, tuple(why), ticket)
-            for (score, ticket, name, _), why in zip(kept, reasons, strict=True)
+            Candidate(name, kept[name][0], tuple(why)) for name, why in zip(page, reasons, strict=True)
         )
 
 
