@@ -8,6 +8,7 @@ import pytest
 import wattveil
 from tests.brokers import wait_for
 from tests.trials import files_holding, replace_in
+from tests.wattveil.test_cli import wattveil as invoke
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_server.trial.register import Register
@@ -27,8 +28,9 @@ def test_a_watch_shows_no_gateway_as_online_once_its_broker_has_died(trial):
     wait_for(lambda: gateways(trial, "online") == [False] * 5, 20)
     wait_for(lambda: "broker" in (wattveil.status(trial.study)["last_error"] or {}).get("text", ""), 10)
     trial.stop("gw4")
-    with pytest.raises(wattveil.InputError, match=r"cannot reach the broker.* model is now that of trial"):
-        wattveil.promote(trial.study)
+    promoted = invoke("promote", trial.study)
+    assert "model is now that of trial. 0 gateways have it" in promoted.stdout
+    assert promoted.stderr.count("cannot reach the broker") == 1
     trial.start_broker()
     wait_for(lambda: gateways(trial, "online") == [True] * 4 + [False])
     wait_for(lambda: gateways(trial, "model_serial") == [2] * 4 + [1])

@@ -5,6 +5,8 @@ import csv
 import io
 import json
 import os
+import subprocess
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -28,7 +30,6 @@ from wattveil_firmware_sim.synthetic_buildings import FIRST_TIME
 from wattveil_protocol.model import Guarantee, Schema
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.toml_file import load_settings
-from wattveil_server.worklist import read_inspected
 
 HOMES = {
     "steady": [10] * 28,
@@ -257,4 +258,118 @@ def test_metrics_over_presumed_labels_come_with_a_warning(tmp_path, presumed):
 @pytest.mark.parametrize("text", ["user,meter_id\nvisitor,H1\n", "visited,client_id\nyes,H1\n"])
 def test_the_likeliest_column_lists_the_inspected(tmp_path, text):
     (path := tmp_path / "inspected.csv").write_text(text)
-    assert read_inspected(path) == {"H1"}
+    assert listed(tmp_path, ["H1", "visitor", "yes"], path)[0] == ["visitor", "yes"]
+
+
+def listed(folder, ids, inspected):
+    made = wattveil.worklist(scores_of(folder, ids), inspected=inspected)
+    return [row["id"] for row in made.rows], " ".join(made.warnings)
+
+
+def scores_of(folder, ids):
+    rows = ((name, 1 / (2 + at)) for at, name in enumerate(ids))
+    return write(folder / "north.csv", [("id", "score"), *rows])
+
+
+@pytest.mark.parametrize("header", [[], ["id"], ["id", "label"]], ids=["bare", "list", "labels"])
+@pytest.mark.parametrize(
+    ("household", "typed"),
+    [
+        ("0042", "42"),
+        ("42", "0042"),
+        ("0042", "42.0"),
+        ("0042", "42,00"),
+        ("0042", "4.2E+01"),
+        ("1234567", "1,234,567"),
+        ("1234567", "1\u202f234\u202f567"),
+        ("871687120000012345", "871687120000012000"),
+        ("H 42", "H\u00a042"),
+        ("H\u00a042", "H 42"),
+        ("H42", "H42\u200b"),
+        ("H42", "h42"),
+        ("H42", "'H42"),
+        ("H-42", "H\u201342"),
+        ("O'Brien", "O\u2019Brien"),
+        ("Jos\u00e9", "Jose\u0301"),
+    ],
+)
+def test_an_inspected_household_stays_out_however_its_id_was_respelt(tmp_path, header, household, typed):
+    rows = [header, [typed, 1][: len(header) or 1], ["done", 0][: len(header) or 1]]
+    inspected = write(tmp_path / "inspected.csv", filter(None, rows))
+    assert listed(tmp_path, [household, "done", "420"], inspected)[0] == ["420"]
+
+
+def test_households_whose_ids_are_alike_are_told_apart_by_their_exact_ids(tmp_path):
+    inspected = write(tmp_path / "inspected.csv", [("id",), ("0042",), ("a",), ("7",)])
+    ids, warnings = listed(tmp_path, ["42", "0042", "A", "a", "7", "007"], inspected)
+    assert ids == ["42", "A", "007"]
+    assert "'007'" in warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id\n42\n", "'42' .* may be '0042' or '042'"),
+        ("id,label\n1.23457E+11,1\n", "lost digits"),
+        ("id;label\n1,23457E+11;1\n", "lost digits"),
+        ("rank,label\n1,1\n", "no column of ids"),
+        ("device,label\nnorth,1\n", "no column of ids"),
+        ("rank\n1\n", "no column of ids"),
+        ("", "is empty"),
+        ("address\n1 High Street\n", "no column of ids"),
+        ("street,label\n1 High Street,0\n", "no column of ids"),
+        ("rank,score,device,label\n1,0.5,north,1\n", "column `id`"),
+    ],
+)
+def test_a_file_that_does_not_say_who_was_inspected_is_refused(tmp_path, text, cause):
+    (inspected := tmp_path / "inspected.csv").write_text(text)
+    with pytest.raises(wattveil.InputError, match=cause):
+        listed(tmp_path, ["0042", "042", "123456789012", "1"], inspected)
+
+
+def test_inspected_ids_that_no_scores_file_has_are_pointed_out(tmp_path):
+    inspected = write(tmp_path / "inspected.csv", [("id",), ("02-Jan",), ("b",)])
+    assert "such as '02-Jan'" in listed(tmp_path, ["1-2", "b"], inspected)[1]
+
+
+def test_a_worklist_is_printed_as_utf_8_in_any_locale(tmp_path):
+    command = [sys.executable, "-m", "wattveil", "worklist", scores_of(tmp_path, ["José"])]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert table(printed.decode())[0]["id"] == "José"
+
+
+def test_a_new_worklist_loses_nothing_that_was_typed_into_the_last(tmp_path):
+    command = ["worklist", scores_of(tmp_path, "ab"), "--out", visits := tmp_path / "visits.csv"]
+    invoke(*command)
+    blank = visits.read_text()
+    typed = [blank.replace("pick\n", "pick,label\n").replace(",score\n", ",score,1\n"), blank + "dog\n"]
+    for text in typed:
+        visits.write_text(text)
+        shown = invoke(*command).stderr
+    invoke(*command)
+    assert [each.read_text() for each in sorted(tmp_path.glob("visits*"))] == [*typed, blank]
+    assert "visits.2.csv" in shown
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict starter data --out data/a.csv",
+        "predict starter data/a.csv --study study.toml --out study.toml",
+        "features data --out data/a.csv",
+        "features data/a.csv --study study.toml --out study.toml",
+        "features data/a.csv --study study.toml --out holidays.csv",
+        "features data/a.csv --set data.weather=holidays.csv --out holidays.csv",
+        "worklist trial/devices/gw0 --out trial/devices/gw0/scores.csv",
+        "worklist trial/devices/gw0 --out trial/devices/gw0/policy.toml",
+        "worklist trial --wait 0 --out trial/fleet/register.sqlite",
+    ],
+)
+def test_no_output_takes_the_place_of_a_file_that_the_command_reads(trial, monkeypatch, command):
+    monkeypatch.chdir(folder := trial.create(1).folder)
+    (folder / "data").mkdir()
+    wide(folder / "data/a.csv", HOMES)
+    (folder / "study.toml").write_text('[data]\nholidays = "holidays.csv"\n')
+    (folder / "holidays.csv").write_text("2024-01-01\n")
+    scores_of(folder, "ab").rename(trial.device("gw0") / "scores.csv")
+    assert "would overwrite an input" in invoke(*command.split(), status=2).stderr

@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import itertools
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import IO, Any
 import click
 
 import wattveil
+from wattveil._inputs import data_inputs
 from wattveil.cli import options
 from wattveil.cli.terminal import print_json, print_table, progress_line
 from wattveil_protocol.storage.files import replacing
@@ -27,8 +27,9 @@ def output(out: Path | None, *inputs: Path) -> Iterator[IO[str]]:
         with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as spool:
             yield spool
             spool.seek(0)
-            with out.open("w", encoding="utf-8") if out else contextlib.nullcontext(sys.stdout) as stream:
-                shutil.copyfileobj(spool, stream)
+            with out.open("wb") if out else contextlib.nullcontext(sys.stdout.buffer) as stream:
+                stream.writelines(line.encode() for line in spool)
+                stream.flush()
     elif out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise wattveil.InputError(f"--out {out} would overwrite an input: choose another name")
     else:
@@ -58,8 +59,9 @@ def predict(model: Path, data: Path, out: Path | None, as_json: bool, **argument
 
     MODEL is a model's file, or the word starter, which ranks households by plain rules and needs no study.
     """
-    inputs = filter(None, (model, data, arguments["weather"], arguments["holidays"]))
-    with output(out, *inputs) as file, progress_line() as progress:
+    named = filter(None, (model, arguments["weather"], arguments["holidays"]))
+    inputs = data_inputs(data, arguments["study"], arguments["settings"])
+    with output(out, *named, *inputs) as file, progress_line() as progress:
         scored = wattveil.predict(model, data, **arguments, progress=progress)
         if out or not as_json:
             scored.write(file)
@@ -116,7 +118,8 @@ def inspect(data: Path, as_json: bool, **arguments: Any) -> None:
 @options.as_json
 def features(data: Path, out: Path | None, as_json: bool, **arguments: Any) -> None:
     """Write the model's inputs, before scaling, as a table."""
-    with output(out, data) as file, progress_line() as progress:
+    inputs = data_inputs(data, arguments["study"], arguments["settings"])
+    with output(out, *inputs) as file, progress_line() as progress:
         progress(f"reading {data.name}")
         rows = wattveil.features(data, **arguments)
         header = next(rows)

@@ -1,11 +1,14 @@
 """`worklist`, `promote` and `forget`."""
 
+import io
+import itertools
 from pathlib import Path
 from typing import Any
 
 import click
 
 import wattveil
+from wattveil._inputs import source_inputs
 from wattveil.cli import options
 from wattveil.cli.data import output
 from wattveil.cli.terminal import print_json, progress_line
@@ -32,18 +35,33 @@ def worklist(out: Path | None, as_json: bool, **arguments: Any) -> None:
     """List the households to inspect next.
 
     A source is a scores file, a gateway's folder, or a study's folder, whose gateways are then asked.
+    An earlier file under the name of --out is kept beside it, with a number in its name.
     """
-    inputs = filter(None, (*arguments["sources"], arguments["inspected"]))
-    with output(out, *inputs) as file, progress_line() as progress:
+    read = (path for source in arguments["sources"] for path in source_inputs(source))
+    with output(out, *read, *filter(None, [arguments["inspected"]])) as file, progress_line() as progress:
         made = wattveil.worklist(**arguments, log=progress)
+        made.write(text := io.StringIO())
         if out or not as_json:
-            made.write(file)
+            file.write(text.getvalue())
+            file.flush()
+        earlier = out and _set_aside(out, text.getvalue())
+    if earlier:
+        click.echo(f"The earlier {out} is now {earlier}.", err=True)
     for warning in made.warnings:
         click.echo(f"Warning: {warning}", err=True)
     if as_json:
         print_json({"households": made.rows, "missing": made.missing, "out": out and str(out)})
     elif out:
         click.echo(f"{len(made.rows):,} households: see {out}", err=True)
+
+
+def _set_aside(out: Path, new_text: str) -> Path | None:
+    """Renames an earlier worklist, as results may have been typed into any of its cells."""
+    path = out.resolve() if out.is_symlink() else out
+    if not path.is_file() or path.read_bytes() in (b"", new_text.encode()):
+        return None
+    numbered = (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(1))
+    return path.rename(next(each for each in numbered if not each.exists()))
 
 
 @click.command(epilog=options.example("promote spring"))
@@ -54,8 +72,9 @@ def promote(folder: Path, wait_s: float, as_json: bool) -> None:
     """Hand out a finished study's model, or roll back to it."""
     with progress_line() as progress:
         result = wattveil.promote(folder, wait_s=wait_s, log=progress)
-    for name, why in result["missing"].items():
-        click.echo(f"Warning: {name} does not have it, as {why}.", err=True)
+    for why in dict.fromkeys(result["missing"].values()):
+        names = ", ".join(name for name, reason in result["missing"].items() if reason == why)
+        click.echo(f"Warning: the model was not handed to {names}, as {why}.", err=True)
     if as_json:
         print_json(result)
         return
