@@ -27,12 +27,6 @@ class SightingLog:
         self.known = register.sightings()
         self._changed = {name: replace(each, due_at=0.0) for name, each in self.known.items() if each.due_at}
 
-    def note_served(self, name: str, serial: int) -> None:
-        """A gateway of release 0.1.0 does not say which model it holds."""
-        self.update()
-        if (known := self._changed.get(name) or self.known.get(name)) and not known.has_reported:
-            self._changed[name] = replace(known, serial=serial)
-
     def update(self) -> None:
         for name in self._fleet.news & self._fleet.members.keys():
             member, before = self._fleet.members[name], self._changed.get(name) or self.known.get(name)
@@ -101,10 +95,7 @@ def affordability(sightings: Mapping[str, Sighting], enrolled: int, settings: Se
     else:
         text += f". The one with the least budget has room for {such_studies(min(known))}"
     if unknown := enrolled - len(known):
-        text += (
-            f". No budget has come from {unknown:,} of them: a gateway sends one when "
-            f"it meets the server, unless it runs release 0.1.0"
-        )
+        text += f". No budget has come from {unknown:,} of them: a gateway sends one when it meets the server"
     figures = {"devices": able, "unknown": unknown, "least_studies_left": min(known, default=None)}
     return {"epsilon": epsilon, **figures, "text": text}
 
