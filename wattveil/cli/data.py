@@ -28,7 +28,8 @@ def output(out: Path | None, *inputs: Path) -> Iterator[IO[str]]:
             yield spool
             spool.seek(0)
             with out.open("wb") if out else contextlib.nullcontext(sys.stdout.buffer) as stream:
-                stream.writelines(line.encode() for line in spool)
+                while text := spool.read(65_536):
+                    stream.write(text.encode())
                 stream.flush()
     elif out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise wattveil.InputError(f"--out {out} would overwrite an input: choose another name")
