@@ -27,6 +27,7 @@ _ROLLOVER_RATIO = 5.0
 # A register that stood still moves on by at most this many times a large step. Any more, and readings were
 # lost.
 _HELD_RATIO = 3.0
+_STEP_DECIMALS = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,10 +138,11 @@ def _from_daily(readings: Readings, rules: Rules) -> Days:
 
 def _from_register(readings: Readings, interval: float, rules: Rules) -> Days:
     before, after = readings.values[:-1], readings.values[1:]
-    kwh, steps = after - before, np.diff(readings.instants)
+    # The last bits of a difference follow the register's level, which is the use of all earlier days.
+    kwh, steps = (after - before).round(_STEP_DECIMALS), np.diff(readings.instants)
     rates = np.sort((kwh / steps)[kwh > 0])
     usual_kwh = steps * (rates[(rates.size - 1) * 9 // 10] if rates.size else 0.0)
-    wrapped_kwh = kwh + 10.0 ** np.floor(np.log10(np.maximum(before, 1)) + 1)
+    wrapped_kwh = (kwh + 10.0 ** np.floor(np.log10(np.maximum(before, 1)) + 1)).round(_STEP_DECIMALS)
     rolled = (kwh < 0) & (after >= 0) & (wrapped_kwh <= _ROLLOVER_RATIO * usual_kwh) & (2 * after < before)
     restarted = ((kwh < 0) & ~rolled) | (kwh > np.maximum(_MIN_SWAP_KWH, _SWAP_RATIO * usual_kwh))
     # Within one day, the register gives the energy of a gap exactly.

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ import numpy as np
 from wattveil_edge.readings.meters.channels import MAX_TARIFFS, channel_factor, names_tariff
 from wattveil_edge.readings.meters.layout import Layout
 from wattveil_edge.readings.meters.reader import no_id, parse_label
-from wattveil_edge.readings.meters.spool import RECORD, Records
+from wattveil_edge.readings.meters.spool import FAULT, RECORD, Records
 from wattveil_edge.readings.meters.time_columns import stamp_of
 from wattveil_edge.readings.tables.blocks import Block, Distinct, read_blocks
 from wattveil_edge.readings.tables.header import stated_id
@@ -39,28 +40,39 @@ class Households:
         self.labels: dict[int, float] = {}
         self.faulty: set[int] = set()
         self.tolerance = tolerance
-        self.tariffs: dict[int | None, dict[tuple[str, ...], int]] = {}
+        self._keys: list[str] = []
 
     def number(self, key: str) -> int:
-        return self.ids.setdefault(key, len(self.ids)) if key else _NOBODY
+        if key and key not in self.ids:
+            self.ids[key] = len(self._keys)
+            self._keys.append(key)
+        return self.ids.get(key, _NOBODY)
+
+    def name(self, household: int) -> str:
+        key = "" if household == _NOBODY else self._keys[household]
+        return self.shown.get(key, key)
+
+    def report(self, household: int, fault: InputError) -> None:
+        """Raises the fault, unless there is a tolerance."""
+        report(fault, self.tolerance, self.name(household))
 
     def leave_out(self, household: int, fault: InputError) -> None:
-        """Raises the fault, unless there is a tolerance."""
-        report(fault, self.tolerance)
+        self.report(household, fault)
         self.faulty.add(household)
 
 
 class Extraction:
-    """The reading of one file, which is number `source` among those read together.
+    """The reading of one file, whose dates are numbered from `first_date` on.
 
     `clocks` counts its stamps by their time of day, and `counts` what was missing or left out.
     """
 
     def __init__(
-        self, layout: Layout, name: str, source: int, households: Households, *, labelled: bool
+        self, layout: Layout, name: str, first_date: int, households: Households, *, labelled: bool
     ) -> None:
         sheet = layout.sheet
-        self._layout, self._source, self._households, self._labelled = layout, source, households, labelled
+        self._layout, self._households, self._labelled = layout, households, labelled
+        self._first_date = first_date
         self._name = from_text(stated_id(sheet.titles)) or name
         is_utc = any(names_utc(sheet.header[at]) for at in layout.time_columns)
         self.stamps = Stamps(str(sheet.path), utc=is_utc, isolated=bool(households.tolerance))
@@ -70,10 +82,9 @@ class Extraction:
     def records(self) -> Iterator[Records]:
         layout = self._layout
         for block in read_blocks(layout.sheet):
-            # With a column for each meter, a bad timestamp costs its row, and a bad number its meter.
             owners = self._owners(block)
             records = np.zeros((len(block), len(layout.values)), RECORD)
-            records["household"], records["source"] = owners, self._source
+            records["household"] = owners
             factors, records["channel"] = self._channels(block, owners[:, 0])
             is_kept = (owners[:, 0] != _NOBODY) & ~np.isnan(factors)
             if not is_kept.all():
@@ -105,7 +116,7 @@ class Extraction:
             households.shown |= shown
             owners = np.array(list(map(households.number, shown)), np.int64)
         for line in block.lines[owners == _NOBODY].tolist():
-            report(no_id(layout.sheet, line), households.tolerance)
+            households.report(_NOBODY, no_id(layout.sheet, line))
         if len(households.ids) > MAX_HOUSEHOLDS:
             raise InputError(
                 f"{layout.sheet.path} has more than {MAX_HOUSEHOLDS:,} ids: check data.id_column"
@@ -113,48 +124,43 @@ class Extraction:
         return owners[:, None]
 
     def _channels(self, block: Block, owners: Integers) -> tuple[Doubles, Integers]:
-        """Each row's factor to kWh or kW, or NaN if it is left out, and each of its cells' channel."""
-        layout, households = self._layout, self._households
+        """Each row's factor to kWh or kW, and each of its cells' channel.
+
+        The factor is NaN for a row that is left out, and `FAULT` for one whose unit cannot be read.
+        """
+        layout = self._layout
         are_tariffs = bool(layout.time_columns) and not (any(layout.clocks) or layout.meter_columns)
-        width = len(layout.values) if are_tariffs else 1
+        columns = np.arange(len(layout.values) if are_tariffs else 1, dtype=np.int64)
         if not layout.channel_columns:
-            return np.full(len(block), FACTORS[layout.unit]), np.arange(width, dtype=np.int64)
+            return np.full(len(block), FACTORS[layout.unit]), columns
         found = block.distinct(layout.channel_columns)
-        # With a tolerance each household numbers its own, so that none can use up another's.
-        pairs = found.places + (owners + 1) * len(found.texts) * bool(households.tolerance)
-        _, firsts, places = np.unique(pairs, return_index=True, return_inverse=True)
-        factors, numbers = np.full(firsts.size, np.nan), np.zeros(firsts.size, np.int64)
-        for at in np.argsort(firsts).tolist():
-            texts, owner = (
-                tuple(map(str.strip, found.texts[found.places[firsts[at]]])),
-                int(owners[firsts[at]]),
-            )
-            where = f"{layout.sheet.path}, line {block.lines[firsts[at]]}"
+        factors, tariffs = np.full(len(found.texts), np.nan), np.zeros(len(found.texts), np.int64)
+        units: dict[int, str] = {}
+        for at, cells in enumerate(found.texts):
+            texts = tuple(map(str.strip, cells))
             try:
                 factor = channel_factor(texts, layout.unit, reads_units=layout.reads_units)
             except ValueError as unit:
-                households.leave_out(
-                    owner, InputError(f"{where}: {unit} is not {layout.unit}. Keep one unit in a file")
-                )
-                continue
+                factor, units[at] = FAULT, str(unit)
             if factor is not None:
-                known = households.tariffs.setdefault(owner if households.tolerance else None, {})
-                factors[at], numbers[at] = factor, known.setdefault(self._tariff(texts), len(known))
-            if numbers[at] >= MAX_TARIFFS:
-                fault = (
-                    f"{where}: there are over {MAX_TARIFFS} tariffs. List that column in data.ignore_columns"
-                )
-                households.leave_out(owner, InputError(fault))
-                factors[at] = np.nan
-        return factors[places], numbers[places][:, None] * width + np.arange(width)
+                factors[at], tariffs[at] = factor, self._tariff(texts)
+        for row in np.flatnonzero(factors[found.places] == FAULT).tolist():
+            where = f"{layout.sheet.path}, line {block.lines[row]}"
+            fault = f"{where}: {units[found.places[row]]} is not {layout.unit}. Keep one unit in a file"
+            self._households.report(int(owners[row]), InputError(fault))
+        return factors[found.places], tariffs[found.places][:, None] + columns
 
-    def _tariff(self, texts: tuple[str, ...]) -> tuple[str, ...]:
-        """Rows in unknown words share one tariff, so that they clash where they might be summed in error."""
+    def _tariff(self, texts: tuple[str, ...]) -> int:
+        """A digest, so that no other row decides a tariff's number. It leaves room for a column's place.
+
+        Rows in unknown words share one tariff, so that they clash where they might be summed in error.
+        """
         layout = self._layout
-        return tuple(
+        words = "\0".join(
             text.lower() if column in layout.tariff_columns or names_tariff(text) else ""
             for column, text in zip(layout.channel_columns, texts, strict=True)
         )
+        return zlib.crc32(words.encode()) * MAX_TARIFFS % 2**32
 
     def _take_labels(self, block: Block, owners: Integers) -> None:
         layout, households = self._layout, self._households
@@ -174,11 +180,14 @@ class Extraction:
     def _values(self, block: Block, owners: Integers, factors: Doubles) -> Doubles:
         """In kWh or kW. No meter exports so much that it could be taken for a logger's mark of a failure."""
         values, faults = block.numbers(self._layout.values, self._layout.decimal)
-        for cell, fault in faults.items():
-            self._households.leave_out(int(owners[cell]), fault)
         values[~(values < 1e15)] = np.nan
-        values *= factors[:, None]
+        is_readable = factors != FAULT
+        values *= np.where(is_readable, factors, 1)[:, None]
         values[values <= FAILED] = np.nan
+        values[~is_readable] = FAULT
+        for cell, fault in faults.items():
+            self._households.report(int(owners[cell]), fault)
+            values[cell] = FAULT
         self.counts["missing_values"] += int(np.isnan(values).sum())
         return values
 
@@ -198,6 +207,7 @@ class Extraction:
             )
             self.clocks.update(parts[1].tolist())
         records["stamp"], records["clock"], records["offset"], records["second"] = parts
+        records["stamp"] += self._first_date
         records["clock"] += np.array(layout.clocks or 0, np.int16)
         return is_timed
 
@@ -212,13 +222,13 @@ class Extraction:
                 day, clock, offset, second = self.stamps.parse_one(text, int(block.lines[found.firsts[at]]))
             except InputError as fault:
                 packed[at] = bytes(_TIME.size)
-                report(fault, self._households.tolerance)
+                self._households.report(int(owners[found.firsts[at]]), fault)
                 is_timed[found.places == at] = False
                 continue
             packed[at] = time = _TIME.pack(day, clock + minutes, offset, second)
             if len(known) < min(6000 + self._rows // 4, _MAX_KNOWN_TIMES):  # A small file is not worth more.
                 known[found.texts[at]] = time
-        if not self._layout.meter_columns:
+        if not (self._layout.meter_columns or self._layout.sheet.is_pinned):
             self._households.faulty.update(owners[~is_timed].tolist())
         return np.frombuffer(b"".join(filter(None, packed)), np.int64).reshape(-1, 4), is_timed
 

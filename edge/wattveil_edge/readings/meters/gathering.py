@@ -1,18 +1,19 @@
 """Files whose readings must be sorted first: long ones, those finer than daily, registers, and folders."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 
+from wattveil_edge.readings.meters.channels import MAX_TARIFFS
 from wattveil_edge.readings.meters.daily import NO_DAYS, Days, Kind, Readings, Rules, daily_kwh, summed
 from wattveil_edge.readings.meters.extraction import Extraction, Households
 from wattveil_edge.readings.meters.layout import Layout
 from wattveil_edge.readings.meters.quantities import refuse_register
-from wattveil_edge.readings.meters.spool import Records, Spool
+from wattveil_edge.readings.meters.spool import FAULT, Records, Spool
 from wattveil_edge.readings.tables.dates import DateOrder
 from wattveil_edge.readings.tables.intervals import RegisterWatch, usual_interval
 from wattveil_edge.readings.tables.records import MAX_COLUMNS
@@ -37,8 +38,8 @@ class SortedHouseholds:
 
     `ids` gives each one's number by its key, and `shown` its id where that differs. Readings after `last_day`
     are unseen, and so are those before `first_day`, but for a register's on the day before.
-    With a `tolerance`, a household with a fault has no days. If `hourly`, the `days` hold hours,
-    and `clocks` has the readings at which each household's UTC offset changes.
+    With a `tolerance`, a household with a fault among the others has no days. If `hourly`, the `days` hold
+    hours, and `clocks` has the readings at which each household's UTC offset changes.
     """
 
     def __init__(
@@ -68,23 +69,26 @@ class SortedHouseholds:
         if len(kinds := {f"{each.kind} stamped at the {each.pinned.stamp}" for each in self._layouts}) > 1:
             raise InputError(f"{path} mixes {' and '.join(sorted(kinds))}: keep one kind in a folder")
         with Spool() as spool:
-            files = [self._take(at, name, spool) for at, name in enumerate(layouts)]
+            files = list(self._extracted(layouts, spool))
             self._settle(files, self._layouts[0].kind)
-            self.days, self._keys = [NO_DAYS] * len(self.ids), list(self.ids)
+            self.days = [NO_DAYS] * len(self.ids)
             for records in spool.buckets():
                 self._sum_up(records)
         if not self._is_pinned:
             self._check()
 
-    def _take(self, source: int, name: str, spool: Spool) -> Extraction:
-        file = Extraction(self._layouts[source], name, source, self._households, labelled=self._labelled)
-        try:
-            for records in file.records():
-                spool.add(records)
-        except InputError as fault:  # In a folder, the file may be one household's.
-            report(fault, self._tolerance if self._is_folder else None)
-        self.counts.update(file.counts)
-        return file
+    def _extracted(self, layouts: dict[str, Layout], spool: Spool) -> Iterator[Extraction]:
+        dates = 0
+        for name, layout in layouts.items():
+            file = Extraction(layout, name, dates, self._households, labelled=self._labelled)
+            try:
+                for records in file.records():
+                    spool.add(records)
+            except InputError as fault:  # In a folder, the file may be one household's.
+                report(fault, self._tolerance if self._is_folder else None, name)
+            self.counts.update(file.counts)
+            dates += len(file.stamps.zoned_days)
+            yield file
 
     def _settle(self, files: Sequence[Extraction], kind: Kind) -> None:
         data, stamps = self._data, [each.stamps for each in files]
@@ -101,11 +105,11 @@ class SortedHouseholds:
             each.day_starts(self.date_order if own == "auto" else own)
             for each, own in zip(stamps, shown, strict=True)
         ]
-        self._starts, self._firsts = np.concatenate(starts), np.cumsum([0, *map(len, starts)])
+        self._starts, firsts = np.concatenate(starts), np.cumsum([0, *map(len, starts)])
         self._zoned = np.array([zoned for each in stamps for zoned in each.zoned_days], np.bool_)
         self._bad_days = {
             first + number: fault
-            for first, each in zip(self._firsts.tolist(), stamps, strict=False)
+            for first, each in zip(firsts.tolist(), stamps, strict=False)
             for number, fault in each.bad_days.items()
         }
         if not self._tolerance:
@@ -127,22 +131,29 @@ class SortedHouseholds:
         return clocks.total() - usual <= outvoted and not any(layout.clocks)
 
     def _sum_up(self, records: Records) -> None:
-        dates = self._firsts[records["source"]] + records["stamp"]
+        records = self._dated(records)
+        timed = self._timed(records)
+        # Nothing below sees a reading of another day, so none can change how these days are read.
+        if not (is_seen := self._are_seen(timed[0] + timed[1])).all():
+            records = records[is_seen]
+            timed = self._timed(records)
+        if not records.size:
+            return
+        instants, offsets, later, values, seconds = timed
+        households, channels = records["household"].astype(np.int64), self._numbered_channels(records)
         if self._tolerance:
-            self._check_dates(records["household"], dates)
-            sound = ~np.isin(records["household"], list(self._faulty))
-            if not sound.any():
-                return
-            records, dates = records[sound], dates[sound]
-        instants, offsets, later, values, seconds = self._timed(records, dates)
+            self._faulty.update(households[values == FAULT].tolist())
+            self._check_dates(households, records["stamp"])
         # A register's tariffs are series of their own. Other channels of one minute add up.
-        is_register, channels = self._rules.kind == "register", records["channel"].astype(np.int64)
-        series = records["household"].astype(np.int64) * 256 + channels * is_register
+        is_register = self._rules.kind == "register"
+        series = households * 256 + channels * is_register
         keys = instants * _PARTS + channels * (_SECONDS * (not is_register)) + seconds
         order = _ordered(series, keys)
         days: dict[int, list[Days]] = {}
         for rows in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):
             household, own_keys, own_offsets = int(series[rows[0]] // 256), keys[rows], offsets[rows]
+            if household in self._faulty:
+                continue
             if (doubled := later[rows] < own_offsets).any():
                 again = _second_passes(own_keys, doubled)
                 own_keys = own_keys + again * (own_offsets - later[rows]) * _PARTS
@@ -158,12 +169,41 @@ class SortedHouseholds:
         for household in days.keys() - self._faulty:
             self.days[household] = summed(days[household])
 
-    def _timed(
-        self, records: Records, dates: Integers
-    ) -> tuple[Integers, Integers, Integers, Doubles, Integers]:
+    def _dated(self, records: Records) -> Records:
+        """Without those whose date cannot be read. They belong to no day, so in a study they spoil none."""
+        if not self._bad_days:
+            return records
+        is_bad = np.isin(records["stamp"], list(self._bad_days))
+        for household, stamp in dict(records[["household", "stamp"]][is_bad][::-1].tolist()).items():
+            self._households.report(household, self._bad_days[stamp])
+            if not self._is_pinned:
+                self._faulty.add(household)
+        return records[~is_bad]
+
+    def _are_seen(self, local: Integers) -> Flags:
+        """A reading that closes its interval at midnight belongs to the day before."""
+        is_register = self._rules.kind == "register"
+        within = local - (is_register or self._rules.stamped_at_end)
+        return np.asarray((self._start - DAY_MINUTES * is_register <= within) & (within < self._end))
+
+    def _numbered_channels(self, records: Records) -> Integers:
+        """Each record's channel as a number below 256. Each household numbers its own tariffs."""
+        channels = records["channel"].astype(np.int64)
+        if (tariffs := channels // MAX_TARIFFS).min() == tariffs.max():
+            return channels % MAX_TARIFFS
+        pairs, places = np.unique(records["household"].astype(np.int64) << 32 | tariffs, return_inverse=True)
+        owners = pairs >> 32
+        numbers = np.arange(pairs.size) - np.searchsorted(owners, owners)
+        for household in owners[numbers == MAX_TARIFFS].tolist():
+            fault = f"has over {MAX_TARIFFS} tariffs. List that column in data.ignore_columns"
+            self._households.leave_out(household, InputError(f"{self._where(household)} {fault}"))
+        return np.asarray(numbers[places] % MAX_TARIFFS * MAX_TARIFFS + channels % MAX_TARIFFS, np.int64)
+
+    def _timed(self, records: Records) -> tuple[Integers, Integers, Integers, Doubles, Integers]:
         """The records' instants, their UTC offsets in the first and second pass of autumn, values and
         seconds.
         """
+        dates = records["stamp"].astype(np.intp)
         midnights, clocks = self._starts[dates], records["clock"].astype(np.int64)
         values, seconds = np.ascontiguousarray(records["value"]), records["second"].astype(np.int64)
         offsets, local = records["offset"].astype(np.int64), midnights + clocks
@@ -196,10 +236,6 @@ class SortedHouseholds:
         order = np.argsort(households, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(households[order])) + 1):
             household, own = int(households[rows[0]]), dates[rows]
-            for bad in sorted(self._bad_days.keys() & own.tolist() if self._bad_days else ())[:1]:
-                self._households.leave_out(household, self._bad_days[bad])
-            if household in self._faulty:
-                continue
             try:
                 _check_span(self._starts[own], self._where(household))
                 if (self._zoned[own] != self._zoned[own[0]]).any() and not self._is_folder:
@@ -211,20 +247,14 @@ class SortedHouseholds:
                 self._households.leave_out(household, fault)
 
     def _where(self, household: int) -> str:
-        key = self._keys[household]
-        return f"{self._path}: {self.shown.get(key, key)[:64]!r}"
+        return f"{self._path}: {self._households.name(household)[:64]!r}"
 
     def _distinct(self, household: int, keys: Integers, offsets: Integers, values: Doubles) -> Readings:
         """A row that is given twice counts once. A register or a power may be read several times a minute."""
         kind = self._rules.kind
-        # A reading that closes its interval at midnight belongs to the day before.
-        local = keys // _PARTS + offsets - (kind == "register" or self._rules.stamped_at_end)
-        rows = np.flatnonzero(
-            (self._start - DAY_MINUTES * (kind == "register") <= local) & (local < self._end)
-        )
         if not (keys[1:] > keys[:-1]).all():
-            rows = rows[np.lexsort((values[rows], keys[rows]))]
-        keys, offsets, values = keys[rows], offsets[rows], values[rows]
+            rows = np.lexsort((values, keys))
+            keys, offsets, values = keys[rows], offsets[rows], values[rows]
         if self._layouts[0].unit in ("Wh", "W") and (is_negative := values < 0).any():
             # Among other exports, -999 Wh is a reading too.
             is_marker = np.isin(values, _MARKERS)

@@ -133,7 +133,8 @@ class Meters:
 
     def _unhidden(self, first_day: date, last_day: date, labelled: bool) -> Iterator[Batch]:
         if self._streamed:
-            return read_batches(self._streamed, labelled=labelled, watch=self._data.values == "auto")
+            watch = self._data.values == "auto"
+            return read_batches(self._streamed, first_day, last_day, labelled=labelled, watch=watch)
         if not self.layouts:
             from wattveil_edge.readings.meters.stored import stored_households
 
@@ -214,11 +215,15 @@ def _open_layouts(
 ) -> dict[str, Layout]:
     """A folder's file may be one household's, so a fault in it is tolerated while another can be read."""
     layouts: dict[str, Layout] = {}
+    pinned = tolerance.pinned if tolerance and len(files) > 1 else None
     for name, file in files:
         try:
-            layouts[name] = open_layout(file, data, wanted, tolerance)
+            layout = open_layout(file, data, wanted, tolerance)
+            if pinned and (layout.pinned.stamp, layout.pinned.times) != (pinned.stamp, pinned.times):
+                raise InputError(f"{file} has its times in another form than the folder had: restore that")
+            layouts[name] = layout
         except InputError as fault:
-            report(fault, tolerance if layouts or file != files[-1][1] else None)
+            report(fault, tolerance if layouts or file != files[-1][1] else None, name)
     return layouts
 
 

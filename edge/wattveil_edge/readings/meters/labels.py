@@ -64,7 +64,7 @@ def read_labels(path: Path, data: Data, tolerance: Tolerance | None = None) -> I
                     f"{where}: {household[:64]!r} has the other label further up. Keep one of them"
                 )
         except InputError as fault:
-            report(fault, tolerance)
+            report(fault, tolerance, household)
             if household:
                 labels[household] = math.nan
     return Inspections(labels, gateways)

@@ -5,6 +5,7 @@ import math
 import sqlite3
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 
@@ -100,20 +101,22 @@ def _identified_blocks(layout: Layout) -> Iterator[tuple[Block, list[str], list[
         yield block, ids, ids
 
 
-def read_batches(layout: Layout, *, labelled: bool = True, watch: bool = False) -> Iterator[Batch]:
+def read_batches(layout: Layout, first: date, last: date, *, labelled: bool, watch: bool) -> Iterator[Batch]:
     """A plain file's households, a batch at a time.
 
-    A household with a fault that is tolerated has only gaps. It may `watch` for a register.
+    A household with a fault that is tolerated has only gaps, unless that is on a day before `first` or after
+    `last`. It may `watch` for a register.
     """
     sheet, done, register = layout.sheet, 0, RegisterWatch()
     first_day = layout.days[0].toordinal() if layout.days else 0
     places = np.array([day.toordinal() - first_day for day in layout.days] or range(len(layout.values)))
+    unseen = {at for at, day in enumerate(layout.days) if not first <= day <= last}
     # A household's first row is handed on before its second is met, so to leave it out takes a look ahead.
     repeated = _repeated_ids(layout) if sheet.tolerance else {}
     with contextlib.closing(_Ids(sheet)) as seen:
         for block, ids, keys in _identified_blocks(layout):
             lines = block.lines.tolist()
-            labels, numbers = _parsed(layout, block, labelled)
+            labels, numbers = _parsed(layout, block, ids, unseen, labelled)
             for row in numbers[: max(_FEW_ROWS - done, 0) if watch and first_day else 0]:
                 register.see(row.clip(-1e300, 1e300))
             if done >= _FEW_ROWS:
@@ -135,20 +138,24 @@ def read_batches(layout: Layout, *, labelled: bool = True, watch: bool = False) 
     refuse_register(register, sheet.path)
 
 
-def _parsed(layout: Layout, block: Block, labelled: bool) -> tuple[Floats, Doubles]:
-    """The rows' labels and values. A row with a fault that is tolerated has neither."""
+def _parsed(
+    layout: Layout, block: Block, ids: list[str], unseen: Container[int], labelled: bool
+) -> tuple[Floats, Doubles]:
+    """The rows' labels and values. A row has neither if it has a fault outside the `unseen` columns."""
     sheet, labels = layout.sheet, np.full(len(block), np.nan, np.float32)
     values, by_cell = block.numbers(layout.values, layout.decimal)
     faults = {row: fault for (row, _), fault in reversed(by_cell.items())}
+    spoilt = [row for row, column in by_cell if column not in unseen]
     if labelled and layout.label_column is not None:
         for row, cell in enumerate(block.texts(layout.label_column)):
             try:
                 labels[row] = parse_label(cell, f"{sheet.path}, line {block.lines[row]}")
             except InputError as fault:
                 faults[row] = fault
+                spoilt.append(row)
     for row in sorted(faults):
-        report(faults[row], sheet.tolerance)
-        labels[row], values[row] = np.nan, np.nan
+        report(faults[row], sheet.tolerance, ids[row])
+    labels[spoilt], values[spoilt] = np.nan, np.nan
     return labels, values
 
 
@@ -183,7 +190,7 @@ class _Ids:
                     f"{self._sheet.path}, line {line}: the id {name[:64]!r} is also on line {first}. "
                     "Give each household one row"
                 )
-                report(InputError(fault), self._sheet.tolerance)
+                report(InputError(fault), self._sheet.tolerance, name)
                 self.repeated[name] = first
 
     def close(self) -> None:

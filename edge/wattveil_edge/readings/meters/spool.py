@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from wattveil_protocol.errors import InputError
 
-# `stamp` is a place among the dates of the file `source`. Its clock and its UTC offset are in minutes.
+# `stamp` is a place among the dates of all the files. Its clock and its UTC offset are in minutes.
+# `channel` is a digest of the row's tariff, plus the place of the value's column if each column is a tariff.
 RECORD = np.dtype(
     [
         ("household", "i4"),
-        ("channel", "u1"),
+        ("channel", "u4"),
         ("second", "u1"),
-        ("source", "u4"),
         ("stamp", "i4"),
         ("clock", "i2"),
         ("offset", "i2"),
@@ -25,6 +25,8 @@ RECORD = np.dtype(
     ]
 )
 Records: TypeAlias = NDArray[Any]
+# The value of a cell that has a fault. It costs its household only if its day is read.
+FAULT = np.inf
 # numpy copies records many times faster when it does not see their fields.
 _OPAQUE = np.dtype((np.void, RECORD.itemsize))
 _BUCKETS = 251

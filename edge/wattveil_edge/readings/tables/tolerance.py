@@ -1,6 +1,5 @@
 """What a fault in one row does: it stops a command, and on a gateway it costs that row's household."""
 
-import re
 from collections.abc import Container
 
 from wattveil_protocol.errors import InputError
@@ -27,11 +26,13 @@ class Tolerance:
         return (*named, *[more] * (len(self.faults) > _MAX_FAULTS))
 
 
-def report(fault: InputError, tolerance: Tolerance | None) -> None:
-    """Raises the fault if there is no tolerance. If this returns, the caller leaves out what is at fault."""
+def report(fault: InputError, tolerance: Tolerance | None, household: str = "") -> None:
+    """Raises the fault if there is no tolerance. If this returns, the caller leaves out what is at fault.
+
+    A fault that may name a `household` must come with it, as a log must not name one that was forgotten.
+    """
     if tolerance is None:
         raise fault
-    if any(name in tolerance.forgotten for name in re.findall("'([^']*)'", str(fault))):
-        return  # A log must not name a household that was erased.
-    if len(tolerance.faults) <= _MAX_FAULTS and str(fault) not in tolerance.faults:
+    is_wanted = len(tolerance.faults) <= _MAX_FAULTS and household not in tolerance.forgotten
+    if is_wanted and str(fault) not in tolerance.faults:
         tolerance.faults.append(str(fault))
