@@ -1,7 +1,9 @@
 """The cap for each day of readings: what is charged, and that no other day has any bearing."""
 
 import csv
-from datetime import date, datetime, timedelta
+import random
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from wattveil_accounting.owner_budget import ALL_DAYS, OwnerBudget
 from wattveil_edge.engine.budget import charged_days
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.site_files import SiteFiles
+from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
@@ -66,3 +69,144 @@ def test_days_that_are_not_charged_change_no_feature(tmp_path, values, stamp, ba
     wild = 100.0 * (np.arange(len(times)) - 60) if values == "register" else 500
     assert (features(readings + wild * ((ordinals < first) | (ordinals > last)))[0] == before).all()
     assert (features(readings + 0.5 * (ordinals == first + baseline))[0] != before).any()
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One reading, as the texts that a file has for it."""
+
+    name: str
+    time: datetime
+    tariff: str
+    value: str
+    unit: str = "kWh"
+    stamp: str = "%Y-%m-%d %H:%M"
+
+
+def long_file(cells):
+    rows = (f"{each.name},{each.time:{each.stamp}},{each.tariff},{each.unit},{each.value}" for each in cells)
+    return "\n".join(["id,time,tariff,unit,value", *rows])
+
+
+def wide_file(cells):
+    values = {(each.name, each.time): each.value for each in cells}
+    names, times = (sorted(set(each)) for each in zip(*values, strict=True))
+    rows = (",".join([name, *(values.get((name, time), "") for time in times)]) for name in names)
+    return "\n".join([",".join(["id", *map(str, times)]), *rows])
+
+
+def daily_file(cells):
+    return wide_file([each for each in cells if not each.time.hour]).replace(" 00:00:00", "")
+
+
+def nem12_file(cells):
+    days = {}
+    for each in cells:
+        days.setdefault((each.name, each.tariff, each.time.date()), []).append(each.value)
+    records = (
+        f"200,{name},E1,E1,E{tariff},N1,77,kWh,360,\n300,{day:%Y%m%d},{','.join(values)},A,,,"
+        for (name, tariff, day), values in days.items()
+    )
+    return "\n".join(["100,NEM12,202405200000,FROM,TO", *records])
+
+
+def green_button_file(cells):
+    entries = []
+    for name in sorted({each.name for each in cells}):
+        readings = "".join(
+            f"<IntervalReading><timePeriod><start>{each.time.replace(tzinfo=UTC).timestamp():.0f}</start>"
+            f"</timePeriod><value>{each.value}</value></IntervalReading>"
+            for each in cells
+            if each.name == name and each.tariff == "t1"
+        )
+        parts = (("", "UsagePoint", ""), ("/r", "MeterReading", ""), ("/r/b", "IntervalBlock", readings))
+        entries += (
+            f'<entry><link rel="self" href="/{name}{link}"/>'
+            f"<content><{kind}>{body}</{kind}></content></entry>"
+            for link, kind, body in parts
+        )
+    return f"<feed>{''.join(entries)}</feed>"
+
+
+def some_cells(values, level_kwh=5000):
+    """Two households with three tariffs each, read four times a day."""
+    times, rng = [datetime(2024, 1, 7) + timedelta(hours=6 * step) for step in range(72)], random.Random(0)
+    cells = []
+    for name, tariff in ((name, tariff) for name in "ab" for tariff in ("t1", "t2", "t3")):
+        kwh = np.array([rng.uniform(1, 2) for _ in times]).round(3)
+        readings = level_kwh + kwh.cumsum() if values == "register" else kwh
+        cells += (Cell(name, time, tariff, f"{each:.3f}") for time, each in zip(times, readings, strict=True))
+    return cells
+
+
+# Each gives the cells that take the place of one.
+CHANGES = {
+    "value": lambda cell, rng: [replace(cell, value=rng.choice(["", "0", "-5", "1e9", "7.7"]))],
+    "removed": lambda cell, rng: [],
+    "text": lambda cell, rng: [replace(cell, value=rng.choice(["oops", "1<2", "&x"]))],
+    "twice": lambda cell, rng: [cell, replace(cell, value="3")],
+    "second tariff": lambda cell, rng: [replace(cell, tariff="t4"), cell],
+    "many tariffs": lambda cell, rng: [replace(cell, tariff=f"t{rng.randrange(300)}") for _ in range(3)],
+    "unit": lambda cell, rng: [replace(cell, unit="MWh")],
+    "offset": lambda cell, rng: [replace(cell, stamp="%Y-%m-%d %H:%MZ")],
+    "no time": lambda cell, rng: [replace(cell, stamp=rng.choice(["%Y-%m-%d 25:61", "%Y-02-30 %H:%M"]))],
+    "far date": lambda cell, rng: [replace(cell, time=cell.time.replace(year=1924))],
+}
+FORMS = [
+    (long_file, "energy"),
+    (long_file, "register"),
+    (wide_file, "energy"),
+    (wide_file, "register"),
+    (daily_file, "energy"),
+    (nem12_file, "energy"),
+    (green_button_file, "energy"),
+]
+
+
+def study_reader(folder, write, values):
+    """What a gateway that has joined a study reads from its file, once that holds these cells."""
+    path, settings, data = folder / "readings.csv", load_settings(overrides=WINDOW), Data(values=values)
+    files = SiteFiles(folder, path, path, None, data, None, DeviceLedger(None), lambda _: None)
+
+    def features(cells):
+        path.write_text(write(cells))
+        examples, _ = files.load(b"study", Theft(), settings)
+        return dict(zip(examples.ids, map(bytes, examples.features), strict=True))
+
+    return features
+
+
+@pytest.mark.parametrize(("write", "values"), FORMS)
+def test_nothing_that_is_dated_outside_the_charged_days_changes_a_feature(tmp_path, write, values):
+    features, cells = study_reader(tmp_path, write, values), some_cells(values)
+    before, is_register = features(cells), values == "register"
+
+    def is_charged(cell):
+        # A register's reading at midnight closes the day before.
+        day = (cell.time - timedelta(minutes=is_register)).date()
+        return FIRST - timedelta(is_register) <= day <= LAST
+
+    moved = []
+    for name, change in CHANGES.items():
+        if name == "far date" and write in (wide_file, daily_file):
+            continue  # Their dates are in the header, which is no household's.
+        rng = random.Random(name)
+        changed = ([cell] if is_charged(cell) or rng.random() < 0.5 else change(cell, rng) for cell in cells)
+        if features([cell for each in changed for cell in each]) != before:
+            moved.append(name)
+    assert not moved
+
+    def spoilt(cell):
+        return replace(cell, value="oops") if (cell.name, cell.time.date()) == ("a", LAST) else cell
+
+    after = features(list(map(spoilt, cells)))
+    emptied = features([replace(cell, value="") if cell.name == "a" else cell for cell in cells])
+    assert after == emptied and after["b"] == before["b"] and after["a"] != before["a"]
+
+
+def test_a_registers_level_changes_no_day_that_has_no_fall(tmp_path):
+    def days(level_kwh):
+        (path := tmp_path / "readings.csv").write_text(long_file(some_cells("register", level_kwh)))
+        return [batch.values.tobytes() for batch in Meters(path, Data(values="register")).batches()]
+
+    assert days(5000) == days(987_654.321)

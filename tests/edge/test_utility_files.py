@@ -483,6 +483,78 @@ def test_on_a_gateway_a_faulty_record_in_a_container_costs_only_its_meter(tmp_pa
         days_of(path, Data())
 
 
+BROKEN_XML = [
+    "1<2",
+    "&nbsp;",
+    "1&2",
+    "\x00",
+    "\udce9",
+    "<!--",
+    "<![CDATA[",
+    "</entry>",
+    "<entry>",
+    "<a>" * 40,
+]
+
+
+@pytest.mark.parametrize("at_the_join", [False, True])
+@pytest.mark.parametrize("name", "ac")
+@pytest.mark.parametrize("fault", BROKEN_XML)
+def test_a_value_that_breaks_a_feeds_xml_costs_only_its_meter(tmp_path, fault, name, at_the_join):
+    clean = green_button_of(dict.fromkeys("abc", 250) | {name: 251})
+    (path := tmp_path / "m.xml").write_text(clean.replace(">251<", f">{fault}<", 1), errors="surrogateescape")
+    (earlier := tmp_path / "earlier.xml").write_text(clean)
+    tolerance = Tolerance(Theft().pinned(path if at_the_join else earlier, Data()))
+    days = days_of(path, Data(), tolerance)
+    assert not days.pop(name, None) and days == {other: two_days(12) for other in "abc" if other != name}
+    assert tolerance.faults
+    with pytest.raises(InputError, match="not valid"):
+        days_of(path, Data())
+
+
+@pytest.mark.parametrize("kind", ["UsagePoint", "MeterReading", "IntervalBlock"])
+def test_the_readings_of_a_broken_entry_go_to_no_other_meter(tmp_path, kind):
+    (path := tmp_path / "m.xml").write_text(clean := green_button_of({"a": 900, "b": 250}))
+    pinned = Theft().pinned(path, Data())
+    (path := tmp_path / "later.xml").write_text(clean.replace(f"<{kind}>", f"<{kind}>Smith & Sons", 1))
+    assert days_of(path, Data(), Tolerance(pinned))["b"] == two_days(12)
+
+
+def test_a_feed_may_have_prefixes_and_comments_but_must_be_whole(read):
+    a, b = (green_button_of({name: 250}).removeprefix("<feed>").removesuffix("</feed>") for name in "ab")
+    entries = f"<!--{a}-->{b}<!--{a}-->".replace("value>", "e:value>").replace("entry>", "atom:entry>")
+    head = '<?xml version="1.0"?><feed xmlns:e="urn:e" xmlns:atom="urn:atom">'
+    assert read(head, entries, "</feed>", name="m.xml") == {"b": two_days(12)}
+    with pytest.raises(InputError, match="not valid"):
+        read(head, entries, name="half.xml")
+
+
+@pytest.mark.parametrize("kind", [pyarrow.binary(), pyarrow.string()], ids=str)
+def test_bytes_that_are_no_text_cost_a_parquet_file_only_their_row(tmp_path, kind):
+    def write(name, first):
+        values = pyarrow.array([first, b"1", b"2", b"2"]).view(kind)
+        table = {"id": list("aabb"), "date": ["2024-05-13", "2024-05-14"] * 2, "kwh": values}
+        pyarrow.parquet.write_table(pyarrow.table(table), tmp_path / name)
+        return tmp_path / name
+
+    tolerance = Tolerance(Theft().pinned(write("m.parquet", b"1"), Data()))
+    days = days_of(write("later.parquet", b"\xe9"), Data(), tolerance)
+    assert days == {"a": {FIRST + timedelta(1): 1}, "b": two_days(2)} and "line 2" in tolerance.faults[0]
+
+
+def test_a_file_that_changes_its_form_costs_a_folder_only_that_file(tmp_path):
+    def write(name, first_hour):
+        header = ",".join(f"{hour:02}:00" for hour in range(first_hour, first_hour + 24))
+        (tmp_path / f"{name}.csv").write_text(f"date,{header}\n2024-05-13{',1' * 24}\n2024-05-14{',1' * 24}")
+
+    for name in "abc":
+        write(name, 0)
+    tolerance = Tolerance(Theft().pinned(tmp_path, Data()))
+    write("a", 1)
+    assert days_of(tmp_path, Data(), tolerance) == dict.fromkeys("bc", two_days(24))
+    assert "a.csv" in tolerance.faults[0]
+
+
 @pytest.mark.parametrize(
     ("text", "named"),
     [

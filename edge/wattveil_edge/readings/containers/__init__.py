@@ -47,9 +47,9 @@ def converter_for(path: Path, start: bytes) -> Converter | None:
     return None
 
 
-def faulty_row(meter: str, fault: str, width: int) -> list[str]:
-    """A row with a fault in the place of its reading. With no meter, it is left out for its empty id."""
-    return [meter, "1970-01-01 00:00", *[""] * (width - 3), fault]
+def faulty_row(meter: str, stamp: str, fault: str, width: int) -> list[str]:
+    """A row with a fault in the place of its reading. With no meter or no `stamp`, it is left out alone."""
+    return [meter, stamp or fault, *[""] * (width - 3), fault]
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:

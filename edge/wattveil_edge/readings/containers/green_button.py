@@ -1,13 +1,16 @@
 """Green Button XML: an Atom feed of NAESB's ESPI resources, which links join."""
 
 import calendar
+import contextlib
 import functools
+import html
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from xml.etree import ElementTree
 
 from wattveil_edge.readings.containers import Opener, as_csv, faulty_row
@@ -21,19 +24,31 @@ _NO_RULE = 0xFFFFFFFF
 _MAX_ENTRY_BYTES, _MAX_DEPTH, _MAX_RESOURCES = 32_000_000, 32, 20_000
 _DESCRIPTIONS = ("UsagePoint", "MeterReading", "ReadingType", "LocalTimeParameters")
 _HEADER = ("id", "timestamp", "kWh")
+# The head is all that stands before the first entry. It is parsed again with each, for its namespaces.
+_MAX_HEAD_BYTES = _PIECE_BYTES = 1 << 16
+_PREFIX = rb"(?:[\w.-]{1,40}:)?"
+_ENTRY_START = re.compile(rb"<%bentry[\s>]" % _PREFIX)
+_WHOLE_ENTRY = re.compile(rb".*</%bentry\s*>" % _PREFIX, re.DOTALL)
+_ODD_VALUE = re.compile(rb"(<(%bvalue)>)(?![-+.\w\s]*</\2>).{0,200}?(</\2>)" % _PREFIX, re.DOTALL)
+_KIND = re.compile(rf"<(?:[\w.-]+:)?({'|'.join(_DESCRIPTIONS)}|IntervalBlock)\b")
 
 
 @dataclass(frozen=True)
 class _Resource:
-    """An entry's kind, the addresses that it has and that it links to, and the texts of its fields."""
+    """An entry's kind, the addresses that it has and that it links to, and the texts of its fields.
+
+    An entry that is not well formed has no `fields`.
+    """
 
     kind: str
     own: str
     up: str
     related: frozenset[str]
-    fields: dict[str, str]
+    fields: dict[str, str] | None
 
     def number(self, name: str, default: int, base: int = 10) -> int:
+        if self.fields is None:
+            raise ValueError(f"its {self.kind} is not well formed")
         return int(self.fields[name], base) if self.fields.get(name) else default
 
     def is_linked_from(self, other: "_Resource") -> bool:
@@ -48,48 +63,113 @@ def convert(path: Path, opener: Opener, tolerant: bool) -> Iterator[str]:
         raise InputError(f"{path} is not valid Green Button XML: {str(error)[:200]}") from None
 
 
-def _entries(path: Path, opener: Opener) -> Iterator[ElementTree.Element]:
-    """The feed's entries, one in memory at a time."""
-    parser: Any = ElementTree.XMLPullParser(("start", "end"))
-    parents, held_bytes, tail = list[ElementTree.Element](), 0, b""
+class _Parser:
+    """An XML parser that refuses deep nesting. `open` holds the elements that have not ended yet."""
+
+    def __init__(self) -> None:
+        self.open: list[ElementTree.Element] = []
+        self.events: Any = ElementTree.XMLPullParser(("start", "end"))
+
+    def feed(self, text: bytes) -> ElementTree.Element | None:
+        """Takes more of the document, and returns the last element that ended in it."""
+        ended = None
+        for at in range(0, len(text), _PIECE_BYTES):
+            self.events.feed(text[at : at + _PIECE_BYTES])
+            for event, element in self.events.read_events():
+                if event == "end":
+                    ended = self.open.pop()
+                elif len(self.open) < _MAX_DEPTH:
+                    self.open.append(element)
+                else:
+                    raise ValueError(f"it is over {_MAX_DEPTH} elements deep")
+        return ended
+
+
+def _segments(file: IO[bytes]) -> Iterator[bytes]:
+    """The file, cut before each entry. Of a segment that is too long, the middle is missing."""
+    held = bytearray()
+    while piece := file.read(_PIECE_BYTES):
+        searched = max(len(held) - 64, 0)
+        held += piece
+        while match := _ENTRY_START.search(held, max(searched, 1)):
+            yield bytes(held[: match.start()])
+            del held[: match.start()]
+            searched = 0
+        del held[_MAX_ENTRY_BYTES:-_PIECE_BYTES]
+    yield bytes(held)
+
+
+def _entries(path: Path, opener: Opener, tolerant: bool) -> Iterator[tuple[_Resource, ElementTree.Element]]:
+    """The feed's entries. Each is parsed by itself, so that no household's text can spoil another's."""
     with opener(path, "rb") as file:
-        while piece := file.read(1 << 16):
-            held_bytes += len(piece)
-            if b"<!DOCTYPE" in tail + piece:  # Its entities could expand to any size.
-                raise ValueError("it has a DOCTYPE")
-            if held_bytes > _MAX_ENTRY_BYTES:
-                raise ValueError(f"an entry has over {_MAX_ENTRY_BYTES:,} bytes. Export a shorter period")
-            parser.feed(piece)
-            tail = piece[-8:]
-            for event, element in parser.read_events():
-                if event == "start":
-                    parents.append(element)
-                    if len(parents) > _MAX_DEPTH:
-                        raise ValueError(f"it is over {_MAX_DEPTH} elements deep")
-                elif _name(parents.pop()) == "entry":
-                    yield element
-                    held_bytes = 0
-                    for parent in parents:
-                        parent.clear()
-    parser.close()
+        segments, feed = _segments(file), _Parser()
+        if b"<!DOCTYPE" in (head := next(segments)):  # Its entities could expand to any size.
+            raise ValueError("it has a DOCTYPE")
+        if len(head) > _MAX_HEAD_BYTES:
+            raise ValueError(f"it has no entry in its first {_MAX_HEAD_BYTES:,} bytes")
+        feed.feed(between := head)
+        is_comment = False
+        for segment in segments:
+            if (opened := between.rfind(b"<!--")) != (closed := between.rfind(b"-->")):
+                is_comment = opened > closed
+            if is_comment:
+                head = head.rpartition(b"<!--")[0] if between is head else head
+                between = segment
+            else:
+                end = whole.end() if (whole := _WHOLE_ENTRY.match(segment)) else len(segment)
+                yield _entry(head, segment[:end], tolerant)
+                between = b"<entry/>" + segment[end:]
+            feed.feed(between)
+            for element in feed.open:
+                element.clear()
+        feed.events.close()
+
+
+def _entry(head: bytes, text: bytes, tolerant: bool) -> tuple[_Resource, ElementTree.Element]:
+    """If `tolerant`, a value that breaks the XML is only a bad value. Other damage costs the entry."""
+    try:
+        return _parsed(head, text)
+    except (ElementTree.ParseError, ValueError):
+        if not tolerant:
+            raise
+    with contextlib.suppress(ElementTree.ParseError, ValueError):
+        return _parsed(head, _ODD_VALUE.sub(rb"\1?\3", text))
+    # Its links still say whose it is, or its readings could pass for another household's.
+    start = text[:_PIECE_BYTES].decode(errors="replace")
+    links = [
+        {name: html.unescape(value) for name, _, value in re.findall(r"""\b(rel|href)=(["'])(.*?)\2""", tag)}
+        for tag in re.findall(r"<(?:[\w.-]+:)?link\s[^<>]*", start)
+    ]
+    kind = match[1] if (match := _KIND.search(start)) else ""
+    return _resource(kind, links, None), ElementTree.Element("entry")
+
+
+def _parsed(head: bytes, text: bytes) -> tuple[_Resource, ElementTree.Element]:
+    if len(text) > _MAX_ENTRY_BYTES:
+        raise ValueError(f"an entry has over {_MAX_ENTRY_BYTES:,} bytes. Export a shorter period")
+    parser = _Parser()
+    parser.feed(head)
+    if (entry := parser.feed(text)) is None or _name(entry) != "entry":
+        raise ValueError("an entry does not end")
+    body = next(entry.iterfind("{*}content/*"), entry)
+    fields = {_name(each): (each.text or "").strip() for each in body}
+    return _resource(_name(body), [link.attrib for link in entry.findall("{*}link")], fields), entry
 
 
 def _name(element: ElementTree.Element) -> str:
     return element.tag.rpartition("}")[2]
 
 
-def _resource(entry: ElementTree.Element) -> _Resource:
-    body = next(entry.iterfind("{*}content/*"), entry)
-    links = [(link.get("rel"), link.get("href", "").rstrip("/")) for link in entry.findall("{*}link")]
-    related = frozenset(to for rel, to in links if rel == "related")
-    fields = {_name(each): (each.text or "").strip() for each in body}
-    return _Resource(_name(body), dict(links).get("self", ""), dict(links).get("up", ""), related, fields)
+def _resource(kind: str, links: list[dict[str, str]], fields: dict[str, str] | None) -> _Resource:
+    targets = [(link.get("rel"), link.get("href", "").rstrip("/")) for link in links]
+    related = frozenset(to for rel, to in targets if rel == "related")
+    return _Resource(kind, dict(targets).get("self", ""), dict(targets).get("up", ""), related, fields)
 
 
 @functools.lru_cache(maxsize=1)
-def _resources(path: Path, opener: Opener, changed_ns: int) -> list[_Resource]:
+def _resources(path: Path, opener: Opener, tolerant: bool, changed: tuple[int, int]) -> list[_Resource]:
     """A block may come before what describes it. The file is opened several times, so this is kept."""
-    described = (each for each in map(_resource, _entries(path, opener)) if each.kind in _DESCRIPTIONS)
+    described = (each for each, _ in _entries(path, opener, tolerant) if each.kind in _DESCRIPTIONS)
     if len(found := list(itertools.islice(described, _MAX_RESOURCES + 1))) > _MAX_RESOURCES:
         raise ValueError(f"it describes over {_MAX_RESOURCES:,} meters and kinds of reading. Split it")
     return found
@@ -115,9 +195,10 @@ def _find(
 
 
 def _rows(path: Path, opener: Opener, tolerant: bool) -> Iterator[Sequence[object]]:
-    known, has_rows = _resources(path, opener, path.stat().st_mtime_ns), False
-    for entry in _entries(path, opener):
-        if (block := _resource(entry)).kind != "IntervalBlock":
+    found, has_rows = path.stat(), False
+    known = _resources(path, opener, tolerant, (found.st_mtime_ns, found.st_size))
+    for block, entry in _entries(path, opener, tolerant):
+        if block.kind != "IntervalBlock":
             continue
         name = ""
         try:
@@ -130,16 +211,31 @@ def _rows(path: Path, opener: Opener, tolerant: bool) -> Iterator[Sequence[objec
                 continue
             clock = _find(known, "LocalTimeParameters", child_of=point)
             factor = 10.0 ** (kind.number("powerOfTenMultiplier", 0) - 3)
+            if block.fields is None:
+                raise ValueError("a block is not well formed")
             for each in entry.iterfind(".//{*}IntervalReading"):
-                value, has_rows = each.findtext("{*}value"), True
-                stamp = _local(int(each.findtext("{*}timePeriod/{*}start", "")), clock)
-                yield name, stamp, f"{float(value) * factor:.7f}" if value else ""
+                has_rows = True
+                yield _row(name, each, clock, factor, tolerant)
         except (ValueError, ArithmeticError):
             if not tolerant:
                 raise
-            yield faulty_row(name, "invalid Green Button block", len(_HEADER))
+            yield faulty_row(name, "", "invalid Green Button block", len(_HEADER))
     if not has_rows:
         raise InputError(f"{path} holds no Green Button readings of imported energy in watt-hours")
+
+
+def _row(
+    name: str, reading: ElementTree.Element, clock: _Resource, factor: float, tolerant: bool
+) -> list[str]:
+    stamp = ""
+    try:
+        stamp = _local(int(reading.findtext("{*}timePeriod/{*}start", "")), clock)
+        value = reading.findtext("{*}value")
+        return [name, stamp, f"{float(value) * factor:.7f}" if value else ""]
+    except (ValueError, ArithmeticError):
+        if not tolerant:
+            raise
+        return faulty_row(name, stamp, "invalid Green Button reading", len(_HEADER))
 
 
 def _local(unix_s: int, clock: _Resource) -> str:

@@ -28,11 +28,11 @@ def convert(path: Path, opener: Opener, tolerant: bool) -> Iterator[str]:
 
 
 def _rows(path: Path, records: Iterable[list[str]], tolerant: bool) -> Iterator[Sequence[object]]:
-    channel, day = list[str](), list[list[object]]()
+    channel, day, date = list[str](), list[list[object]](), ""
     for number, (kind, *cells) in enumerate(records, 2):
         if kind != "400":
             yield from day
-            day = []
+            day, date = [], "".join(cells[:1])
         if kind not in ("300", "400", "500"):  # The days below a garbled 200 are not the last meter's.
             channel = cells if kind == "200" else []
         try:
@@ -46,7 +46,9 @@ def _rows(path: Path, records: Iterable[list[str]], tolerant: bool) -> Iterator[
                 raise InputError(
                     f"{path}, record {number}: this is not valid NEM12. Export it again"
                 ) from None
-            yield faulty_row("".join(channel[:1]), f"invalid NEM12 record {number}", len(_HEADER))
+            yield faulty_row(
+                "".join(channel[:1]), date and f"{date} 0:00", f"invalid NEM12 record {number}", len(_HEADER)
+            )
     yield from day
 
 

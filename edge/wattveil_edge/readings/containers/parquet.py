@@ -3,8 +3,9 @@
 import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from wattveil_edge.readings.containers import Opener
+from wattveil_edge.readings.containers import Opener, as_csv
 from wattveil_protocol.errors import InputError
 
 _CELLS_AT_ONCE = 50_000
@@ -15,7 +16,6 @@ def convert(path: Path, opener: Opener, tolerant: bool) -> Iterator[str]:
     """The file's table as CSV."""
     try:
         import pyarrow
-        import pyarrow.csv
         import pyarrow.parquet
     except ImportError:
         raise InputError(
@@ -29,10 +29,24 @@ def convert(path: Path, opener: Opener, tolerant: bool) -> Iterator[str]:
                 raise InputError(
                     f"{path} has a row group of over {_MAX_GROUP_BYTES:,} bytes: write it in smaller ones"
                 )
-            for at, batch in enumerate(table.iter_batches(_CELLS_AT_ONCE // len(table.schema_arrow) + 1)):
-                pyarrow.csv.write_csv(
-                    batch, text := io.BytesIO(), pyarrow.csv.WriteOptions(include_header=not at)
-                )
-                yield text.getvalue().decode()
+            yield from as_csv(table.schema_arrow.names, ())
+            for batch in table.iter_batches(_CELLS_AT_ONCE // len(table.schema_arrow) + 1):
+                yield _lines(batch, tolerant).decode(errors="surrogateescape" if tolerant else "strict")
     except (pyarrow.ArrowException, ZeroDivisionError) as error:
         raise InputError(f"{path} is not a flat table in Parquet: {str(error)[:200]}") from None
+
+
+def _lines(batch: Any, tolerant: bool) -> bytes:
+    """If `tolerant`, a row that has no form as text becomes a line that is not UTF-8, and costs no other."""
+    import pyarrow.csv
+
+    try:
+        pyarrow.csv.write_csv(batch, text := io.BytesIO(), pyarrow.csv.WriteOptions(include_header=False))
+    except pyarrow.ArrowInvalid:
+        if not tolerant:
+            raise
+        _lines(batch[:0], False)  # This raises if a column's type is at fault, and no row.
+        if not (half := len(batch) // 2):
+            return b"\xff\n"
+        return _lines(batch[:half], tolerant) + _lines(batch[half:], tolerant)
+    return text.getvalue()
