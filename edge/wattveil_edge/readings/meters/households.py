@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.meters.layout import Layout, open_layout
 from wattveil_edge.readings.meters.quantities import check_level
 from wattveil_edge.readings.meters.reader import Batch, batch_rows, read_batches
@@ -90,7 +91,7 @@ class Meters:
         if last_days:
             end = _last_day(self.batches(window, labelled=False))
             start = max(start, end - last_days + 1)
-        forgotten = self._tolerance.forgotten if self._tolerance else ()
+        forgotten = forgotten_at(self.path, self._tolerance)
         batches: Iterator[Batch] = (
             _within(batch.without(forgotten) if forgotten else batch, start, end)
             for batch in self._unhidden(first, last, labelled)
@@ -187,6 +188,13 @@ class Meters:
         return Batch(list(ids), list(keys), np.array(labels, np.float32), values, EPOCH_DAY + first)
 
 
+def forgotten_at(path: Path, tolerance: Tolerance | None) -> Container[str]:
+    """The ids that are not read. A restored store may still hold them, so its list always counts."""
+    if is_store(path):
+        return read_forgotten(path.parent)
+    return tolerance.forgotten if tolerance else ()
+
+
 def _within(batch: Batch, first: int, last: int) -> Batch:
     if batch.first_day:
         days = batch.first_day + np.arange(batch.values.shape[1])
@@ -217,8 +225,10 @@ def _open_layouts(
     layouts: dict[str, Layout] = {}
     pinned = tolerance.pinned if tolerance and len(files) > 1 else None
     for name, file in files:
+        # Any fault in a file names it, so those of a forgotten household's own file are not passed on.
+        own = Tolerance(tolerance.pinned) if tolerance and name in tolerance.forgotten else tolerance
         try:
-            layout = open_layout(file, data, wanted, tolerance)
+            layout = open_layout(file, data, wanted, own)
             if pinned and (layout.pinned.stamp, layout.pinned.times) != (pinned.stamp, pinned.times):
                 raise InputError(f"{file} has its times in another form than the folder had: restore that")
             layouts[name] = layout

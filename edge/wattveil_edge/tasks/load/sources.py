@@ -10,6 +10,7 @@ import numpy as np
 from wattveil_edge.readings.holidays import read_holidays
 from wattveil_edge.readings.live.weather import is_awaited
 from wattveil_edge.readings.meters.hourly import Hours, read_hours
+from wattveil_edge.readings.meters.households import forgotten_at
 from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.readings.weather import NO_WEATHER, read_weather
 from wattveil_edge.tasks.load.features import MIN_KNOWN_HOURS, Timeline, timeline_of
@@ -40,7 +41,8 @@ class Sources:
     def __init__(
         self, path: Path, data: Data, last_day: date | None = None, tolerance: Tolerance | None = None
     ) -> None:
-        self.hours = read_hours(path, data, last_day, tolerance)
+        hours, forgotten = read_hours(path, data, last_day, tolerance), forgotten_at(path, tolerance)
+        self.hours = {name: each for name, each in hours.items() if name not in forgotten}
         self.warnings: list[str] = []
         self.weather, self.holidays = NO_WEATHER, np.zeros(0, np.int64)
         zoned = any(each.zoned for each in self.hours.values())
