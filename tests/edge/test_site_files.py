@@ -230,6 +230,15 @@ def test_a_gateway_that_restarts_with_an_unreadable_file_rejoins_and_takes_it_in
     assert gateway.contributor.learner.split.training.ids
 
 
+def test_a_file_that_never_rests_is_still_taken_in(tmp_path):
+    gateway, taken = Gateway(tmp_path, wide("abc")), []
+    for half_s in range(2, 2000):
+        with gateway.path.open("a") as file:
+            file.write("\n")
+        taken += [half_s / 2] * gateway.files.changed(half_s / 2)
+    assert taken == [601]
+
+
 def test_a_buildings_declaration_does_not_follow_the_servers_settings(tmp_path):
     gateway = Gateway(tmp_path)
     building(8).write(gateway.path)

@@ -1,6 +1,6 @@
 """From a device's rows and a plan to its clipped vector, by the table of the kinds of round."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from typing import Protocol
 
@@ -15,7 +15,7 @@ from wattveil_edge.learning.privacy_units import (
     TrainingJob,
     TrainingResult,
 )
-from wattveil_edge.learning.task import Examples, Task
+from wattveil_edge.learning.task import Examples, Split, Task
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.messages import Declaration, Plan
 from wattveil_protocol.randomness import Stream
@@ -109,6 +109,19 @@ class TaskContributor:
                 own.settings,
                 *self._load(own.study, self._tasks[own.settings.task_key], own.settings),
             )
+
+    def forget(self, forgotten: Container[str]) -> None:
+        """Takes the rows anew or, if they cannot be read, drops these households from the old ones."""
+
+        def without(rows: Examples) -> Examples:
+            # Rows that are not named cannot be told apart, so none of them may stay.
+            return rows.where(np.array([rows.named and each not in forgotten for each in rows.ids], np.bool_))
+
+        try:
+            self.reload()
+        except InputError:
+            old = self.learner.split
+            self.learner.split = Split(without(old.training), without(old.validation), without(old.held_out))
 
     def leave(self, study: bytes) -> None:
         """Frees the rows of a study that has ended."""

@@ -1,31 +1,46 @@
 """Forgetting a household: removing it from all that a gateway stores, and keeping it out."""
 
 import contextlib
-import csv
 import os
 from pathlib import Path
 from typing import Any
 
 from wattveil_edge.gateway.folder import LEDGER, MODEL, SITE, DeviceFolder, open_ledger
-from wattveil_edge.readings.forgotten import read_forgotten
+from wattveil_edge.gateway.scores_file import drop_rows
+from wattveil_edge.learning.site_folder import PRIVATE
+from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, read_forgotten
 from wattveil_edge.readings.store.database import ReadingStore
-from wattveil_edge.readings.tables.output import as_text, from_text, write_csv
+from wattveil_edge.readings.tables.output import from_text
 from wattveil_edge.readings.tables.sheet import STORE, is_store, open_sheet, sheets_in
 from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import MAX_TEXT_CHARACTERS
+from wattveil_protocol.model import Guarantee
 from wattveil_protocol.storage.enrolment import ENROLMENT
-from wattveil_protocol.storage.files import replacing
+from wattveil_protocol.storage.files import remove_drafts
 from wattveil_protocol.storage.lock import locked
+from wattveil_protocol.storage.model_file import load_model
 from wattveil_protocol.storage.status_file import read_status, scrub_status
 
 _WAIT_S = 600.0
-WHAT_REMAINS = (
+_SHARE_REMAINS = (
     "A shared model that was trained with this household keeps its small share of what was learnt, which "
-    "cannot be taken out. The study's ε bounds what that model can reveal of it. Flags, forecasts and "
-    "worklist entries that have already left this gateway, backups, and the gateway's own log are not "
-    "changed."
+    "cannot be taken out. The study's ε bounds what that model can reveal of it. "
 )
+_UNBOUNDED_MODEL_REMAINS = (
+    "This gateway's model has no privacy guarantee. No ε bounds what it can reveal of a household that it "
+    "was trained with, so have it replaced. "
+)
+_COPIES_REMAIN = (
+    "Flags, forecasts and worklist entries that have already left this gateway, backups, and the gateway's "
+    "own log are not changed."
+)
+
+
+def erasure_lock(folder: DeviceFolder) -> contextlib.AbstractContextManager[None]:
+    """Held while a household is erased, and while households are scored, so that neither undoes the other."""
+    refusal = f"a scoring or another `wattveil forget` hangs on {folder.path}: stop it"
+    return locked(folder.path / ENROLMENT, refusal, _WAIT_S)
 
 
 def forget_household(folder: DeviceFolder, household: str) -> dict[str, Any]:
@@ -37,57 +52,101 @@ def forget_household(folder: DeviceFolder, household: str) -> dict[str, Any]:
             f"{folder.path} belongs to another user, whose gateway could not read the files that this would "
             f"write: run it as that user, as with `sudo -u '#{owner}' wattveil forget`"
         )
-    # Two at once would each store a list that lacks the other's household.
-    with locked(
-        folder.path / ENROLMENT, f"another `wattveil forget` hangs on {folder.path}: stop it", _WAIT_S
-    ):
-        return _erase(folder, household)
-
-
-def _erase(folder: DeviceFolder, household: str) -> dict[str, Any]:
-    path, removed = folder.path, []
-    # First, so that a running gateway cannot bring it back.
-    read_forgotten(path).save_with(household, path)
-    if (path / STORE).exists():
-        with contextlib.closing(ReadingStore(path / STORE, create=True)) as store:
-            if count := store.erase(household):
-                removed.append(f"{count:,} readings from {path / STORE}")
-    if (path / LEDGER).exists():
-        with contextlib.closing(open_ledger(folder, writable=True)) as ledger:
-            ledger.erase_seats(household)
-    scores = path / folder.settings.scoring.file
-    if scores.is_file() and _drop_rows(scores, household):
-        removed.append(f"its rows from {scores}")
-    was_stored = bool(removed)
-    # A site's own model is trained on its meters alone, with no guarantee. It is chosen again.
-    for each in sorted((path / SITE).glob("*")):
-        each.unlink(missing_ok=True)
-        removed.append(str(each))
-    for report in path.glob("report.html"):
-        report.unlink()
-        removed.append(f"{report}, which `wattveil report` writes again")
-    scrub_status(path, household)
+    path, scores = folder.path, folder.path / folder.settings.scoring.file
+    with erasure_lock(folder):
+        # First, so that a running gateway cannot bring it back.
+        read_forgotten(path).save_with(household, path)
+        models = _remove_local_model(folder)
+        stored = _erase_readings(folder, [household]) + _erase_scores(folder)
+        if (path / LEDGER).exists():
+            with contextlib.closing(open_ledger(folder, writable=True)) as ledger:
+                ledger.erase_seats(household)
+        derived = _remove_derived_files(folder)
+        scrub_status(path)
     sources = [Path(each) for each in read_status(path).get("sources", ())]
     others = [file for _, file in sheets_in(path, every_kind=True) if file != scores]
     return {
         "id": household,
-        "was_stored": was_stored,
-        "removed": removed,
+        "was_stored": bool(stored),
+        "removed": [*stored, *models, *derived],
         "still_in": list(map(str, _files_holding(household, [*sources, *others]))),
         "sources_known": "sources" in read_status(path),
         "has_model": (path / MODEL).exists(),
-        "remains": WHAT_REMAINS,
+        "remains": _what_remains(folder),
     }
 
 
-def _drop_rows(scores: Path, household: str) -> bool:
-    with scores.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.reader(file))
-    kept = rows[:1] + [row for row in rows[1:] if row[:1] != [as_text(household)]]
-    if len(kept) < len(rows):
-        with replacing(scores, text=True, private=True) as file:
-            write_csv(file, kept)
-    return len(kept) < len(rows)
+def finish_erasures(folder: DeviceFolder) -> None:
+    """Erases what an interrupted `forget`, or a restored backup, has left of the forgotten households."""
+    if not (forgotten := read_forgotten(folder.path)):
+        return
+    with erasure_lock(folder):
+        _erase_readings(folder, [name for name in _stored_households(folder) if name in forgotten])
+        _erase_scores(folder)
+        forgotten_ns = (folder.path / FORGOTTEN_FILE).stat().st_mtime_ns
+        if any(each.stat().st_mtime_ns <= forgotten_ns for each in (folder.path / SITE).glob("*")):
+            _remove_derived_files(folder)
+
+
+def _stored_households(folder: DeviceFolder) -> list[str]:
+    """None if there is no store, or only a building's."""
+    with contextlib.suppress(InputError), contextlib.closing(ReadingStore(folder.path / STORE)) as store:
+        return list(store.by_id(building=False))
+    return []
+
+
+def _erase_readings(folder: DeviceFolder, households: list[str]) -> list[str]:
+    if not (households and (path := folder.path / STORE).exists()):
+        return []
+    with contextlib.closing(ReadingStore(path, create=True)) as store:
+        count = sum(map(store.erase, households))
+    return [f"{count:,} readings from {path}"] if count else []
+
+
+def _erase_scores(folder: DeviceFolder) -> list[str]:
+    scores = folder.path / folder.settings.scoring.file
+    return [f"its rows from {scores}"] if drop_rows(scores, read_forgotten(folder.path)) else []
+
+
+def _remove_derived_files(folder: DeviceFolder) -> list[str]:
+    """Removes a site's own model, which is then chosen again, and the report."""
+    remove_drafts(report := folder.path / "report.html")
+    files = [*sorted((folder.path / SITE).glob("*")), *folder.path.glob(report.name)]
+    for each in files:
+        each.unlink(missing_ok=True)
+    return [
+        f"{each}, which `wattveil report` writes again" if each == report else str(each) for each in files
+    ]
+
+
+def _remove_local_model(folder: DeviceFolder) -> list[str]:
+    """Removes a model that was trained without noise, unless it may be a study's, which would come back."""
+    if (guarantee := _guarantee(folder)) is None or guarantee.epsilon is not None:
+        return []
+    if guarantee.statement != PRIVATE and _has_met_a_study(folder):
+        return []
+    remove_drafts(model := folder.path / MODEL)
+    model.unlink()
+    return [f"{model}, which was trained without noise: make a new one with `wattveil train`"]
+
+
+def _what_remains(folder: DeviceFolder) -> str:
+    guarantee = _guarantee(folder)
+    if guarantee and guarantee.epsilon is None:
+        return _UNBOUNDED_MODEL_REMAINS + _COPIES_REMAIN
+    return _SHARE_REMAINS + _COPIES_REMAIN if guarantee or _has_met_a_study(folder) else _COPIES_REMAIN
+
+
+def _guarantee(folder: DeviceFolder) -> Guarantee | None:
+    """That of the gateway's model, if it has one that can be loaded."""
+    with contextlib.suppress(InputError):
+        return load_model(folder.path / MODEL).guarantee
+    return None
+
+
+def _has_met_a_study(folder: DeviceFolder) -> bool:
+    with contextlib.closing(open_ledger(folder)) as ledger:
+        return ledger.has_pins() or ledger.latest_end() is not None
 
 
 def _files_holding(household: str, sources: list[Path]) -> list[Path]:

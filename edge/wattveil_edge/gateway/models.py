@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wattveil_edge.engine.device import FinishedStudy, ModelReceived
+from wattveil_edge.gateway.erasure import erasure_lock
 from wattveil_edge.gateway.flags import flag_payloads
 from wattveil_edge.gateway.folder import MODEL, SITE, UNFINISHED, DeviceFolder
 from wattveil_edge.gateway.home_assistant import forecast_messages
@@ -28,12 +29,15 @@ from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.storage.model_file import load_model, save_model
 
 _MAX_FLAGS_BYTES = 60_000
+# Readings with a smaller share of the households that were last scored may be half written.
+_WHOLE_SHARE = 0.9
 
 
 class Models:
     """A gateway's model files, and its scoring with them.
 
-    `flags` and `forecast` are the messages that the latest scoring left to publish.
+    `flags` and `forecast` are the messages that the latest scoring left to publish. It
+    `is_waiting` if it kept the old scores, because the readings may have been half written.
     """
 
     def __init__(
@@ -45,7 +49,7 @@ class Models:
         self.flags: list[Publish] = []
         self.forecast: list[Publish] = []
         self._warned: tuple[str, ...] = ()
-        self._sound = (0, 0, 0)
+        self._sound, self.is_waiting = (0, 0, 0), False
         if self._scores.resolve() in [path.resolve() for path in (files.source, files.labels) if path]:
             raise InputError(f"scoring.file would overwrite {self._scores}, which is an input: change it")
 
@@ -172,16 +176,27 @@ class Models:
             model = load_model(path)
         return task.predict(model, self._files.query(str(path), self._trained_days(model))), ""
 
+    def _check_whole(self, predictions: Predictions) -> None:
+        expected = self._files.expected_households()
+        if (found := predictions.counts().get("households", expected)) < _WHOLE_SHARE * expected:
+            self.is_waiting = True
+            raise InputError(
+                f"{self._files.readings} has only {found:,} of its {expected:,} households, and may be half "
+                "written. It is scored when it has them again, or has not changed for ten minutes"
+            )
+
     def score(self, *, is_refresh: bool = False) -> None:
         """Scores the readings.
 
         A refresh comes often, so it spares the disk, and may leave the file as it is.
         """
-        self.forecast = []
-        predictions, origin = self._predictions()
-        if predictions is None:
-            return
-        is_written = (self._file.refresh if is_refresh else self._file.replace)(predictions.write)
+        self.forecast, self.is_waiting = [], False
+        with erasure_lock(self._folder):
+            predictions, origin = self._predictions()
+            if predictions is None:
+                return
+            self._check_whole(predictions)
+            is_written = (self._file.refresh if is_refresh else self._file.replace)(predictions.write)
         for warning in predictions.warnings:
             if warning not in self._warned:
                 self._note(LogMessage(warning, warning=True))

@@ -1,6 +1,7 @@
 """Runs a device: its machine on the broker, and between rounds its rereading and scoring."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable
@@ -10,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from wattveil_edge.engine.budget import Refused
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.engine.device import Device, Host, ModelHeldBack, ModelReceived
+from wattveil_edge.gateway.erasure import finish_erasures
 from wattveil_edge.gateway.faults import find_fault
 from wattveil_edge.gateway.folder import DeviceFolder, open_ledger
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.settings import READINGS_VARIABLE
 from wattveil_edge.gateway.site_files import SiteFiles
-from wattveil_edge.readings.meters.labels import read_labels
 from wattveil_edge.readings.tables.sheet import STORE
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
@@ -57,9 +58,9 @@ def run_device(
         StatusFile(folder.path) as status,
         contextlib.closing(open_ledger(folder, writable=True)) as store,
     ):
-        _Service(folder, source, labels, store, status, ServiceLogger("wattveil.edge", log, status)).run(
-            stop, once=once
-        )
+        service = _Service(folder, source, labels, store, status, ServiceLogger("wattveil.edge", log, status))
+        service.take_in_files(stop)
+        service.run(stop, once=once)
 
 
 class _Service:
@@ -92,14 +93,9 @@ class _Service:
             folder.policy.declared_rows,
             store,
             logger.write,
+            folder.path / settings.scoring.file,
         )
         self._models = Models(folder, self._files, store, logger.write)
-        if store.has_pins():  # Whether it comes back to a study must not depend on its rows.
-            self._attempt(self._import_history, "the history is not imported")
-            self._attempt(self._check_files, "the data has a fault")
-        else:
-            self._import_history()
-            self._check_files()
         self._contributor = TaskContributor(TASKS, self._files.load, name, store.memory)
         self._device = Device(
             name,
@@ -119,6 +115,18 @@ class _Service:
         self._started_at = time.monotonic()
         self._refresh_at, self._taken = self._next_refresh(self._started_at), 0
 
+    def take_in_files(self, stop: Callable[[], bool]) -> None:
+        """Reads the files before the gateway first speaks. Until it has joined a study, a fault stops it."""
+        self._attempt(lambda: finish_erasures(self._folder), "the forgotten households may not all be erased")
+        check = functools.partial(self._files.check, variants=self._folder.policy.paper_presets)
+        if self._store.has_pins():  # Whether it comes back to a study must not depend on its rows.
+            self._attempt(self._import_history, "the history is not imported")
+            self._attempt(check, "the data has a fault")
+        else:
+            self._files.wait_while_copied(stop)
+            self._import_history()
+            check()
+
     def run(self, stop: Callable[[], bool], *, once: bool) -> None:
         was_ready, started = False, time.time()
 
@@ -128,6 +136,7 @@ class _Service:
                 self._device.announce()
             was_ready = is_ready
             self._look_for_fault()
+            self._attempt(self._forget, "the list of forgotten households cannot be read")
             if not once:
                 self._do_housekeeping()
             self._status.update(self._state)
@@ -181,13 +190,12 @@ class _Service:
         live = settings.live.resolved()
         return Listener(live, settings.data, live.address(path, self._name), self._name, path / STORE)
 
-    def _check_files(self) -> None:
-        try:
-            self._files.check(variants=self._folder.policy.paper_presets)
-        except InputError:
-            if self._files.labels:  # A fault in that file is said once, and not for each task.
-                read_labels(self._files.labels, self._files.data)
-            raise
+    def _forget(self) -> None:
+        """Unlike a change of the files, this waits neither for a round to end nor for the files to rest."""
+        if forgotten := self._files.newly_forgotten():
+            self._status.clear_last_error()  # It may name the household.
+            self._models.flags, self._score_at = [], 0.0
+            self._contributor.forget(forgotten)
 
     def _import_history(self) -> None:
         if self._live and (source := self._files.source):
@@ -242,7 +250,7 @@ class _Service:
             self._attempt(self._contributor.reload, "still training on the readings as they were")
             if started < self._score_at:
                 self._attempt(lambda: self._models.score(is_refresh=True), "the scores are not renewed")
-        if started >= self._score_at:
+        if started >= self._score_at or (self._models.is_waiting and not self._files.may_be_half_written()):
             self._score_at = started + self._folder.settings.scoring.every_s
             self._attempt(self._models.score, "the scores are not renewed")
         if live:
@@ -264,7 +272,7 @@ class _Service:
             self._logger.warning(f"{otherwise}: {error}")
 
     def _reread(self) -> None:
-        self._status.clear_last_error()  # It may be mended, or name a household that is now forgotten.
+        self._status.clear_last_error()  # It may be mended.
         self._attempt(self._import_history, "the history is not imported")
         self._device.try_again()
         self._contributor.reload()

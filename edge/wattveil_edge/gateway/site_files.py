@@ -1,16 +1,21 @@
 """A device's files of readings and labels, which may change while it runs."""
 
 import contextlib
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from wattveil_edge.engine.budget import charged_days
 from wattveil_edge.engine.contributor import UnreadableError, default_declared_rows
 from wattveil_edge.engine.seats import are_seated, fill_seats
 from wattveil_edge.gateway.ledger import DeviceLedger, Pin
+from wattveil_edge.gateway.scores_file import count_households
 from wattveil_edge.learning.task import DataReader, Examples, PredictionRequest, Task
-from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, read_forgotten
+from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, Forgotten, read_forgotten
+from wattveil_edge.readings.meters.labels import read_labels
 from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_edge.readings.tables.sheet import is_store
 from wattveil_edge.readings.tables.tolerance import Tolerance
@@ -22,8 +27,15 @@ from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 
+T = TypeVar("T")
 # A file that changed more recently than this may be half written.
 _SETTLE_S = 1.0
+# A writer may stall for this long, and a file that never rests is taken in this often.
+_STALL_S = 600.0
+# A file that grows by this factor in this time is being copied. Readings that are appended add less.
+_COPY_GROWTH, _COPY_CHECK_S = 1.01, 3.0
+# Older scores no longer say how many households the file should have.
+_SCORES_TRUSTED_S = 2 * 86_400.0
 
 
 class SiteFiles:
@@ -32,6 +44,7 @@ class SiteFiles:
     Only the owner's `data` settings decide how they are read: a study's are for simulations.
 
     `source` is the file or folder of readings. With live readings it is history, if there is any.
+    `scores` is the gateway's file of scores, which remembers how many households the readings had.
     """
 
     def __init__(
@@ -44,19 +57,34 @@ class SiteFiles:
         declared_rows: int | None,
         store: DeviceLedger,
         note: Callable[[LogMessage], None],
+        scores: Path | None = None,
     ) -> None:
         self._folder, self.readings, self.source, self.data = folder, readings, source, data
         self.labels, self._declared_rows, self._store = labels, declared_rows, store
-        self._taken = self._seen = self._fingerprint()
-        self._seen_at, self._note, self._warned = 0.0, note, set[str]()
+        self._note, self._warned, self._scores = note, set[str](), scores
+        self._taken = self._seen = _fingerprint(source, labels)
+        self._rested_at = self._overdue_at = 0.0
+        self._forgotten = _fingerprint(folder / FORGOTTEN_FILE)
 
     def check(self, *, variants: bool) -> None:
-        """Raises at the first fault in the files, as a command would."""
+        """Raises at the first fault in the files that is not a forgotten household's."""
+        forgotten = read_forgotten(self._folder)
+
+        def strictly(read: Callable[[Tolerance | None], T]) -> T:
+            found = read(tolerance := Tolerance(forgotten=forgotten) if forgotten else None)
+            if tolerance and tolerance.faults:
+                raise InputError(tolerance.faults[0])
+            return found
 
         def read(task: DataReader, settings: Settings) -> Examples:
-            return task.read(self.readings, settings.with_data(self.data), self.labels)
+            return strictly(partial(task.read, self.readings, settings.with_data(self.data), self.labels))
 
-        self._warn(read_by_any_task(read, variants=variants).warnings)
+        try:
+            self._warn(read_by_any_task(read, variants=variants).warnings)
+        except InputError:
+            if self.labels:  # A fault in that file is said once, and not for each task.
+                strictly(partial(read_labels, self.labels, self.data))
+            raise
 
     def query(self, source: str, last_days: int | None = None) -> PredictionRequest:
         """The request to score the readings with the model `source`."""
@@ -107,7 +135,8 @@ class SiteFiles:
         examples, _ = self._read(task, defaults, data)
         is_by_place = examples.ids and not examples.named and examples.times is None
         count = int(examples.ids[-1]) if is_by_place else len(examples.ids)
-        rows = self._declared_rows or default_declared_rows(count)
+        # It does not wait for the file to be whole, because when it speaks must not depend on its readings.
+        rows = self._declared_rows or default_declared_rows(max(count, self.expected_households()))
         if not task.histories:
             return Pin(Declaration(rows, examples.schema, 0, self._baseline_days(data)), data, frozenset())
         # Only cold start has a use for the days of history.
@@ -158,19 +187,62 @@ class SiteFiles:
         self._warned = set(warnings)
 
     def changed(self, now: float) -> bool:
-        """True once for each change, when the files have come to rest."""
-        if (fingerprint := self._fingerprint()) != self._seen:
-            self._seen, self._seen_at = fingerprint, now
-        if self._seen == self._taken or now < self._seen_at + _SETTLE_S:
+        """True once for each change, when the files have come to rest or have gone on changing for long."""
+        if self._seen == self._taken:
+            self._overdue_at = now + _STALL_S
+        if (fingerprint := _fingerprint(self.source, self.labels)) != self._seen:
+            self._seen, self._rested_at = fingerprint, now + _SETTLE_S
+        if self._seen == self._taken or now < min(self._rested_at, self._overdue_at):
             return False
         self._taken = self._seen
         return True
 
-    def _fingerprint(self) -> list[tuple[int, int, int]]:
-        try:
-            inside = sorted(self.source.iterdir()) if self.source and self.source.is_dir() else []
-            inside += self._folder.glob(FORGOTTEN_FILE)
-            found = [path.stat() for path in (self.source, self.labels, *inside) if path]
-        except OSError:
-            return []
-        return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in found]
+    def newly_forgotten(self) -> Forgotten | None:
+        """The forgotten households, once after each `forget`."""
+        before, self._forgotten = self._forgotten, _fingerprint(self._folder / FORGOTTEN_FILE)
+        return None if self._forgotten == before else read_forgotten(self._folder)
+
+    def may_be_half_written(self) -> bool:
+        """Whether the readings changed so lately that their writer may only have stalled."""
+        return not is_store(self.readings) and _age_s(self.readings) < _STALL_S
+
+    def expected_households(self) -> int:
+        """How many households were last scored, while the readings may be half written. Otherwise 0."""
+        if self._scores and self.may_be_half_written() and _age_s(self._scores) < _SCORES_TRUSTED_S:
+            return count_households(self._scores)
+        return 0
+
+    def wait_while_copied(self, stop: Callable[[], bool]) -> None:
+        """Waits while the readings grow quickly, unless scores already say what to expect of them."""
+        if self._scores and self._scores.exists():
+            return
+        size, pause_s = _size(self.source), _SETTLE_S - _age_s(self.source)
+        while pause_s > 0 and not stop():
+            time.sleep(pause_s)
+            before, size = size, _size(self.source)
+            pause_s = _COPY_CHECK_S if size > _COPY_GROWTH * before else 0.0
+
+
+class _Stat(NamedTuple):
+    inode: int
+    size: int
+    changed_s: float
+
+
+def _fingerprint(*paths: Path | None) -> list[_Stat]:
+    """The state of these files, and of the files in these folders. It is empty if one is missing."""
+    try:
+        inside = sorted(each for path in paths if path and path.is_dir() for each in path.iterdir())
+        found = [path.stat() for path in (*paths, *inside) if path]
+    except OSError:
+        return []
+    return [_Stat(each.st_ino, each.st_size, each.st_mtime) for each in found]
+
+
+def _size(path: Path | None) -> int:
+    return sum(each.size for each in _fingerprint(path))
+
+
+def _age_s(path: Path | None) -> float:
+    """How far the latest change is from now. A wrong clock may have put it in the future."""
+    return abs(time.time() - max((each.changed_s for each in _fingerprint(path)), default=0.0))

@@ -1,6 +1,7 @@
 """Writing a file so that it is whole or absent, even after a power cut."""
 
 import contextlib
+import glob
 import os
 import shutil
 from collections.abc import Iterator
@@ -36,6 +37,12 @@ def replacing(path: Path, *, text: bool = False, private: bool = False) -> Itera
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def remove_drafts(path: Path) -> None:
+    """Removes what writers of this file left when they were killed. A writer that is at work will fail."""
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.*.part"):
+        draft.unlink(missing_ok=True)
 
 
 def write_file(path: Path, content: str | bytes, *, private: bool = False) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from wattveil_protocol.clock import timestamp
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.storage.files import write_file
+from wattveil_protocol.storage.files import remove_drafts, write_file
 
 _FILE_NAME, _VERSION = "status.json", 2
 _UPDATE_INTERVAL_S = 1.0
@@ -107,8 +107,8 @@ def read_status(folder: Path) -> dict[str, Any]:
     return status
 
 
-def scrub_status(folder: Path, text: str) -> None:
-    """Removes a last error that holds this text."""
-    status = read_status(folder)
-    if text in (status.get("last_error") or {}).get("text", ""):
+def scrub_status(folder: Path) -> None:
+    """Removes the last error, which may name a household."""
+    remove_drafts(folder / _FILE_NAME)
+    if (status := read_status(folder)).get("last_error"):
         write_file(folder / _FILE_NAME, json.dumps(status | {"last_error": None}))

@@ -1,0 +1,44 @@
+"""A gateway whose file of readings is being written just as it starts, scores or joins a study."""
+
+import os
+import time
+
+from tests.brokers import wait_for
+from wattveil_firmware_sim.synthetic_meters import synthetic_meters
+
+
+def whole_file(trial):
+    """The lines of a file of 350 households, and its path."""
+    synthetic_meters(350, 28, 0, thief_share=0.3).write(path := trial.data("gw0"))
+    return path.read_text().splitlines(keepends=True), path
+
+
+def scored(trial):
+    return len((trial.device("gw0") / "scores.csv").read_text().splitlines()) - 1
+
+
+def test_a_file_that_is_being_written_again_shrinks_neither_the_declared_size_nor_the_scores(trial):
+    lines, path = whole_file(trial.create(5).start_broker())
+    trial.edges("gw0").await_log("gw0", "with 350 households")
+    path.write_text("".join(lines[:31]))
+    trial.await_log("gw0", "took in the changed data")
+    trial.serve()
+    trial.await_log("gw0", "joined study")
+    assert "with up to 400 rows" in trial.log("gw0") and scored(trial) == 350
+
+    # A file that stays so is whole.
+    os.utime(path, (time.time() - 3600,) * 2)
+    trial.await_log("gw0", "with 30 households")
+
+
+def test_a_first_start_waits_for_a_file_that_is_being_copied_but_not_for_one_that_only_grows(trial):
+    lines, path = whole_file(trial.create(5).start_broker())
+    trial.serve()
+    with path.open("w", buffering=1) as file:
+        file.writelines(lines[:31])
+        trial.edges("gw0")
+        for at in range(31, len(lines), 20):
+            time.sleep(0.1)
+            file.write("".join(lines[at : at + 20]))
+        wait_for(lambda: file.write("\n") and "joined study" in trial.log("gw0"), 60)
+    assert "with up to 400 rows" in trial.log("gw0")
