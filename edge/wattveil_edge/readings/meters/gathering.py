@@ -187,17 +187,17 @@ class SortedHouseholds:
         return np.asarray((self._start - DAY_MINUTES * is_register <= within) & (within < self._end))
 
     def _numbered_channels(self, records: Records) -> Integers:
-        """Each record's channel as a number below 256. Each household numbers its own tariffs."""
-        channels = records["channel"].astype(np.int64)
-        if (tariffs := channels // MAX_TARIFFS).min() == tariffs.max():
-            return channels % MAX_TARIFFS
+        """Each record's channel as a number below 256. No other household changes the order of one's own."""
+        tariffs, columns = np.divmod(records["channel"].astype(np.int64), MAX_TARIFFS)
+        if (distinct := np.unique(tariffs)).size <= MAX_TARIFFS:
+            return np.asarray(np.searchsorted(distinct, tariffs) * MAX_TARIFFS + columns, np.int64)
         pairs, places = np.unique(records["household"].astype(np.int64) << 32 | tariffs, return_inverse=True)
         owners = pairs >> 32
         numbers = np.arange(pairs.size) - np.searchsorted(owners, owners)
         for household in owners[numbers == MAX_TARIFFS].tolist():
             fault = f"has over {MAX_TARIFFS} tariffs. List that column in data.ignore_columns"
             self._households.leave_out(household, InputError(f"{self._where(household)} {fault}"))
-        return np.asarray(numbers[places] % MAX_TARIFFS * MAX_TARIFFS + channels % MAX_TARIFFS, np.int64)
+        return np.asarray(numbers[places] % MAX_TARIFFS * MAX_TARIFFS + columns, np.int64)
 
     def _timed(self, records: Records) -> tuple[Integers, Integers, Integers, Doubles, Integers]:
         """The records' instants, their UTC offsets in the first and second pass of autumn, values and
