@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.old_release import environment_of_0_1_0
+from tests.old_release import environment_of
 from wattveil_hw_profiles.measuring import peak_resident_bytes
 
 READ = (
@@ -58,7 +58,7 @@ def run(title, *arguments, status=0, cap_bytes=None, environment=os.environ):
 def beside_others(title, path):
     """How many times as fast as 0.1.0 the file is read, by CPU time, and in how many megabytes."""
     seconds, megabytes = run(title, "-c", READ, path)
-    environment = environment_of_0_1_0(path.parent / "0.1.0")
+    environment = environment_of("0.1.0", path.parent / "0.1.0")
     old_s, _ = run("  by 0.1.0", "-Pc", READ.replace(".tasks.", "."), path, environment=environment)
     run("  by pandas' read_csv and groupby", "-c", PANDAS[path.stem], path)
     print(f"  {old_s / seconds:.1f} times as fast as 0.1.0")

@@ -1,4 +1,4 @@
-"""Release 0.1.0, from the repository's history."""
+"""Earlier releases, from the repository's history."""
 
 import io
 import os
@@ -6,13 +6,15 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
-COMMIT_OF_0_1_0 = "6c20f026f31673ff79e86fa2b17dd65554bd250a"
+COMMITS = {
+    "0.1.0": "6c20f026f31673ff79e86fa2b17dd65554bd250a",
+    "0.2.0": "a47a2af70154a7eb3797cba1bdbb04009a1a4d3a",
+}
 
 
-def environment_of_0_1_0(source):
-    """Unpacks it into this folder, and gives the environment of a process that runs it."""
-    command = ["git", "archive", "--format=zip", COMMIT_OF_0_1_0, "wattveil", "*/wattveil_*"]
+def environment_of(release, source):
+    """Unpacks a release into this folder, and gives the environment of a process that runs it."""
+    command = ["git", "archive", "--format=zip", COMMITS[release], "wattveil", "*/wattveil_*"]
     archive = subprocess.run(
         command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=True
     ).stdout

@@ -15,8 +15,6 @@ FAULTS = {
     "clock": "its clock is not set",
     "certificate": "its certificate ends within 30 days",
 }
-# The start of a device's objection to a study that its owner's cap does not leave room for.
-CANNOT_AFFORD = "it cannot afford the study"
 MAX_WORKLIST = 1000
 MAX_TEXT_CHARACTERS = 200
 

@@ -104,14 +104,10 @@ MECHANISMS: dict[Noise, Mechanism] = {
 }
 
 
-def max_fleet(settings: Settings) -> int:
-    """The most devices that one round can take."""
-    return MAX_FLEET if settings.has_custodian else MAX_DEVICES
-
-
 def objection_to_fleet(devices: int, settings: Settings) -> str | None:
     """Why a study with these settings cannot have a fleet of this size."""
-    if devices <= (limit := max_fleet(settings)):
+    limit = MAX_FLEET if settings.has_custodian else MAX_DEVICES
+    if devices <= limit:
         return None
     text = f"a fleet of {devices:,} gateways is over the limit of {limit:,}"
     if settings.has_custodian:

@@ -48,7 +48,6 @@ from wattveil_protocol.weight_packing import pack_weights, unpack_weights
 MAX_DECLARED_ROWS = 10_000_000
 # The version of the messages. A server works only with devices of its own.
 PROTOCOL_VERSION = 3
-FIRST_REVISION = 1
 # A device that has nothing else to send says Hello after this long, and then ever more rarely.
 HEARTBEAT_S, MAX_HEARTBEAT_S = 60.0, 3_600.0
 
@@ -62,7 +61,6 @@ class Declaration:
 
     rows: int
     schema: Schema
-    history_days: int = 0
     baseline_days: int = 0
 
     def __post_init__(self) -> None:
@@ -349,7 +347,7 @@ class Revealed:
 class Result:
     """The study's finished model, for the devices in `names`, or for all if there are none.
 
-    `serial` counts the fleet's finished studies. Release 0.1.0 orders them by the time that they `ended`.
+    `serial` counts the fleet's finished studies, and the time when they `ended` orders those that have none.
     A model that is `held_back` only says that its study is over. One that a watching server hands out names
     its `study`.
     """

@@ -58,7 +58,7 @@ def test_a_building_with_no_model_has_no_scores_and_no_fault(trial, models, note
 
 
 def test_an_unfinished_model_file_ranks_no_worklist(trial, models, notes):
-    request = WorklistRequest(3, 0, bytes(16), b"")
+    request = WorklistRequest(3, 0, bytes(16))
     wattveil.train(trial.data("gw0"), path := trial.device("gw0") / MODEL)
     assert len(models.shortlist(request).candidates) == 3
     model = load_model(path)

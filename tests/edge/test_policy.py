@@ -11,7 +11,7 @@ import wattveil
 from tests.trials import replace_in
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import Release
-from wattveil_edge.engine.budget import Charged, DeviceBudget
+from wattveil_edge.engine.budget import Charged, DeviceBudget, Joined
 from wattveil_edge.gateway.folder import open_device_folder, open_ledger
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.settings import OwnersPolicy
@@ -129,3 +129,21 @@ def test_a_cap_for_each_day_keeps_its_lifetime_cap(tmp_path):
     device = shutil.copytree(RELEASED / "0.2.0/device", tmp_path / "device")
     with_ledger(device, ["load"])
     assert open_device_folder(device).policy.epsilon == {"load": 19.1212, "theft": 5.1025}
+
+
+def test_data_settings_that_an_earlier_server_kept_to_itself_are_no_broken_promise():
+    pinned = Joined(b"new", load_settings("load"))
+    budget = DeviceBudget(OwnersPolicy().naming(["load"]).binding(), joined=[pinned])
+    assert (
+        budget.objection_to_study(b"new", load_settings("load", overrides={"data.weather": "w.csv"})) is None
+    )
+
+
+def test_serve_exits_with_the_reasons_of_gateways_that_are_for_another_task(trial):
+    trial.create().start_broker().edges()
+    wattveil.init(second := trial.folder / "second", task="load", fleet=trial.study)
+    with pytest.raises(wattveil.InputError) as raised:
+        trial.serve(second).result(60)
+    assert "5 of 5 decline" in str(raised.value) and "does not name the task load" in str(raised.value)
+    assert "epsilon = {theft = 19.13, load = 19.13}" in str(raised.value)
+    assert wattveil.status(trial.device("gw0"))["rounds_answered"] == 0

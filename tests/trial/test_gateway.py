@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 
 import numpy as np
 import pytest
@@ -68,11 +69,12 @@ def test_a_device_scores_with_the_model_rereads_its_data_and_flags_only_if_asked
         synthetic_meters(90, 35, 9).write(trial.data("gw1"))
         wait_for(lambda: len(scores_of(trial, "gw1")) == 90)
         trial.data("gw2").write_text("id,2024-01-01\na,what\nb,1\n")
+        os.utime(trial.data("gw2"), (0, 0))  # A file that has just shrunk may be half written.
         wait_for(lambda: [row["id"] for row in scores_of(trial, "gw2")] == ["a", "b"])
         trial.data("gw1").write_text("id,2024-01-01\na,what\n")
         trial.await_log("gw1", "the scores are not renewed")
     assert len(scores_of(trial, "gw1")) == 90
-    assert {topic for topic, _ in reader.seen} == {"wattveil/all", "wattveil/flags/gw0"}
+    assert {topic for topic, _ in reader.seen} == {"wattveil/flags/gw0"}
 
 
 def test_a_device_that_misses_the_end_has_an_unfinished_model_and_gets_the_finished_one_later(trial):

@@ -73,6 +73,14 @@ def test_a_worklists_rows_for_other_gateways_are_not_taken_for_wrong_ids(tmp_pat
     assert says in warnings[0] if says else not warnings
 
 
+@pytest.mark.parametrize("heading", ["rank", "score", "device"])
+def test_no_other_column_of_a_worklist_is_taken_for_its_ids(tmp_path, heading):
+    (readings := tmp_path / "readings.csv").write_text("id,2024-01-01,2024-01-02\n1,1,2\n2,3,4\n")
+    (labels := tmp_path / "labels.csv").write_text(f"{heading},label\n1,1\n")
+    with pytest.raises(wattveil.InputError, match="`id`"):
+        Theft().read(readings, Settings(), labels)
+
+
 def test_a_labels_file_with_no_header_is_one_error_that_names_no_other_task(trial):
     (labels := trial.create(1).folder / "labels.csv").write_text("1,a,0.9,1\n2,b,0.8,0\n")
     with pytest.raises(wattveil.InputError, match="needs a header line") as raised:

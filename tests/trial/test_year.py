@@ -173,7 +173,7 @@ def test_a_year(trial):
     winter = year.study("winter", 2)
     assert wattveil.status(winter)["affordable"]["devices"] == 0
     refusal = year.run("serve", winter, code=2).stderr
-    assert "too few gateways can afford it" in refusal
+    assert "too few gateways accept it" in refusal and "cannot afford" in refusal
     assert "μ" not in refusal
     assert wattveil.status(winter)["rounds_completed"] == 0
 

@@ -286,7 +286,6 @@ def test_budget_gives_a_custodians_sum_both_parties_noise_and_the_devices_share(
     ("options", "reason"),
     [
         ("--devices 1000 --households 20000 --awake 0.9", None),
-        ("--devices 1001 --households 20000", "over 1,000 devices"),
         ("--devices 500 --households 600", "one household a device"),
         ("--awake 0.3", "awake 30% of the time"),
     ],

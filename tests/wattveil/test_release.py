@@ -26,6 +26,8 @@ from wattveil_protocol.identity import Identity
 from wattveil_protocol.messages import Kept
 from wattveil_protocol.storage import model_file
 from wattveil_protocol.transport import frames
+from wattveil_server.record.privacy import graph_warning
+from wattveil_server.record.store import Record
 from wattveil_server.trial.folder import open_study_folder
 from wattveil_server.trial.service import ServiceOptions, watch
 
@@ -197,3 +199,20 @@ def test_the_sweep_and_the_profiling_script(tmp_path):
     )
     theft, lean, _ = example("profile_links").splitlines()
     assert float(lean.split()[1]) < 0.5 < float(theft.split()[1])
+
+
+@pytest.mark.parametrize(
+    ("gateways", "is_robust", "warns"), [(5, False, False), (100, False, True), (100, True, False)]
+)
+def test_its_sparse_rounds_keep_their_warning(released, gateways, is_robust, warns):
+    """Release 0.1.0 did not record its graph, and 0.2.0 listed the rounds that were robust."""
+    with contextlib.closing(sqlite3.connect(released / "study/record.sqlite")) as sql, sql:
+        sql.execute("UPDATE rounds SET cohort = ?", (json.dumps([f"gw{at}" for at in range(gateways)]),))
+        if sql.execute("PRAGMA user_version").fetchone() == (1,):
+            warns = gateways > 5
+        elif not is_robust:
+            sql.execute("DELETE FROM robust_rounds")
+    for writable in (False, True):
+        with contextlib.closing(Record(released / "study", writable=writable)) as record:
+            warning = graph_warning(record, record.study()[1]) or ""
+        assert warning.startswith("5 of the rounds may have used the sparse graph") is warns

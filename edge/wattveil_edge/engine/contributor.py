@@ -149,7 +149,11 @@ class TaskContributor:
         memory = self.learner.memory if study == self._study else self._recall(study)
         learner = Learner(task, settings, examples.where(used), memory)
         if isinstance(declared, int):
-            declared = Declaration(declared, examples.schema, learner.memory.enrolled_days)
+            declared = Declaration(declared, examples.schema)
+        if (
+            settings.privacy.unit == "device"
+        ):  # The sum needs no size, and a size would show gaps in the data.
+            declared = Declaration(1, declared.schema)
         if study == self._study:  # A round under way must still reach the new learner.
             own = self.participant
             own.settings, own.declaration, own.learner = settings, declared, learner

@@ -339,8 +339,6 @@ class Device:
         if not objection:
             entries += budget.pin(study, settings)
             declaration = self._contributor.join(study, settings)
-            if settings.privacy.unit == "device":
-                declaration = Declaration(1, declaration.schema)
             if not (objection := budget.objection_to_days(study, settings, declaration)):
                 size = f" with up to {declaration.rows} rows" if settings.privacy.unit == "household" else ""
                 entries.append(LogMessage(f"joined study {study.hex()}{size}"))

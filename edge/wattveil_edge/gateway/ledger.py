@@ -57,8 +57,8 @@ FORMAT = Format(
 class Pin:
     """What a device declared to a study, and how it reads its file for it. Neither changes afterwards.
 
-    `seats` are the households inside the declared size. A pin of release 0.1.0 has none, and lacks
-    the days of history too. `span_days` is the longest record that a household had in the study's window.
+    `seats` are the households inside the declared size. A pin of release 0.1.0 has none.
+    `span_days` is the longest record that a household had in the study's window.
     """
 
     declaration: Declaration

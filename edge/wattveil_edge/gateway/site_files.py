@@ -97,7 +97,7 @@ class SiteFiles:
         pin = stored or self._survey(task, settings)
         try:
             if pin.seats is None:
-                pin = self._completed(pin, study, task, settings)
+                pin = self._completed(pin)
             self._check_source(pin.data, settings)
             as_now = replace(pin.declaration, baseline_days=self._baseline_days(pin.data))
             if charged_days(settings, as_now)[0] < charged_days(settings, pin.declaration)[0]:
@@ -112,7 +112,7 @@ class SiteFiles:
                     f"{self.readings} has other columns than when this study began: restore them"
                 )
             pin = replace(pin, span_days=max(pin.span_days, examples.span_days))
-            if examples.times is None:
+            if settings.privacy.unit == "household":
                 size = pin.declaration.rows
                 # Without ids the first places have the seats, whether their rows are blank or not.
                 ids = examples.ids if examples.named else map(str, range(1, size + 1))
@@ -133,16 +133,13 @@ class SiteFiles:
         self._check_source(data, settings)
         defaults = load_settings(preset=preset_for(settings.task_key)).with_data(self.data)
         examples, _ = self._read(task, defaults, data)
+        # A forecast's schema only repeats which inputs the study asks for.
+        schema = task.usual_schema(settings) if task.histories else examples.schema
         is_by_place = examples.ids and not examples.named and examples.times is None
         count = int(examples.ids[-1]) if is_by_place else len(examples.ids)
         # It does not wait for the file to be whole, because when it speaks must not depend on its readings.
         rows = self._declared_rows or default_declared_rows(max(count, self.expected_households()))
-        if not task.histories:
-            return Pin(Declaration(rows, examples.schema, 0, self._baseline_days(data)), data, frozenset())
-        # Only cold start has a use for the days of history.
-        days = task.histories.days(examples, defaults) if defaults.cold_start.least_days else 0
-        # A building's schema only repeats which inputs the study asks for.
-        return Pin(Declaration(rows, task.usual_schema(settings), days), data, frozenset())
+        return Pin(Declaration(rows, schema, self._baseline_days(data)), data, frozenset())
 
     def _check_source(self, pinned: Data, settings: Settings) -> None:
         """Refuses households that share their lines: a stray separator in one's cell would cost them all."""
@@ -161,14 +158,11 @@ class SiteFiles:
                 f"that protects each household needs a row for each household or each reading: {advice}"
             )
 
-    def _completed(self, pin: Pin, study: bytes, task: Task, settings: Settings) -> Pin:
-        """A pin of release 0.1.0 with what it lacks. The days that it declared are in its memory."""
-        days = 0
-        if task.histories:
-            memory = self._store.memory(study)
-            days = memory.enrolled_days if memory else self._survey(task, settings).declaration.history_days
-        declaration = replace(pin.declaration, history_days=days, baseline_days=self._baseline_days(pin.data))
-        return Pin(declaration, pin.data, frozenset())
+    def _completed(self, pin: Pin) -> Pin:
+        """A pin of release 0.1.0 with what it lacks."""
+        return Pin(
+            replace(pin.declaration, baseline_days=self._baseline_days(pin.data)), pin.data, frozenset()
+        )
 
     def _baseline_days(self, pinned: Data) -> int:
         """A register's first day needs the reading before it, and a store may hold registers."""

@@ -30,7 +30,7 @@ def device_status(path: Path) -> dict[str, Any]:
         charges, refusals, memory = store.charges(), store.refusals(), store.memory()
     policy = folder.policy.binding()
     ledger = DeviceBudget(policy, charges)
-    budgets = {task: describe_budget(budget) for task in policy.caps if (budget := ledger.of_task(task))}
+    budgets = {task: describe_budget(budget) for task, budget in ledger.by_task().items()}
     counts, meters = _intake(path / STORE)
     return {
         "kind": "device",

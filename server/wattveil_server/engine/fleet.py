@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from wattveil_edge.learning.privacy_units import UNITS
+from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.fleet_messages import Farewell, GatewayReport
 from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.machine import SERVER, Effect, LogMessage, Publish, Topics
@@ -167,7 +168,10 @@ class Fleet:
 
     def _channel_to(self, name: str, public: PublicIdentity) -> ReliableChannel:
         study = self._study
-        channel = Channel(study.identity, public, name, at_server=True)
+        try:
+            channel = Channel(study.identity, public, name, at_server=True)
+        except PeerError:
+            raise InputError(f"{name} was enrolled with a key that cannot be used: revoke it") from None
         return ReliableChannel(channel, study.topics.to_device(name), study.settings.link.chunk_bytes)
 
     def channel_of(self, name: str) -> ReliableChannel | None:

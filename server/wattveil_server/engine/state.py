@@ -167,7 +167,7 @@ class SurvivorsFixed(Entry):
 class StudyEnded(Entry):
     """A finished study's place among those of its fleet.
 
-    Devices order studies by `serial`. Those of release 0.1.0 go by `time`, so that never falls either.
+    Devices order studies by `serial`, and by `time` those that release 0.1.0 finished, which have none.
     `held_back` is the reason why its model is not handed out, if there is one.
     """
 

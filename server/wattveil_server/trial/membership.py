@@ -8,14 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from wattveil_edge.gateway.settings import READINGS_VARIABLE, DeviceSettings, OwnersPolicy
-from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity, check_name
 from wattveil_protocol.machine import SERVER
-from wattveil_protocol.mechanism import max_fleet
-from wattveil_protocol.messages import FIRST_REVISION
+from wattveil_protocol.mechanism import objection_to_fleet
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.task_spec import spec_of
 from wattveil_protocol.settings.toml_file import commented_toml, differences, load_settings
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Enrolment, Request
@@ -77,9 +74,8 @@ def enrol_devices(folder: StudyFolder, names: Sequence[str], requests: Sequence[
         enrolled = {name: each for name, each in drafts.unfinished.items() if brought.get(name, each) == each}
         new = [name for name in everyone if name not in enrolled]
         _check_new(folder, register, new, [each for each in requests if each.name not in enrolled])
-        if len(register.devices()) + len(new) > (limit := max_fleet(settings)):
-            advice = "" if settings.has_custodian else ', or more with privacy.noise = "custodian"'
-            raise InputError(f"a fleet takes at most {limit:,} gateways{advice}")
+        if reason := objection_to_fleet(len(register.devices()) + len(new), settings):
+            raise InputError(reason)
         files = _device_files(folder, settings, register.custodian())
         for name in new:
             _check_free(folder.devices / name, name)
@@ -211,12 +207,7 @@ def _device_files(
     folder: StudyFolder, study: Settings, custodian: EnrolledCustodian | None
 ) -> dict[str, str | bytes]:
     """The files that every device gets. No password, and no key of the server's, is among them."""
-    settings, default = DeviceSettings(folder.broker(), study.data), OwnersPolicy()
-    # An older gateway refuses a task that it does not know. A task that is left out has the default cap.
-    newer = {task for task in TASKS if (spec := spec_of(task)) and spec.revision > FIRST_REVISION}
-    tasks = [task for task in TASKS if task not in newer]
-    caps = {task: default.cap_epsilon(task) or 0.0 for task in tasks}
-    policy = OwnersPolicy(epsilon=caps, unit={task: default.cap(task).unit for task in tasks})
+    settings, policy = DeviceSettings(folder.broker(), study.data), OwnersPolicy().naming([study.task])
     active = ["epsilon", "unit", "delta", "least_cohort", "noise", "paper_presets", "publish_flags"]
     heading = _POLICY_HEADING
     if study.has_custodian:

@@ -26,7 +26,7 @@ from wattveil_server.engine.coordinator import Coordinator
 from wattveil_server.engine.fleet import Study
 from wattveil_server.engine.planner import Planner
 from wattveil_server.engine.rounds.base import Optimizer
-from wattveil_server.engine.state import RoundClosed, RoundOpened, StudyEnded, SurvivorsFixed
+from wattveil_server.engine.state import RoundClosed, RoundOpened, StudyEnded
 from wattveil_server.engine.sums.custodian import MAX_DELIVERY_S
 from wattveil_server.record.privacy import NOT_INDEPENDENT, Json
 from wattveil_server.record.store import FILE_NAME, STUDY_FILE, Record, open_record
@@ -261,9 +261,6 @@ class _Service:
             self._note_end(entry)
         if isinstance(entry, RoundOpened):
             self.tell_affordability()
-        if isinstance(entry, SurvivorsFixed) and self._ended and not self._ended.held_back:
-            for each in entry.survivors:
-                self._sightings.note_served(each.partition(" ")[0], self._ended.serial)
         self._record.keep(entry)
         if isinstance(entry, RoundOpened):
             self._opened = entry

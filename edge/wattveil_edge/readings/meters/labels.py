@@ -7,11 +7,15 @@ from pathlib import Path
 
 from wattveil_edge.readings.meters.layout import find_labels_layout
 from wattveil_edge.readings.meters.reader import parse_label
+from wattveil_edge.readings.tables.columns import plain
 from wattveil_edge.readings.tables.output import from_text
 from wattveil_edge.readings.tables.sheet import Sheet, open_sheet, read_by_header
 from wattveil_edge.readings.tables.tolerance import Tolerance, report
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
+
+# A worklist's other columns.
+_NOT_IDS = {"rank", "score", "device", "pick"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,12 @@ def read_labels(path: Path, data: Data, tolerance: Tolerance | None = None) -> I
     """
 
     def with_columns(sheet: Sheet) -> tuple[Sheet, tuple[int, int]]:
-        return sheet, find_labels_layout(sheet, data)
+        columns = find_labels_layout(sheet, data)
+        if plain(heading := sheet.header[columns[0]]) in _NOT_IDS - {plain(data.id_column)}:
+            raise InputError(
+                f"{path} has no column of ids, only {heading!r}: add one, under the heading `id`"
+            )
+        return sheet, columns
 
     sheet, (id_column, label_column) = (
         read_by_header(path, tolerance, with_columns) if tolerance else with_columns(open_sheet(path))

@@ -1,0 +1,130 @@
+"""Trials that an earlier release began. They need the repository's history and Mosquitto, and never skip."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import numpy as np
+import pytest
+
+import wattveil
+from tests.brokers import wait_for
+from tests.buildings import building
+from tests.old_release import environment_of
+from wattveil_firmware_sim.synthetic_meters import synthetic_meters
+from wattveil_protocol.storage.model_file import load_model
+from wattveil_server.record.store import Record
+
+NAMES = [f"gw{number}" for number in range(5)]
+THEFT = ["--task", "theft", "--set", "model.hidden=[8, 4]"]
+
+
+class OldTrial:
+    """A trial that an earlier release sets up, and runs in processes of its own."""
+
+    def __init__(self, trial, release, *init):
+        assert shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin"), "apt-get install mosquitto"
+        self.trial, self.environment = trial, environment_of(release, trial.folder / release)
+        trial.names = NAMES
+        address = ["--host", "127.0.0.1", "--port", trial.port]
+        self.run("init", trial.study, *address, "--set", "training.rounds=4", *init)
+        if "privacy.noise=custodian" in init:
+            self.run("enrol", trial.study, "--custodian", "keeper")
+        self.run("enrol", trial.study, *NAMES)
+        trial.start_broker()
+
+    def run(self, *arguments):
+        command = [sys.executable, "-m", "wattveil", *map(str, arguments)]
+        subprocess.run(command, cwd=self.trial.folder, env=self.environment, check=True, capture_output=True)
+
+    def train_once(self):
+        trial = self.trial
+        for name in NAMES:
+            trial.edge_process(name, env=self.environment)
+        # The pause between rounds leaves time to stop the old server once it has trained.
+        trial.command(
+            "old server", "serve", trial.study, "--set", "rounds.interval_s=3", env=self.environment
+        )
+        trial.await_log("old server", "trained 1 of 4", seconds=120)
+        self.end("old server")
+        assert wattveil.status(trial.study)["state"] == "stopped"
+
+    def end(self, *names):
+        processes = [self.trial.processes.pop(name) for name in names]
+        for process in processes:
+            process.terminate()
+        assert [process.wait(30) for process in processes] == [0] * len(names)
+
+
+def write_meters(trial):
+    for seed, name in enumerate(NAMES):
+        synthetic_meters(80, 28, seed, thief_share=0.3).write(trial.data(name))
+
+
+def assert_it_finishes_with_all_counted(trial, task, epsilon):
+    def spent():
+        return [wattveil.status(trial.device(name))["privacy"][task]["epsilon_spent"] for name in NAMES]
+
+    assert all(0 < each < epsilon - 0.5 for each in spent())
+    summary = trial.edges().serve().result(120)
+    assert summary["training_rounds"] == 4
+    # On a slow machine the old server may have opened one more round, which not every gateway then paid for.
+    is_clean = not summary["rounds_aborted"]
+    assert summary["privacy"]["epsilon_spent"] == pytest.approx(epsilon)
+    assert spent() == pytest.approx([epsilon] * 5, rel=1e-6 if is_clean else 0.2)
+    weights, devices = load_model(trial.study / "model.npz").weights, list(map(trial.device, NAMES))
+    for device in devices:
+        assert np.array_equal(load_model(device / "model.npz").weights, weights)
+        assert list(tomllib.loads((device / "policy.toml").read_text())["epsilon"]) == [task]
+    verified = wattveil.verify(trial.study, devices=devices)
+    assert verified["passed"] and verified["finished"], verified
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_trial_finishes_once_the_server_and_all_gateways_are_upgraded(trial, release):
+    old = OldTrial(trial, release, *THEFT)
+    write_meters(trial)
+    old.train_once()
+
+    rounds = len(trial.rounds())
+    with pytest.raises(wattveil.InputError, match=f"too few gateways accept(?s:.*){release}, is too old"):
+        trial.serve().result(60)
+    assert len(trial.rounds()) == rounds
+    (scores := trial.device("gw0") / "scores.csv").unlink(missing_ok=True)
+    trial.data("gw0").touch()
+    wait_for(scores.exists)
+
+    old.end(*NAMES)
+    assert_it_finishes_with_all_counted(trial, "theft", 2.31)
+
+
+def test_so_does_a_trial_with_a_custodian(trial):
+    old = OldTrial(trial, "0.2.0", *THEFT, "--set", "privacy.noise=custodian")
+    write_meters(trial)
+    trial.command("keeper", "custodian", trial.custodian, env=old.environment)
+    old.train_once()
+    old.end("keeper", *NAMES)
+    trial.thread("keeper", wattveil.custodian, trial.custodian)
+    assert_it_finishes_with_all_counted(trial, "theft", 2.31)
+
+
+def test_an_hvac_trial_keeps_its_recorded_settings_though_the_preset_has_changed(trial):
+    old = OldTrial(
+        trial, "0.1.0", "--task", "hvac", "--set", "site.steps=20", "--set", "cold_start.least_days=5"
+    )
+    for number, name in enumerate(NAMES):
+        building(8, number).write(trial.data(name))
+    old.train_once()
+    old.end(*NAMES)
+
+    with pytest.raises(wattveil.InputError, match=r"^clip\.bound cannot change"):
+        wattveil.serve(trial.study, settings={"clip.bound": 0.1})
+    assert_it_finishes_with_all_counted(trial, "hvac", 8)
+    model = load_model(trial.study / "model.npz")
+    assert (model.schema.layout, model.widths) == ("enriched", (81, 64, 32, 1))
+    with contextlib.closing(Record(trial.study)) as record:
+        _, settings = record.study()
+    assert (settings.clip.bound, settings.training.momentum, settings.rounds.interval_s) == (1.0, 0.7, 0)
