@@ -251,8 +251,8 @@ def test_a_buildings_declaration_does_not_follow_the_servers_settings(tmp_path):
     ]
     for at, overrides in enumerate(choices):
         settings = load_settings("hvac", overrides=overrides)
-        assert gateway.join(settings, bytes([at])) == Declaration(800, Schema("guesses"), 8)
-    assert gateway.write("").restart().join(settings, bytes([at])).history_days == 8
+        assert gateway.join(settings, bytes([at])) == Declaration(1, Schema("guesses"))
+    assert gateway.write("").restart().join(settings, bytes([at])) == Declaration(1, Schema("guesses"))
 
 
 def test_a_building_that_restarts_with_a_bad_cell_answers_every_plan_with_zero(tmp_path):
@@ -370,10 +370,11 @@ def test_history_in_columns_rules_such_a_study_out_until_a_new_store_is_begun(tm
     assert list(gateway.restart().rows()) == list("abc")
 
 
-def test_a_meter_does_not_declare_its_days_of_history(tmp_path):
-    gateway = Gateway(tmp_path, meter_columns(20))
-    examples, declaration = gateway.files.load(STUDY, TASKS["load"], load_settings("load"))
-    assert examples.ids and declaration.history_days == 0
+@pytest.mark.parametrize("days", [10, 20])
+def test_a_meter_declares_neither_its_days_of_history_nor_its_gaps(tmp_path, days):
+    assert Gateway(tmp_path, meter_columns(days)).join(load_settings("load")) == Declaration(
+        1, Schema("hourly")
+    )
 
 
 def test_a_pinned_column_of_units_is_no_tariff(tmp_path):

@@ -13,7 +13,9 @@ import wattveil
 from tests.buildings import building
 from wattveil.cli import main
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
+from wattveil_protocol import codec
 from wattveil_protocol.storage.model_file import load_model, save_model
+from wattveil_server.record.store import Record
 
 SMALL = {"model.hidden": [8, 4], "training.rounds": 3}
 
@@ -186,3 +188,22 @@ def test_warnings_about_the_data_reach_the_caller_and_no_file(tmp_path):
     summary = wattveil.run(data, out := tmp_path / "out", task="hvac", settings=settings, transport="memory")
     assert any("steps are gaps" in warning for warning in summary["warnings"])
     assert not any("steps are gaps" in (out / name).read_text() for name in ("summary.json", "report.html"))
+
+
+def test_forged_metrics_fail(tmp_path):
+    synthetic_meters(600, 28, 0, thief_share=0.3).write(data := tmp_path / "meters.csv")
+    settings = SMALL | {"privacy.epsilon": 100}
+    summary = wattveil.run(
+        data, study := tmp_path / "study", devices=6, settings=settings, transport="memory"
+    )
+    assert wattveil.verify(study)["passed"]
+    (study / "summary.json").write_text(
+        json.dumps(summary | {"metrics": summary["metrics"] | {"auc": 0.999}})
+    )
+    assert "metrics" in wattveil.verify(study)["checks"]["summary"]
+    with contextlib.closing(Record(study)) as record:
+        state = record.state()
+    state.metrics.values["auc"] = 0.999
+    with contextlib.closing(sqlite3.connect(study / "record.sqlite")) as sql, sql:
+        sql.execute("UPDATE study SET state = ?", (codec.encode(state),))
+    assert "changed after being signed" in wattveil.verify(study)["checks"]["signatures"]

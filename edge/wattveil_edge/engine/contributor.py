@@ -150,9 +150,7 @@ class TaskContributor:
         learner = Learner(task, settings, examples.where(used), memory)
         if isinstance(declared, int):
             declared = Declaration(declared, examples.schema)
-        if (
-            settings.privacy.unit == "device"
-        ):  # The sum needs no size, and a size would show gaps in the data.
+        if settings.privacy.unit == "device":  # The sum needs no size, which would show gaps in the data.
             declared = Declaration(1, declared.schema)
         if study == self._study:  # A round under way must still reach the new learner.
             own = self.participant
