@@ -581,3 +581,10 @@ def test_a_container_beside_csv_files_is_passed_over_with_a_warning(tmp_path):
     result = CliRunner().invoke(main, ["inspect", str(folder)])
     assert result.exit_code == 0 and result.stderr.count("b.parquet is not read") == 1
     assert [batch.ids for batch in Meters(folder, Data()).batches()] == [["a"]]
+
+
+@pytest.mark.parametrize("header", ["2024-05-13,2024-05-14", "2024-05-13 00:00,2024-05-13 12:00"])
+def test_emptying_a_row_does_not_bring_back_a_forgotten_household_below_it(tmp_path, header):
+    (path := tmp_path / "m.csv").write_text(f"{header}\n,\n2,2\n3,3\n4,4\n")
+    days = days_of(path, Data(), Tolerance(forgotten={"3"}))
+    assert list(days) == ["2", "4"] and days["4"][FIRST] in (4, 8)

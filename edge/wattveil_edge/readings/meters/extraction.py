@@ -31,12 +31,11 @@ _TIME, _MAX_KNOWN_TIMES = struct.Struct("4q"), 40_000
 class Households:
     """The households that some files name, numbered in the order of first mention.
 
-    `ids` gives each one's number by its key, and `shown` its id where that differs.
+    `ids` gives each one's number by its id.
     """
 
     def __init__(self, tolerance: Tolerance | None) -> None:
         self.ids: dict[str, int] = {}
-        self.shown: dict[str, str] = {}
         self.labels: dict[int, float] = {}
         self.faulty: set[int] = set()
         self.tolerance = tolerance
@@ -49,8 +48,7 @@ class Households:
         return self.ids.get(key, _NOBODY)
 
     def name(self, household: int) -> str:
-        key = "" if household == _NOBODY else self._keys[household]
-        return self.shown.get(key, key)
+        return "" if household == _NOBODY else self._keys[household]
 
     def report(self, household: int, fault: InputError) -> None:
         """Raises the fault, unless there is a tolerance."""
@@ -112,9 +110,7 @@ class Extraction:
         elif layout.time_columns:
             owners = np.full(len(block), households.number(self._name))
         else:
-            shown = {str(place): str(number) for _, number, place in block.counts.tolist()}
-            households.shown |= shown
-            owners = np.array(list(map(households.number, shown)), np.int64)
+            owners = np.array(list(map(households.number, block.places)), np.int64)
         for line in block.lines[owners == _NOBODY].tolist():
             households.report(_NOBODY, no_id(layout.sheet, line))
         if len(households.ids) > MAX_HOUSEHOLDS:

@@ -36,7 +36,7 @@ class SortedHouseholds:
 
     Each household's `days` and label, in the order of first mention.
 
-    `ids` gives each one's number by its key, and `shown` its id where that differs. Readings after `last_day`
+    `ids` gives each one's number by its id. Readings after `last_day`
     are unseen, and so are those before `first_day`, but for a register's on the day before.
     With a `tolerance`, a household with a fault among the others has no days. If `hourly`, the `days` hold
     hours, and `clocks` has the readings at which each household's UTC offset changes.
@@ -57,7 +57,8 @@ class SortedHouseholds:
         self.clocks: dict[int, Readings] = {}
         self._hourly = hourly
         self._households = households = Households(tolerance)
-        self.ids, self.shown, self.labels = households.ids, households.shown, households.labels
+        self.ids, self.labels = households.ids, households.labels
+        self.shown: dict[str, str] = {}
         self.counts: Counter[str] = Counter()
         self._tolerance, self._faulty = tolerance, households.faulty
         self._is_pinned, self._is_folder = bool(tolerance and tolerance.pinned), path.is_dir()

@@ -26,8 +26,8 @@ from wattveil_protocol.settings.study import Window
 if TYPE_CHECKING:
     from wattveil_edge.readings.meters.daily import Days
 
-    # A household's id, key, label and days.
-    _Household = tuple[str, str, float, Days]
+    # A household's id, label and days.
+    _Household = tuple[str, float, Days]
 
 _SAMPLED_HOUSEHOLDS = 200
 
@@ -139,10 +139,7 @@ class Meters:
         if not self.layouts:
             from wattveil_edge.readings.meters.stored import stored_households
 
-            return self._batched(
-                (name, name, label, days)
-                for name, label, days in stored_households(self.path, first_day, last_day)
-            )
+            return self._batched(stored_households(self.path, first_day, last_day))
         from wattveil_edge.readings.meters.gathering import SortedHouseholds
 
         found = SortedHouseholds(
@@ -159,8 +156,7 @@ class Meters:
             self.pinned, date_order=found.date_order, interval_minutes=found.pinned_interval
         )
         return self._batched(
-            (found.shown.get(key, key), key, found.labels.get(at, math.nan), found.days[at])
-            for key, at in found.ids.items()
+            (name, found.labels.get(at, math.nan), found.days[at]) for name, at in found.ids.items()
         )
 
     def _batched(self, households: "Iterable[_Household]") -> Iterator[Batch]:
@@ -169,7 +165,7 @@ class Meters:
         span: tuple[int, ...] = ()
         done = 0
         for household in households:
-            days = household[3]
+            days = household[2]
             own = (days.first, days.first + days.kwh.size) if days.kwh.size else ()
             wider = (min(both), max(both)) if (both := span + own) else ()
             if len(held) >= batch_rows(wider[1] - wider[0] if wider else 1, done):
@@ -181,11 +177,11 @@ class Meters:
             yield self._batch(held, *span)
 
     def _batch(self, households: "list[_Household]", first: int = 0, stop: int = 1) -> Batch:
-        ids, keys, labels, days = zip(*households, strict=True)
+        ids, labels, days = zip(*households, strict=True)
         for each in days:
             self.counts.update(each.counts())
         values = np.array([each.over(first, stop - first) for each in days])
-        return Batch(list(ids), list(keys), np.array(labels, np.float32), values, EPOCH_DAY + first)
+        return Batch(list(ids), np.array(labels, np.float32), values, EPOCH_DAY + first)
 
 
 def forgotten_at(path: Path, tolerance: Tolerance | None) -> Container[str]:

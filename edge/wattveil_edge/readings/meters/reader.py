@@ -36,15 +36,17 @@ class Batch:
 
     `values` has a column for each day from the ordinal `first_day`, or with 0 for each of a table's.
 
-    NaN is a gap. A label is 1, 0 or NaN. `ids` are for people to see, and `keys` decide the split. They
-    differ only in a file with no id column: see `identify`.
+    NaN is a gap. A label is 1, 0 or NaN.
     """
 
     ids: list[str]
-    keys: list[str]
     labels: Floats
     values: Doubles
     first_day: int = 0
+
+    @property
+    def keys(self) -> list[str]:
+        return self.ids
 
     @property
     def empty(self) -> Flags:
@@ -59,8 +61,7 @@ class Batch:
 
     def without(self, ids: Container[str]) -> "Batch":
         rows = [at for at, name in enumerate(self.ids) if name not in ids]
-        names, keys = ([each[at] for at in rows] for each in (self.ids, self.keys))
-        return Batch(names, keys, self.labels[rows], self.values[rows], self.first_day)
+        return Batch([self.ids[at] for at in rows], self.labels[rows], self.values[rows], self.first_day)
 
 
 def batch_rows(columns: int, rows_done: int) -> int:
@@ -73,9 +74,9 @@ def batch_rows(columns: int, rows_done: int) -> int:
 
 
 def identify(layout: Layout, row: Row) -> tuple[str, str]:
-    """A row's id and key. Without an id column they are its number, and its place among blank rows too."""
+    """A row's id and key. Without an id column both are its place."""
     if layout.id_column is None:
-        return str(row.number), str(row.place)
+        return str(row.place), str(row.place)
     name = from_text(row.cells[layout.id_column])
     return name, name
 
@@ -85,12 +86,11 @@ def no_id(sheet: Sheet, line: int) -> InputError:
     return InputError(f"{sheet.path}, line {line}: the id is empty. Give one, or remove the line")
 
 
-def _identified_blocks(layout: Layout) -> Iterator[tuple[Block, list[str], list[str]]]:
-    """A file's rows, less any whose id is empty, with the ids and keys that `identify` gives."""
+def _identified_blocks(layout: Layout) -> Iterator[tuple[Block, list[str]]]:
+    """A file's rows, less any whose id is empty, with their ids."""
     for block in read_blocks(layout.sheet):
         if layout.id_column is None:
-            numbers, places = (list(map(str, each)) for each in block.counts[:, 1:].T.tolist())
-            yield block, numbers, places
+            yield block, block.places
             continue
         ids = list(map(from_text, block.texts(layout.id_column)))
         if not all(ids):
@@ -98,7 +98,7 @@ def _identified_blocks(layout: Layout) -> Iterator[tuple[Block, list[str], list[
             for line in block.lines[~is_named].tolist():
                 report(no_id(layout.sheet, line), layout.sheet.tolerance)
             block, ids = block.where(is_named), list(filter(None, ids))
-        yield block, ids, ids
+        yield block, ids
 
 
 def read_batches(layout: Layout, first: date, last: date, *, labelled: bool, watch: bool) -> Iterator[Batch]:
@@ -114,7 +114,7 @@ def read_batches(layout: Layout, first: date, last: date, *, labelled: bool, wat
     # A household's first row is handed on before its second is met, so to leave it out takes a look ahead.
     repeated = _repeated_ids(layout) if sheet.tolerance else {}
     with contextlib.closing(_Ids(sheet)) as seen:
-        for block, ids, keys in _identified_blocks(layout):
+        for block, ids in _identified_blocks(layout):
             lines = block.lines.tolist()
             labels, numbers = _parsed(layout, block, ids, unseen, labelled)
             for row in numbers[: max(_FEW_ROWS - done, 0) if watch and first_day else 0]:
@@ -122,9 +122,9 @@ def read_batches(layout: Layout, first: date, last: date, *, labelled: bool, wat
             if done >= _FEW_ROWS:
                 refuse_register(register, sheet.path)
             if not sheet.tolerance:
-                seen.add(keys, lines)
-            rows = [at for at, key in enumerate(keys) if repeated.get(key, lines[at]) == lines[at]]
-            twice = [at for at in rows if keys[at] in repeated]
+                seen.add(ids, lines)
+            rows = [at for at, name in enumerate(ids) if repeated.get(name, lines[at]) == lines[at]]
+            twice = [at for at in rows if ids[at] in repeated]
             labels[twice], numbers[twice] = np.nan, np.nan
             numbers[np.isinf(numbers)] = np.nan
             while rows:
@@ -132,9 +132,7 @@ def read_batches(layout: Layout, first: date, last: date, *, labelled: bool, wat
                 part, rows, done = rows[:count], rows[count:], done + len(rows[:count])
                 values = np.full((len(part), places[-1] + 1), np.nan)
                 values[:, places] = numbers[part] * FACTORS[layout.unit]
-                yield Batch(
-                    [ids[at] for at in part], [keys[at] for at in part], labels[part], values, first_day
-                )
+                yield Batch([ids[at] for at in part], labels[part], values, first_day)
     refuse_register(register, sheet.path)
 
 
@@ -164,8 +162,8 @@ def _repeated_ids(layout: Layout) -> dict[str, int]:
     if layout.id_column is None:
         return {}
     with contextlib.closing(_Ids(layout.sheet)) as seen:
-        for block, _, keys in _identified_blocks(layout):
-            seen.add(keys, block.lines.tolist())
+        for block, ids in _identified_blocks(layout):
+            seen.add(ids, block.lines.tolist())
         return seen.repeated
 
 

@@ -43,7 +43,7 @@ class Distinct:
 class Block:
     """Some rows of a sheet. A cell is the bytes of `text` from its start up to its stop.
 
-    `counts` holds each row's line, number and place, as `Row` has them.
+    `counts` holds each row's line and place, as `Row` has them.
     """
 
     sheet: Sheet
@@ -58,6 +58,11 @@ class Block:
     @property
     def lines(self) -> Integers:
         return self.counts[:, 0]
+
+    @property
+    def places(self) -> list[str]:
+        """The rows' places as text, which are their ids in a file that has no others."""
+        return list(map(str, self.counts[:, 1].tolist()))
 
     def where(self, rows: Flags | slice) -> "Block":
         return Block(self.sheet, self.text, self.starts[rows], self.stops[rows], self.counts[rows])
@@ -203,8 +208,8 @@ def _cut(sheet: Sheet, chunk: str, at: Position) -> Block | None:
         or not is_filled.all()
     ):
         return None
-    counts = np.arange(1, rows + 1)[:, None] + np.array([at.line, at.number, at.place], np.int64)
-    at.line, at.number, at.place = counts[-1].tolist()
+    counts = np.arange(1, rows + 1)[:, None] + np.array([at.line, at.place], np.int64)
+    at.line, at.place = counts[-1].tolist()
     return Block(sheet, text, starts[:, :width], stops[:, :width], counts)
 
 
@@ -215,5 +220,5 @@ def _gathered(sheet: Sheet, rows: Iterator[Row]) -> Iterator[Block]:
         lengths = np.fromiter(map(len, cells), np.int32, len(cells)).reshape(-1, width)
         stops = len(_PADDING) + lengths.cumsum(dtype=np.int32).reshape(-1, width)
         text = _PADDING + b"".join(cells).replace(b"\0", b"?") + _PADDING
-        counts = np.array([(row.line, row.number, row.place) for row in part], np.int64)
+        counts = np.array([(row.line, row.place) for row in part], np.int64)
         yield Block(sheet, text, stops - lengths, stops, counts)

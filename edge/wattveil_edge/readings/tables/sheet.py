@@ -45,20 +45,18 @@ _NAMES = [re.compile(rf"(.+)\.(?:{each})(\.gz)?", re.IGNORECASE) for each in ("[
 
 @dataclass(slots=True)  # A frozen one is slower to make.
 class Row:
-    """A row below the header. Its `number` counts filled rows from 1, and its `place` blank ones too."""
+    """A row below the header. Its `place` counts rows from 1, blank ones too."""
 
     line: int
     cells: list[str]
-    number: int
     place: int
 
 
 @dataclass(slots=True)
 class Position:
-    """How far a sheet has been read: its last line, and the `number` and `place` of its last row."""
+    """How far a sheet has been read: its last line, and the `place` of its last row."""
 
     line: int
-    number: int = 0
     place: int = 0
 
 
@@ -94,7 +92,7 @@ class Sheet:
             )
 
     def rows_in(self, lines: Iterable[str], at: Position) -> Iterator[Row]:
-        """The rows in these lines, which follow the position `at`. Its counts of rows move on with them."""
+        """The rows in these lines, which follow the position `at`. Its `place` moves on with them."""
         width, last = len(self.header), self.header[-1]
         records: Iterable[Record]
         if self.tolerance:
@@ -107,13 +105,10 @@ class Sheet:
             if cells and last in cells and names_of(cells) == self.header:
                 continue
             at.place += 1
-            if cells is not None and (is_blank(cells) or _is_total(cells, self.header)):
-                continue
-            at.number += 1
-            if cells is None:
+            if cells is None or is_blank(cells) or _is_total(cells, self.header):
                 continue
             if has_width(cells, width) or (self.needed or width) <= len(cells) < width:
-                yield Row(line, cells + [""] * (width - len(cells)), at.number, at.place)
+                yield Row(line, cells + [""] * (width - len(cells)), at.place)
             else:
                 fault = (
                     f"{self.path}, line {line}: {len(cells)} cells under a header of {width}. "
