@@ -200,3 +200,11 @@ def test_a_study_file_tells_inspect_and_features_how_to_read(tmp_path):
 def test_rows_that_come_a_little_late_leave_no_gap(tmp_path):
     times = [moment + timedelta(minutes=at % 3 == 1) for at, moment in enumerate(TIMES)]
     assert read(write(tmp_path, times=times)).whole[:-1].all()
+
+
+def test_energy_that_lacks_every_second_row_is_not_halved(tmp_path):
+    values, rows = np.tile(VALUES, (3, 1)), [*range(192), *range(192, 576, 2)]
+    values[:, POWER] = 1
+    times = [TIMES[0] + timedelta(minutes=15 * row) for row in rows]
+    power_w = read(write(tmp_path, [*NAMES[:POWER], "hvac_energy_kwh"], times, values[rows])).values[:, POWER]
+    assert set(power_w[~np.isnan(power_w)]) == {4000}

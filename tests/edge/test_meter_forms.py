@@ -278,3 +278,23 @@ def test_a_nearly_empty_file_pins_no_interval(tmp_path, first):
     pinned = Theft().pinned(path, Data())
     path.write_text(header + "".join(f"a,2024-01-01 {hour:02}:00,1.5\n" for hour in range(24)))
     assert daily_kwh_of(path, pinned) == {"a": [36.0]}
+
+
+@pytest.mark.parametrize("stamp", ["start", "end"])
+@pytest.mark.parametrize(("whole", "halved"), [(7, 7), (2, 26)])
+def test_days_that_lack_every_second_row_are_gaps(tmp_path, whole, halved, stamp):
+    fine, lossy = [1] * 24 * whole, [1, None] * 12 * halved
+    for values in (fine + lossy, lossy + fine, fine + lossy + fine):
+        days = days_of(tmp_path, values, stamp=stamp)
+        assert set(days) == {24, None} and days.count(None) >= halved
+
+
+@pytest.mark.parametrize("kwh", [1.6, 2, 3])
+def test_a_real_change_of_interval_is_told_from_rows_that_are_lost_later(tmp_path, kwh):
+    fine = [1] * 24 * 8
+    days = days_of(tmp_path, fine + [kwh, None] * 36 + fine + [1, None] * 36)
+    assert days == [24] * 8 + [round(12 * kwh, 6)] * 3 + [24] * 8 + [None] * 3
+
+
+def test_a_fall_in_use_after_a_real_change_of_interval_is_read(tmp_path):
+    assert days_of(tmp_path, [1] * 72 + [2, None] * 84 + [0.5, None] * 360) == [24] * 10 + [6] * 30

@@ -125,12 +125,16 @@ def read_building(path: Path, data: Data) -> BuildingFile:
             f"{path}, lines {lines[rows[0]]} and {lines[rows[-1]]}: the timestamps span more than "
             f"{MAX_YEARS} years. Correct the wrong one, or split the file"
         )
-    at_end = data.stamp == "end"
-    lengths = held_minutes(instants, interval, at_end=at_end, longest=LONGEST_INTERVAL_MINUTES).astype(
-        np.int64
-    )
+    at_end, cells = data.stamp == "end", cells[rows]
+    metered = [
+        layout.columns.index(each.column) for each in layout.sources[POWER] if each.unit in ENERGY_UNITS
+    ]
+    energies = cells[:, metered].sum(axis=1) if metered else None
+    lengths = held_minutes(
+        instants, interval, at_end=at_end, longest=LONGEST_INTERVAL_MINUTES, energies=energies
+    ).astype(np.int64)
     instants = instants - lengths * at_end
-    grid, cells = _Grid(instants, lengths), cells[rows]
+    grid = _Grid(instants, lengths)
     values = np.full((grid.steps, len(SIGNALS)), np.nan, dtype=np.float64)
     for at, sources in enumerate(layout.sources):
         if sources:

@@ -104,7 +104,10 @@ def daily_kwh(readings: Readings, rules: Rules) -> Days:
         return _from_daily(readings.where(known), rules)
     longest, at_end = 0 if rules.interval_minutes else DAY_MINUTES, rules.stamped_at_end
     longest = min(longest, HOUR_MINUTES) if rules.hourly else longest
-    lengths = held_minutes(instants, interval, at_end=at_end, slack=rules.kind == "power", longest=longest)
+    energies = readings.values if rules.kind == "energy" else None
+    lengths = held_minutes(
+        instants, interval, at_end=at_end, slack=rules.kind == "power", longest=longest, energies=energies
+    )
     starts = instants - lengths * at_end
     kwh = readings.values * (lengths / 60 if rules.kind == "power" else 1)
     return _shared_out(readings, starts[known], (starts + lengths)[known], kwh[known], rules)

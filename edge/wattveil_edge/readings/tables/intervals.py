@@ -3,6 +3,7 @@
 Times are in minutes, in order, and each comes once.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Self
@@ -17,6 +18,8 @@ from wattveil_protocol.arrays import Doubles
 LATE = 1.5
 # Steps of one length, for this long and this often in a row, are a change of interval and no gaps.
 _LASTING_MINUTES, _LASTING_STEPS = 2 * DAY_MINUTES, 4
+# Energies on either side of a change of interval are compared over this long.
+_COMPARED_MINUTES = 7 * DAY_MINUTES
 _RISES_A_FALL, _MIN_RISES, _MIN_SHARE = 8, 8, 0.7
 
 
@@ -30,11 +33,17 @@ def usual_interval(instants: ArrayLike) -> float:
 
 
 def held_minutes(
-    instants: ArrayLike, interval: float, *, at_end: bool = False, slack: float = 0.0, longest: float = 0.0
+    instants: ArrayLike,
+    interval: float,
+    *,
+    at_end: bool = False,
+    slack: float = 0.0,
+    longest: float = 0.0,
+    energies: Doubles | None = None,
 ) -> Doubles:
     """For how long each reading holds: up to the next or, stamped `at_end`, since the last.
 
-    The interval may change, up to `longest`.
+    The interval may change, up to `longest`. If the readings are `energies`, they must bear that out.
     """
     steps = np.diff(np.asarray(instants, np.float64))
     if (steps == interval).all():
@@ -43,9 +52,37 @@ def held_minutes(
     runs = np.repeat(sizes, sizes)
     lasting = (runs >= _LASTING_STEPS) & (runs * steps >= _LASTING_MINUTES) & (steps <= longest)
     lengths = np.where((steps <= LATE * interval + slack) | lasting, steps, interval)
+    if energies is not None and longest:
+        own = np.abs(energies[1:] if at_end else energies[:-1])
+        _shorten_over_lost_rows(lengths, np.where((runs >= _LASTING_STEPS) & ~np.isnan(own), steps, 0), own)
     outer = slice(1) if at_end else slice(-1, None)
     ends_a_run = steps.size and runs[outer][0] >= _LASTING_STEPS
     return np.insert(lengths, 0 if at_end else lengths.size, lengths[outer][0] if ends_a_run else interval)
+
+
+def _shorten_over_lost_rows(lengths: Doubles, steady_steps: Doubles, energies: Doubles) -> None:
+    """Where the steps grow and the energy of a reading does not, gives readings the shorter length.
+
+    A meter that doubles its interval doubles its readings, and one that loses every second row does not.
+    The nearer of the two is believed. `steady_steps` is 0 for a reading that is no evidence.
+    """
+    found, counts = np.unique(steady_steps, return_counts=True)
+    for short, long in itertools.pairwise(found[found * counts >= DAY_MINUTES].tolist()):
+        if long <= LATE * short:
+            continue
+        fine, coarse = (np.flatnonzero(steady_steps == each) for each in (short, long))
+        fine_count, coarse_count = (math.ceil(_COMPARED_MINUTES / each) for each in (short, long))
+        # Each stretch of long steps follows this many fine readings, and ends at the next one.
+        places, firsts = np.unique(np.searchsorted(fine, coarse), return_index=True)
+        edges = np.concatenate([[0], fine, [lengths.size]])
+        for at, rows in zip(places.tolist(), np.split(coarse, firsts[1:]), strict=True):
+            if at:
+                near_fine, near_coarse = fine[:at][-fine_count:], rows[:coarse_count]
+            else:
+                near_fine, near_coarse = fine[:fine_count], rows[-coarse_count:]
+            if energies[near_coarse].mean() < math.sqrt(long / short) * energies[near_fine].mean():
+                stretch = lengths[edges[at] : edges[at + 1]]
+                stretch[stretch > LATE * short] = short
 
 
 def totals_between(bounds: Doubles, starts: Doubles, stops: Doubles, amounts: ArrayLike) -> Doubles:
