@@ -17,6 +17,7 @@ from wattveil.cli import main
 from wattveil.cli.options import parse_assignments
 from wattveil_edge.learning.data_folder import find_files, read_files
 from wattveil_edge.readings.buildings.series import read_building
+from wattveil_edge.readings.meters.hourly import read_hours
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.signals import POWER, SIGNALS, WIND
 from wattveil_edge.readings.tables.blocks import read_blocks
@@ -26,7 +27,7 @@ from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.study import Settings, Window
 
 FIRST = date(2024, 5, 13)
 HOURS = [datetime(2024, 5, 13) + timedelta(hours=at) for at in range(48)]
@@ -588,3 +589,24 @@ def test_emptying_a_row_does_not_bring_back_a_forgotten_household_below_it(tmp_p
     (path := tmp_path / "m.csv").write_text(f"{header}\n,\n2,2\n3,3\n4,4\n")
     days = days_of(path, Data(), Tolerance(forgotten={"3"}))
     assert list(days) == ["2", "4"] and days["4"][FIRST] in (4, 8)
+
+
+@pytest.mark.parametrize(
+    ("unit", "values", "expected"),
+    [
+        ("kWh", [80, -150.5, -99, -999, -9999.9, -32768, -3.4e38, 80], [80, -150.5, -99, *[np.nan] * 4, 80]),
+        ("kWh", [1, -2, -99, -99999, -2147483648, 1], [1, -2, np.nan, np.nan, np.nan, 1]),
+        ("Wh", [500, -999, -99999, 500], [0.5, np.nan, np.nan, 0.5]),
+        ("Wh", [500, -999, -800, -9999, 500], [0.5, -0.999, -0.8, np.nan, 0.5]),
+    ],
+)
+def test_a_large_export_is_a_reading_and_a_loggers_mark_is_not(tmp_path, unit, values, expected):
+    rows = (f"{hour},{value}" for hour, value in zip(HOURS, values, strict=False))
+    (path := tmp_path / "m.csv").write_text("\n".join([f"time,{unit}", *rows]))
+    np.testing.assert_allclose(read_hours(path, Data())["m"].kwh, expected)
+
+
+def test_a_loggers_mark_in_a_daily_file_is_a_gap_whatever_other_days_and_households_export(tmp_path):
+    (path := tmp_path / "m.csv").write_text("id,2024-05-13,2024-05-14,2024-05-15\na,5,-99,-90\nb,5,-90,5")
+    (batch,) = Meters(path, Data()).batches(Window(last_day=date(2024, 5, 14)))
+    np.testing.assert_equal(batch.values[:, :2], [[5, np.nan], [5, -90]])

@@ -15,7 +15,6 @@ from wattveil_edge.readings.meters.spool import FAULT, RECORD, Records
 from wattveil_edge.readings.meters.time_columns import stamp_of
 from wattveil_edge.readings.tables.blocks import Block, Distinct, read_blocks
 from wattveil_edge.readings.tables.header import stated_id
-from wattveil_edge.readings.tables.numbers import FAILED
 from wattveil_edge.readings.tables.output import from_text
 from wattveil_edge.readings.tables.times import Stamps, names_utc
 from wattveil_edge.readings.tables.tolerance import Tolerance, report
@@ -174,12 +173,11 @@ class Extraction:
                 households.leave_out(owner, fault)
 
     def _values(self, block: Block, owners: Integers, factors: Doubles) -> Doubles:
-        """In kWh or kW. No meter exports so much that it could be taken for a logger's mark of a failure."""
+        """In kWh or kW."""
         values, faults = block.numbers(self._layout.values, self._layout.decimal)
-        values[~(values < 1e15)] = np.nan
+        values[~(np.abs(values) < 1e15)] = np.nan
         is_readable = factors != FAULT
         values *= np.where(is_readable, factors, 1)[:, None]
-        values[values <= FAILED] = np.nan
         values[~is_readable] = FAULT
         for cell, fault in faults.items():
             self._households.report(int(owners[cell]), fault)

@@ -12,7 +12,7 @@ from wattveil_edge.readings.meters.channels import MAX_TARIFFS
 from wattveil_edge.readings.meters.daily import NO_DAYS, Days, Kind, Readings, Rules, daily_kwh, summed
 from wattveil_edge.readings.meters.extraction import Extraction, Households
 from wattveil_edge.readings.meters.layout import Layout
-from wattveil_edge.readings.meters.quantities import refuse_register
+from wattveil_edge.readings.meters.quantities import refuse_register, without_failures
 from wattveil_edge.readings.meters.spool import FAULT, Records, Spool
 from wattveil_edge.readings.tables.dates import DateOrder
 from wattveil_edge.readings.tables.intervals import RegisterWatch, usual_interval
@@ -25,8 +25,6 @@ from wattveil_protocol.arrays import Doubles, Flags, Integers
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 
-# What loggers write for a failed reading, in kWh or kW if the file is in Wh or W.
-_MARKERS = np.array([-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -32767, -32768]) * 1e-3
 # A reading's key is its minute, then its channel, then its second.
 _SECONDS, _PARTS = 2**6, 2**14
 
@@ -252,14 +250,12 @@ class SortedHouseholds:
 
     def _distinct(self, household: int, keys: Integers, offsets: Integers, values: Doubles) -> Readings:
         """A row that is given twice counts once. A register or a power may be read several times a minute."""
-        kind = self._rules.kind
+        kind, missing = self._rules.kind, np.isnan(values).sum()
+        values = without_failures(values, self._layouts[0].unit)
+        self.counts["missing_values"] += int(np.isnan(values).sum() - missing)
         if not (keys[1:] > keys[:-1]).all():
             rows = np.lexsort((values, keys))
             keys, offsets, values = keys[rows], offsets[rows], values[rows]
-        if self._layouts[0].unit in ("Wh", "W") and (is_negative := values < 0).any():
-            # Among other exports, -999 Wh is a reading too.
-            is_marker = np.isin(values, _MARKERS)
-            values = values if (is_negative & ~is_marker).any() else np.where(is_marker, np.nan, values)
         given = np.count_nonzero(~np.isnan(values))
         if (is_again := keys[1:] == keys[:-1]).any():
             self._check_repeats(household, keys, offsets, is_again & (values[1:] > values[:-1]))

@@ -14,6 +14,24 @@ from wattveil_protocol.settings.data import Data
 
 # With no unit stated, a day of whole numbers above this is more likely in Wh than in kWh.
 _MAX_HOME_KWH, _MAX_DAY_KWH, _MIN_DAY_KWH = 2_000, 500_000, 0.05
+# What head-ends and loggers write for a failed reading: all nines, such as -999.9, and a few other codes.
+_NINES = [10.0**-decimals - 10**digits for digits in range(2, 10) for decimals in range(4)]
+_MARKS = np.array([*_NINES, -6999, -7999, -8888, -32767, -32768, -3276.7, -3276.8])
+# No site exports this many kWh or kW.
+_MAX_EXPORT = 1e6
+
+
+def without_failures(values: Doubles, unit: str) -> Doubles:
+    """The values, in kWh or kW, with NaN for each mark of a failure. Each row is one meter's, read in `unit`.
+
+    A mark is a reading like any other if the same meter has an export that is half as large.
+    """
+    if not (values < 0).any():
+        return values
+    marks = np.append(_MARKS, _MARKS * FACTORS[unit]).round(6)
+    is_mark = (values < -_MAX_EXPORT) | np.isin(values.clip(-_MAX_EXPORT, 0).round(6), marks)
+    lowest = np.fmin.reduce(np.where(is_mark, 0, values), axis=-1, keepdims=True, initial=0)
+    return np.where(is_mark & (values < 2 * lowest), np.nan, values)
 
 
 def resolve_quantity(path: Path, data: Data, stated: set[str | None]) -> tuple[Kind, str]:

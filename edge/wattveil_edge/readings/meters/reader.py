@@ -10,7 +10,7 @@ from datetime import date
 import numpy as np
 
 from wattveil_edge.readings.meters.layout import Layout
-from wattveil_edge.readings.meters.quantities import refuse_register
+from wattveil_edge.readings.meters.quantities import refuse_register, without_failures
 from wattveil_edge.readings.tables.blocks import Block, read_blocks
 from wattveil_edge.readings.tables.intervals import RegisterWatch
 from wattveil_edge.readings.tables.output import from_text
@@ -127,11 +127,15 @@ def read_batches(layout: Layout, first: date, last: date, *, labelled: bool, wat
             twice = [at for at in rows if ids[at] in repeated]
             labels[twice], numbers[twice] = np.nan, np.nan
             numbers[np.isinf(numbers)] = np.nan
+            numbers *= FACTORS[layout.unit]
+            if first_day:
+                numbers[:, list(unseen)] = np.nan
+                numbers = without_failures(numbers, layout.unit)
             while rows:
                 count = -(-len(rows) // max(round(len(rows) / batch_rows(places[-1] + 1, done)), 1))
                 part, rows, done = rows[:count], rows[count:], done + len(rows[:count])
                 values = np.full((len(part), places[-1] + 1), np.nan)
-                values[:, places] = numbers[part] * FACTORS[layout.unit]
+                values[:, places] = numbers[part]
                 yield Batch([ids[at] for at in part], labels[part], values, first_day)
     refuse_register(register, sheet.path)
 

@@ -13,7 +13,7 @@ from wattveil_protocol.errors import InputError
 
 DecimalMark: TypeAlias = Literal["point", "comma"]
 
-# Head-ends and loggers write numbers from here down, such as -999, for a failed reading.
+# A building's loggers write numbers from here down, such as -999, for a failed reading.
 FAILED = -98.5
 _USUAL_MISSING = frozenset({"", "NA", "N/A", "Null", "NULL"})
 _NOT_FINITE = ("inf", "infinity", "nan")
