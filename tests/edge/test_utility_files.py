@@ -574,14 +574,27 @@ def test_a_closing_row_of_sums_is_no_household(read, word):
     assert read("id,2024-05-13,2024-05-14", "a,2,2", f"{word},2,2") == {"a": two_days(2)}
 
 
-def test_a_container_beside_csv_files_is_passed_over_with_a_warning(tmp_path):
-    (folder := tmp_path / "meters").mkdir()
-    (folder / "a.csv").write_text("id,date,kwh\na,2024-01-01,1\na,2024-01-02,2\n")
-    table = {"id": ["b"] * 2, "date": ["2024-01-01", "2024-01-02"], "kwh": [3.0, 4.0]}
-    pyarrow.parquet.write_table(pyarrow.table(table), folder / "b.parquet")
-    result = CliRunner().invoke(main, ["inspect", str(folder)])
-    assert result.exit_code == 0 and result.stderr.count("b.parquet is not read") == 1
-    assert [batch.ids for batch in Meters(folder, Data()).batches()] == [["a"]]
+def test_a_container_beside_csv_files_is_read_with_them(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "id,date,kwh\n" + "".join(f"a,2024-05-{day:02},10\n" for day in range(8, 13))
+    )
+    table = {"id": ["b"] * 2, "date": ["2024-05-13", "2024-05-14"], "kwh": [3.0, 3.0]}
+    pyarrow.parquet.write_table(pyarrow.table(table), tmp_path / "b.parquet")
+    (tmp_path / "c.nem12").write_text(nem12_of({"a": 250}))
+    (tmp_path / "d.xml").write_text(green_button_of({"d": 500}))
+    days = days_of(tmp_path, Data())
+    assert [list(each.values()) for each in days.values()] == [[10] * 5 + [12, 12], [3, 3], [24, 24]]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("feb.xlsx", "is a workbook"), ("feb.xml", "")])
+def test_a_folders_file_that_cannot_be_read_is_named_until_it_is_saved_as_csv(tmp_path, name, cause):
+    (tmp_path / "jan.csv").write_text("id,2024-01-30,2024-01-31\na,1,2\n")
+    (tmp_path / name).write_text("<feed/>")
+    result = CliRunner().invoke(main, ["inspect", str(tmp_path)])
+    assert result.exit_code == 2 and f"{name} {cause}".strip() in result.stderr
+    (tmp_path / "feb.csv").write_text("id,2024-02-01,2024-02-02\na,3,4\n")
+    (tmp_path / "~$feb.xlsx").write_text("Excel's lock")
+    assert list(days_of(tmp_path, Data())["a"].values()) == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("header", ["2024-05-13,2024-05-14", "2024-05-13 00:00,2024-05-13 12:00"])

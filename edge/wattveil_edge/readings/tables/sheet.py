@@ -1,9 +1,7 @@
 """Find a CSV file's separator and header, and stream its rows."""
 
 import contextlib
-import functools
 import itertools
-import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -36,11 +34,13 @@ _SEPARATORS = "\t;|,"
 TOTAL_STEMS = ("tota", "sum", "gesamt")
 _SAMPLE_LINES = 60
 _HEADER_FULLNESS = 0.75
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers")
 _FIGURE = re.compile(r"\s*[-+.]?\d")
 _HEADING = re.compile(r"(?i)time|date|day|\bid\b|k?wh?\b|value|power|energy|consumption|temp")
-_LOG = logging.getLogger("wattveil.data")
-_NAMES = [re.compile(rf"(.+)\.(?:{each})(\.gz)?", re.IGNORECASE) for each in ("[ct]sv", "|".join(SUFFIXES))]
+_NAMES = [
+    re.compile(rf"(.+)\.(?:{'|'.join(each)})(\.gz)?", re.IGNORECASE)
+    for each in (("csv", "tsv"), SUFFIXES, _WORKBOOKS)
+]
 
 
 @dataclass(slots=True)  # A frozen one is slower to make.
@@ -187,28 +187,24 @@ def read_by_header(path: Path, tolerance: Tolerance, interpret: Callable[[Sheet]
 
 
 def sheets_in(folder: Path, *, every_kind: bool = False) -> list[tuple[str, Path]]:
-    """A folder's CSV files or, if it has none, its containers. Each comes with its name less the suffix."""
+    """A folder's CSV files, containers and workbooks. Each comes with its name less the suffix.
+
+    A workbook is listed so that it is refused by name. Unless `every_kind` is wanted, a file is left out
+    if one of an earlier kind has its name, as that is the same data saved again.
+    """
     try:
-        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from None
-    texts, containers = (
-        [(match[1], path) for path in paths if (match := each.fullmatch(path.name))] for each in _NAMES
-    )
-    if every_kind:
-        return texts + containers
-    if texts and containers:
-        _warn_passed_over(containers[0][1])
-    return texts or containers
-
-
-@functools.cache  # A gateway reads its folder again and again.
-def _warn_passed_over(path: Path) -> None:
-    _LOG.warning(
-        "%s is not read, as its folder has CSV files and only those are read. If it holds readings, "
-        "save it as CSV too",
-        path,
-    )
+    found: list[tuple[str, Path]] = []
+    for kind in _NAMES:
+        taken = set() if every_kind else {name for name, _ in found}
+        found += [
+            (match[1], path)
+            for path in paths
+            if (match := kind.fullmatch(path.name)) and match[1] not in taken
+        ]
+    return found
 
 
 def read_list(path: Path, heading: re.Pattern[str], word: str = "name") -> list[tuple[int, str]]:
@@ -242,7 +238,7 @@ def is_store(path: Path) -> bool:
 def _check_kind(path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder: name one of its files")
-    if path.suffix.lower() in _WORKBOOKS:
+    if path.suffix[1:].lower() in _WORKBOOKS:
         raise InputError(f"{path} is a workbook: save it as CSV")
     check_compression_ratio(path)
 
