@@ -623,3 +623,11 @@ def test_a_loggers_mark_in_a_daily_file_is_a_gap_whatever_other_days_and_househo
     (path := tmp_path / "m.csv").write_text("id,2024-05-13,2024-05-14,2024-05-15\na,5,-99,-90\nb,5,-90,5")
     (batch,) = Meters(path, Data()).batches(Window(last_day=date(2024, 5, 14)))
     np.testing.assert_equal(batch.values[:, :2], [[5, np.nan], [5, -90]])
+
+
+@pytest.mark.parametrize("header", ["2024-05-13,2024-05-14", "2024-05-13 00:00,2024-05-13 12:00"])
+def test_a_row_that_is_taken_for_a_total_is_named(tmp_path, header):
+    (path := tmp_path / "m.csv").write_text(f"id,{header}\na,1,1\nTotal,5,5\nTotal Garage,2,2\n")
+    assert list(wattveil.inspect(path)["left_out_because"]) == ["line 3 of m.csv"]
+    scores = wattveil.predict("starter", path)
+    assert scores.ids == ["a", "Total Garage"] and "line 3 of m.csv" in scores.warnings[0]

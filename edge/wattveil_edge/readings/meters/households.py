@@ -64,6 +64,16 @@ class Meters:
         # How many meters have each interval, in minutes, where readings had to be sorted.
         self.intervals = Counter[float]()
 
+    @property
+    def rows_left_out(self) -> dict[str, str]:
+        """Each row read so far that may be a household's and was taken for a total, and why."""
+        return {
+            f"line {line} of {layout.sheet.path.name}": "it is headed as a total. If it is a meter, rename it"
+            for layout in self.layouts.values()
+            if layout.id_column is not None and not layout.time_columns
+            for line in sorted(layout.sheet.totals)
+        }
+
     def keep_majority(self, data: Data) -> None:
         """Leaves out a folder's files that need other settings than most. Each may be one household's."""
         needs = {name: repr(replace(each.pinned, date_order="auto")) for name, each in self.layouts.items()}

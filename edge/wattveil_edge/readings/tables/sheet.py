@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,6 +33,7 @@ _SEPARATORS = "\t;|,"
 # Every heading of a total holds one of these, so a block without them needs no closer look.
 TOTAL_STEMS = ("tota", "sum", "gesamt")
 _SAMPLE_LINES = 60
+_MAX_NAMED_TOTALS = 5
 _HEADER_FULLNESS = 0.75
 _WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers")
 _FIGURE = re.compile(r"\s*[-+.]?\d")
@@ -65,6 +66,7 @@ class Sheet:
     """A CSV file whose header has been found. With a `tolerance`, a broken line is reported and skipped.
 
     `titles` are the rows above the header. A row may lack its last cells, if it has the first `needed`.
+    `totals` gathers the lines of the first rows that were passed over as totals.
     """
 
     path: Path
@@ -74,6 +76,7 @@ class Sheet:
     tolerance: Tolerance | None = None
     titles: tuple[tuple[str, ...], ...] = ()
     needed: int | None = None
+    totals: set[int] = field(default_factory=set, compare=False)
 
     @property
     def is_pinned(self) -> bool:
@@ -105,7 +108,11 @@ class Sheet:
             if cells and last in cells and names_of(cells) == self.header:
                 continue
             at.place += 1
-            if cells is None or is_blank(cells) or _is_total(cells, self.header):
+            if cells is None or is_blank(cells):
+                continue
+            if _is_total(cells, self.header):
+                if len(self.totals) < _MAX_NAMED_TOTALS:
+                    self.totals.add(line)
                 continue
             if has_width(cells, width) or (self.needed or width) <= len(cells) < width:
                 yield Row(line, cells + [""] * (width - len(cells)), at.place)

@@ -40,12 +40,13 @@ def inspect_file(path: Path, data: Data) -> dict[str, Any]:
     span = days[-1] - days[0] + 1 if days else 0
     columns = len(layouts[0].values) if len(layouts) == 1 and layouts[0].is_plain else span
     gathered = dict(meters.counts)
+    left_out = {name: why for each in layouts for name, why in each.left_out.items()} | meters.rows_left_out
     return {
         "layout": meters.schema.layout,
         "files": len(layouts),
         **(_described(layouts[0]) if layouts else {}),
-        "left_out": sorted({name for each in layouts for name in each.left_out}, key=str.casefold),
-        "left_out_because": {name: why for each in layouts for name, why in each.left_out.items()},
+        "left_out": sorted(left_out, key=str.casefold),
+        "left_out_because": left_out,
         "rows": counts["rows"],
         "columns": columns,
         "meters_by_interval": {

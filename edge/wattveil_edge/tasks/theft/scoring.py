@@ -181,6 +181,7 @@ def score_file(ranker: Ranker, query: PredictionRequest) -> Scores:
     )
     scored.warnings = (
         *[unnamed] * (not meters.named),
+        *(f"left out {row}: {why}" for row, why in meters.rows_left_out.items()),
         *(_unfamiliar(model, sums[0][:-1] / sums[0][-1], sums[0][-1]) if model else ()),
         *(query.tolerance.warnings if query.tolerance else ()),
     )
