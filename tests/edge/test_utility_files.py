@@ -631,3 +631,22 @@ def test_a_row_that_is_taken_for_a_total_is_named(tmp_path, header):
     assert list(wattveil.inspect(path)["left_out_because"]) == ["line 3 of m.csv"]
     scores = wattveil.predict("starter", path)
     assert scores.ids == ["a", "Total Garage"] and "line 3 of m.csv" in scores.warnings[0]
+
+
+def test_nem12_is_read_after_a_spreadsheet_has_given_its_whole_numbers_decimals(read):
+    lines = ["100.0,NEM12,202405200000.0,FROM,TO", "200.0,6001234567.0,E1,E1,E1,N1,77.0,Wh,30.0,", ",,,"]
+    lines += [f"300.0,{day}.0{',250.0' * 48},V,,," for day in (20240513, 20240514, 20240515)]
+    assert read(*lines, "400.0,1.0,48.0,N,,", "900.0") == {"6001234567": two_days(12)}
+
+
+@pytest.mark.parametrize(
+    ("sound", "garbled"),
+    [("E1,N1", "?1,N1"), ("E1,N1", ",N1"), ("Wh", "W#"), ("Wh", ""), ("300,20240514", "3OO,20240514")],
+)
+def test_a_garbled_nem12_channel_or_day_is_a_fault_of_its_own_meter(tmp_path, sound, garbled):
+    (path := tmp_path / "m.csv").write_text(text := nem12_of({"a": 250, "b": 250}))
+    tolerance = Tolerance(Theft().pinned(path, Data()))
+    path.write_text(garbled.join(text.rsplit(sound, 1)))
+    with pytest.raises(InputError, match=r"record \d: this is not valid NEM12"):
+        days_of(path, Data())
+    assert days_of(path, Data(), tolerance)["a"] == two_days(12) and tolerance.faults

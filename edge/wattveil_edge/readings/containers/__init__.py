@@ -20,12 +20,13 @@ _BOM = rb"(?:\xef\xbb\xbf)?\s*"
 _READERS = {
     rb"PAR1": "parquet",
     _BOM + rb"<(?:\?xml|\w*:?feed)": "green_button",
-    _BOM + rb'(?i:"?100"?\W+NEM12)': "nem12",
+    _BOM + rb'(?i:"?100(?:[.,]0+)?"?\W+NEM12)': "nem12",
 }
 _REFUSALS = {
     _BOM + rb"(?:<(?s:.*))?<!(?i:doctype)": "is a web page, or XML with a DOCTYPE: download it again",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "is a workbook or a zip archive: save its sheet as CSV, or unpack it",
-    _BOM + rb'(?i:"?100"?\W+NEM13)': "is a NEM13 file, which has no intervals: ask for the NEM12 one",
+    _BOM
+    + rb'(?i:"?100(?:[.,]0+)?"?\W+NEM13)': "is a NEM13 file, which has no intervals: ask for the NEM12 one",
     rb"(?:\d{4} \d{5} [\d.]+\s+){3}": (
         "is a file of the Irish CER trial, whose times are codes. Save it as CSV with the columns "
         "id,date,period,kwh: a code's first three digits count days from 1 on 1 January 2009, and its last "
