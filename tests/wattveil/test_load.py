@@ -171,3 +171,21 @@ print(type(TASKS["load"]).__name__, load_settings("load").privacy.unit)
         [sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path, check=True
     )
     assert done.stdout.split() == ["UserTask", "household"]
+
+
+def test_stamps_in_utc_are_not_taken_for_the_sites_clock_in_silence(folder, tmp_path):
+    rows = (f"{datetime(2024, 1, 1) + timedelta(hours=at)}Z,{at % 3}" for at in range(24 * 14))
+    (path := tmp_path / "m.csv").write_text("\n".join(["time,kwh", *rows]))
+    (warning,) = wattveil.predict(model := folder / "study/model.npz", path).warnings
+    assert "data.time_zone" in warning
+    assert not wattveil.predict(model, path, settings={"data.time_zone": "UTC"}).warnings
+
+
+def test_a_meter_whose_readings_ended_long_before_the_others_is_named(folder, tmp_path):
+    kwh = synthetic_load(DAYS, 0, 0)
+    ends = {"fresh": kwh.size, "late": kwh.size - 5, "stale": 20 * 24}
+    meters = {name: np.where(np.arange(kwh.size) < end, kwh, np.nan) for name, end in ends.items()}
+    write_hourly(path := tmp_path / "m.csv", meters)
+    (warning,) = wattveil.predict(model := folder / "study/model.npz", path).warnings
+    assert "'stale'" in warning and "'late'" not in warning
+    assert not wattveil.predict(model, path, backtest=True).warnings

@@ -14,7 +14,7 @@ from wattveil_edge.readings.live.weather import is_awaited
 from wattveil_edge.readings.meters.daily import HOUR_MINUTES
 from wattveil_edge.readings.meters.hourly import Hours
 from wattveil_edge.readings.tables.output import as_text, write_csv
-from wattveil_edge.tasks.load.features import FEATURE_NAMES, HORIZON, WEEK, Inputs, Timeline, make_inputs
+from wattveil_edge.tasks.load.features import DAY, FEATURE_NAMES, HORIZON, WEEK, Inputs, Timeline, make_inputs
 from wattveil_edge.tasks.load.rows import QUANTILES, SCHEMA, in_kwh, with_band
 from wattveil_edge.tasks.load.sources import HISTORY_NEEDED, Meter, Sources, some_names, too_short
 from wattveil_protocol.arrays import Doubles, Integers
@@ -106,6 +106,11 @@ def forecast_path(model: Model, query: PredictionRequest) -> LoadForecasts:
     done = {each.site for each in sites}
     if left_out := [name for name in sources.hours if name not in done]:
         warnings.append(f"no forecast for {some_names(left_out)}: a forecast needs {HISTORY_NEEDED}")
+    if not backtest and (stale := _stale(sites)):
+        warnings.append(
+            f"the readings of {some_names(stale)} end over a day before the latest meter's, so those "
+            "forecasts begin in the past: add the readings since then"
+        )
     if query.data.weather and unweathered and not is_awaited(Path(query.data.weather)):
         warnings.append(
             f"{query.data.weather} has no temperature for {unweathered:,} of the hours forecast: "
@@ -117,6 +122,13 @@ def forecast_path(model: Model, query: PredictionRequest) -> LoadForecasts:
             f"{some_names(no_past_weather)}, so its later rows change nothing: add the last four weeks"
         )
     return LoadForecasts(sites, backtest, tuple(warnings))
+
+
+def _stale(sites: list[_SiteForecast]) -> list[str]:
+    """The sites whose forecast begins over a day before the latest one."""
+    starts = {each.site: each.hours.start + HOUR_MINUTES * int(each.places[0]) for each in sites}
+    earliest = max(starts.values()) - DAY * HOUR_MINUTES
+    return [name for name, start in starts.items() if start < earliest]
 
 
 def _lacks_past_weather(line: Timeline, wanted: Integers) -> bool:

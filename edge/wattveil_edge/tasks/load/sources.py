@@ -11,6 +11,7 @@ from wattveil_edge.readings.holidays import read_holidays
 from wattveil_edge.readings.live.weather import is_awaited
 from wattveil_edge.readings.meters.hourly import Hours, read_hours
 from wattveil_edge.readings.meters.households import forgotten_at
+from wattveil_edge.readings.tables.sheet import is_store
 from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.readings.weather import NO_WEATHER, read_weather
 from wattveil_edge.tasks.load.features import MIN_KNOWN_HOURS, Timeline, timeline_of
@@ -46,6 +47,13 @@ class Sources:
         self.warnings: list[str] = []
         self.weather, self.holidays = NO_WEATHER, np.zeros(0, np.int64)
         zoned = any(each.zoned for each in self.hours.values())
+        is_utc = zoned and not any(each.offsets.any() for each in self.hours.values())
+        # A store does not record whether a time was marked as UTC or had no mark.
+        if is_utc and not data.time_zone and not is_store(path):
+            self.warnings.append(
+                f"the times in {path} are in UTC, so forecasts will be an hour off after the site's clocks "
+                'change: set data.time_zone to its zone, or to "UTC" if they never change'
+            )
         for file in ("weather", "holidays"):
             try:
                 if file == "weather" and data.weather and not is_awaited(Path(data.weather)):

@@ -21,6 +21,7 @@ from wattveil_edge.learning.task import (
 from wattveil_edge.readings.meters.households import pin_meters
 from wattveil_edge.readings.tables.times import EPOCH_DAY
 from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.readings.weather import NO_WEATHER
 from wattveil_edge.tasks.load import inspection, rows
 from wattveil_edge.tasks.load.features import DAY, FEATURE_NAMES
 from wattveil_edge.tasks.load.forecasts import LoadForecasts, check_model, forecast_path
@@ -61,12 +62,17 @@ class Load:
         sources = Sources(path, data, window.last_day, tolerance)
         first_hour = ((window.first_day or date.min).toordinal() - EPOCH_DAY) * DAY
         kept_hours = settings.section(LoadSettings).history_days * DAY
-        sites, warnings = dict.fromkeys(sources.hours, rows.NO_ROWS), sources.warnings
+        sites, warnings = dict.fromkeys(sources.hours, rows.NO_ROWS), list(sources.warnings)
         for meter in sources.meters():
             line = meter.timeline
             since = max(first_hour, line.first + line.kwh.size - kept_hours)
             sites[meter.name] = joined(rows.make_rows(line, meter.name, since))
-            if data.weather and not warnings and np.isnan(line.outdoor_c[line.begins :]).all():
+            is_first = warnings == sources.warnings
+            if (
+                sources.weather is not NO_WEATHER
+                and is_first
+                and np.isnan(line.outdoor_c[line.begins :]).all()
+            ):
                 warnings.append(f"{data.weather} has no temperature for any hour of {meter.name[:64]!r}")
         for name, examples in sites.items():
             short = f"{name[:64]!r} has nothing to train on: that takes over a week of hourly readings"
