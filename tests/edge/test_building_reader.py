@@ -13,6 +13,8 @@ import wattveil
 from tests.buildings import START, building
 from wattveil_edge.readings.buildings.series import read_building
 from wattveil_edge.readings.signals import POWER, SIGNALS
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.toml_file import load_settings
 
 NAMES = [signal.name for signal in SIGNALS]
@@ -208,3 +210,29 @@ def test_energy_that_lacks_every_second_row_is_not_halved(tmp_path):
     times = [TIMES[0] + timedelta(minutes=15 * row) for row in rows]
     power_w = read(write(tmp_path, [*NAMES[:POWER], "hvac_energy_kwh"], times, values[rows])).values[:, POWER]
     assert set(power_w[~np.isnan(power_w)]) == {4000}
+
+
+ROW_FAULTS = {
+    "text": lambda line: line.rsplit(",", 1)[0] + ",oops",
+    "short": lambda line: line.rsplit(",", 3)[0],
+    "open quote": lambda line: line.replace(",", ',"', 1),
+    "not UTF-8": lambda line: line + "\udcff",
+    "time": lambda line: line.replace("T10:00", "T25:61"),
+    "date": lambda line: line.replace("2024-01-01", "2024-02-30"),
+    "far date": lambda line: line.replace("2024", "1970", 1),
+    "offset": lambda line: line.replace(":00,", ":00Z,", 1),
+    "twice": lambda line: f"{line}\n{line.rsplit(',', 1)[0]},7",
+}
+
+
+@pytest.mark.parametrize("fault", ROW_FAULTS)
+def test_a_faulty_row_stops_a_command_and_is_a_gap_on_a_gateway(tmp_path, fault):
+    lines = (path := write(tmp_path)).read_text().splitlines()
+    lines[41] = ROW_FAULTS[fault](lines[41])
+    path.write_text("\n".join(lines), errors="surrogateescape")
+    with pytest.raises(wattveil.InputError):
+        read(path)
+    expected, tolerance = VALUES.copy(), Tolerance()
+    expected[40] = np.nan
+    assert_same(read_building(path, Data(), tolerance).series, expected)
+    assert len(tolerance.faults) == 1 and "42" in tolerance.faults[0].removeprefix(str(path))

@@ -11,8 +11,9 @@ from wattveil_edge.readings.buildings.layout import Layout, find_layout
 from wattveil_edge.readings.signals import ENERGY_UNITS, POSSIBLE, POWER, SIGNALS, UNITS
 from wattveil_edge.readings.tables.intervals import RegisterWatch, held_minutes
 from wattveil_edge.readings.tables.numbers import FAILED, parse_row
-from wattveil_edge.readings.tables.sheet import open_sheet, sheets_in
+from wattveil_edge.readings.tables.sheet import Sheet, open_sheet, sheets_in
 from wattveil_edge.readings.tables.times import Times, names_utc, parse_times
+from wattveil_edge.readings.tables.tolerance import Tolerance, report
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_protocol.arrays import Doubles, Flags, Integers
 from wattveil_protocol.errors import InputError
@@ -109,22 +110,20 @@ def buildings_at(path: Path) -> dict[str, Path]:
     return dict(found)
 
 
-def read_building(path: Path, data: Data) -> BuildingFile:
-    """Reads a building's file onto the grid."""
-    layout = find_layout(open_sheet(path), data)
+def read_building(path: Path, data: Data, tolerance: Tolerance | None = None) -> BuildingFile:
+    """Reads a building's file onto the grid. With a `tolerance`, a faulty row is a gap."""
+    layout = find_layout(open_sheet(path, tolerance), data)
     lines, times, cells = _read_rows(layout, data)
-    rows = _distinct_rows(path, lines, times, cells)
+    distinct = _distinct_rows(layout.sheet, lines, times, cells)
+    rows = _within_years(layout.sheet, lines, times, distinct)
     instants = times.instants[rows]
     gaps, counts = np.unique(np.diff(instants), return_counts=True)
     if not gaps.size:
+        if tolerance and tolerance.faults:
+            raise InputError(tolerance.faults[0])
         raise InputError(f"{path} has fewer than two timestamps: a forecast needs a run of readings")
     if (interval := int(gaps[counts.argmax()])) > LONGEST_INTERVAL_MINUTES:
         raise InputError(f"{path} has a row every {interval:,} minutes: export one at least every hour")
-    if instants[-1] - instants[0] > MAX_YEARS * 366 * DAY_MINUTES:
-        raise InputError(
-            f"{path}, lines {lines[rows[0]]} and {lines[rows[-1]]}: the timestamps span more than "
-            f"{MAX_YEARS} years. Correct the wrong one, or split the file"
-        )
     at_end, cells = data.stamp == "end", cells[rows]
     metered = [
         layout.columns.index(each.column) for each in layout.sources[POWER] if each.unit in ENERGY_UNITS
@@ -142,7 +141,7 @@ def read_building(path: Path, data: Data) -> BuildingFile:
     starts = grid.start + STEP_MINUTES * np.arange(grid.steps, dtype=np.int64)
     offsets = times.offsets[rows][np.maximum(np.searchsorted(instants, starts, side="right") - 1, 0)]
     series = Series(grid.start, values, offsets, times.zoned)
-    return BuildingFile(series, layout, times, interval, len(lines) - rows.size)
+    return BuildingFile(series, layout, times, interval, len(lines) - distinct.size)
 
 
 def _read_rows(layout: Layout, data: Data) -> tuple[Integers, Times, Doubles]:
@@ -153,30 +152,54 @@ def _read_rows(layout: Layout, data: Data) -> tuple[Integers, Times, Doubles]:
             raise InputError(f"{sheet.path} has more than {MAX_ROWS:,} rows: keep the latest years")
         lines.append(line)
         stamps.append(" ".join(cells[column] for column in layout.time_columns))
-        numbers.extend(parse_row(sheet, line, cells, columns, layout.decimal))
+        try:
+            numbers.extend(parse_row(sheet, line, cells, columns, layout.decimal))
+        except InputError as fault:
+            report(fault, sheet.tolerance)
+            numbers.extend([math.nan] * len(columns))
     times = parse_times(
         stamps,
         lines,
         f"{sheet.path}, column {sheet.header[layout.time_columns[0]]!r}",
         data,
         utc=names_utc(sheet.header[layout.time_columns[0]]),
+        tolerance=sheet.tolerance,
     )
     values = np.frombuffer(numbers, dtype=np.float64).reshape(-1, len(columns))
     values[(values < FAILED) | (values > _LARGEST_VALUE)] = np.nan
-    return np.frombuffer(lines, dtype=np.int64), times, values
+    # To choose rows makes a copy, which a sound file is spared.
+    timed = times.rows if times.rows.size < len(lines) else slice(None)
+    return np.frombuffer(lines, dtype=np.int64)[timed], times, values[timed]
 
 
-def _distinct_rows(path: Path, lines: Integers, times: Times, cells: Doubles) -> Integers:
-    """In time order. A row that is given twice counts once."""
+def _distinct_rows(sheet: Sheet, lines: Integers, times: Times, cells: Doubles) -> Integers:
+    """In time order. A row that is given twice counts once. The `cells` of unequal twins are emptied."""
     order = np.argsort(times.instants, kind="stable").astype(np.int64)
     again = np.flatnonzero(np.diff(times.instants[order]) == 0)
     first, second = cells[order[again]], cells[order[again + 1]]
-    for at in again[((first != second) & ~(np.isnan(first) & np.isnan(second))).any(axis=1)][:1]:
-        raise InputError(
-            f"{path}, lines {lines[order[at]]} and {lines[order[at + 1]]}: two different rows are stamped "
-            "with the same minute. Remove one or, if the clocks went back then, set data.time_zone"
+    clashes = again[((first != second) & ~(np.isnan(first) & np.isnan(second))).any(axis=1)]
+    for at in clashes.tolist():
+        fault = (
+            f"{sheet.path}, lines {lines[order[at]]} and {lines[order[at + 1]]}: two different rows are "
+            "stamped with the same minute. Remove one or, if the clocks went back then, set data.time_zone"
         )
+        report(InputError(fault), sheet.tolerance)
+    cells[np.isin(times.instants, times.instants[order[clashes]])] = np.nan
     return np.delete(order, again + 1)
+
+
+def _within_years(sheet: Sheet, lines: Integers, times: Times, rows: Integers) -> Integers:
+    """The rows, which are in time order. If they span too long, those far from the middle one are faults."""
+    instants, longest = times.instants[rows], MAX_YEARS * 366 * DAY_MINUTES
+    if not rows.size or instants[-1] - instants[0] <= longest:
+        return rows
+    fault = (
+        f"{sheet.path}, lines {lines[rows[0]]} and {lines[rows[-1]]}: the timestamps span more than "
+        f"{MAX_YEARS} years. Correct the wrong one, or split the file"
+    )
+    report(InputError(fault), sheet.tolerance)
+    is_near: Flags = np.abs(instants - instants[rows.size // 2]) <= longest // 2
+    return rows[is_near]
 
 
 def _signal(layout: Layout, at: int, cells: Doubles, minutes: Integers) -> Doubles:

@@ -1,5 +1,6 @@
 """A column of timestamps to minutes."""
 
+import array
 import contextlib
 import functools
 import re
@@ -10,6 +11,7 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from wattveil_edge.readings.tables.dates import DateError, DateOrder, find_date_order, parse_day
+from wattveil_edge.readings.tables.tolerance import Tolerance, report
 from wattveil_edge.readings.tables.vocabulary import ZONE_OFFSETS
 from wattveil_edge.readings.tables.zones import DAY_MINUTES, Zone
 from wattveil_protocol.arrays import Integers
@@ -39,12 +41,14 @@ class Times:
     """A column of parsed timestamps.
 
     Minutes since 1970. `instants` never jump; the local clock is `offsets` ahead of them.
+    `rows` are the places of the cells that they come from.
     """
 
     instants: Integers
     offsets: Integers
     zoned: bool
     date_order: DateOrder
+    rows: Integers
 
 
 def is_timestamp(cell: str) -> bool:
@@ -130,10 +134,7 @@ class Stamps:
             raise InputError(f"{self._where}, line {line}: {cell[:40]!r} is not a date and a time of day")
         zoned = self._utc or found[1] is not None
         if self.zoned not in (None, zoned) and not self._isolated:
-            raise InputError(
-                f"{self._where}, line {line}: some timestamps have a UTC offset and some have "
-                "none. Write them alike"
-            )
+            raise _mixed_offsets(self._where, line)
         self.zoned = zoned
         if (day, zoned) not in self._days:
             if len(self._days) == _MAX_DATES and not self._isolated:
@@ -157,28 +158,53 @@ def has_dashed_ranges(cells: Iterable[str]) -> bool:
 
 
 def parse_times(
-    cells: Sequence[str], lines: Sequence[int], where: str, data: Data, *, utc: bool = False
+    cells: Sequence[str],
+    lines: Sequence[int],
+    where: str,
+    data: Data,
+    *,
+    utc: bool = False,
+    tolerance: Tolerance | None = None,
 ) -> Times:
-    """Parses a column of timestamps under the owner's settings."""
+    """Parses a column of timestamps under the owner's settings. A `tolerance` leaves faulty ones out."""
     if data.times == "ranges" or (data.times == "auto" and has_dashed_ranges(cells[:50])):
         cells = [start_of(cell.strip(), is_dashed=True) for cell in cells]
-    stamps, parts = Stamps(where, utc=utc and bool(data.time_zone)), np.empty((4, len(cells)), dtype=np.int64)
-    for at in range(0, len(cells), 1000):
-        parts[:, at : at + 1000] = stamps.parse(cells[at : at + 1000], lines[at : at + 1000])
+    stamps = Stamps(where, utc=utc and bool(data.time_zone), isolated=bool(tolerance))
+    parsed = array.array("q")
+    for row, (cell, line) in enumerate(zip(cells, lines, strict=True)):
+        try:
+            parsed.extend((row, *stamps.parse_one(cell, line)[:3]))
+        except InputError as fault:
+            report(fault, tolerance)
+    rows, dates, clocks, offsets = np.frombuffer(parsed, np.int64).reshape(-1, 4).T
     order = stamps.date_order() if data.date_order == "auto" else data.date_order
-    local, offsets = stamps.day_starts(order)[parts[0]] + parts[1], parts[2]
+    local = stamps.day_starts(order)[dates] + clocks
+    for bad_day in stamps.bad_days.values():
+        report(bad_day, tolerance)
+    has_offset = np.array(stamps.zoned_days, np.bool_)[dates]
+    zoned = bool(2 * has_offset.sum() > has_offset.size)
+    for row in rows[has_offset != zoned].tolist():
+        report(_mixed_offsets(where, lines[row]), tolerance)
+    is_sound = (has_offset == zoned) & ~np.isin(dates, list(stamps.bad_days))
+    rows, local, offsets = rows[is_sound], local[is_sound], offsets[is_sound]
     if not data.time_zone:
-        return Times(local - offsets, offsets, bool(stamps.zoned), order)
+        return Times(local - offsets, offsets, zoned, order, rows)
     zone = Zone(data.time_zone)
-    if stamps.zoned:
-        return Times(local - offsets, zone.offsets_at(local - offsets), True, order)
+    if zoned:
+        return Times(local - offsets, zone.offsets_at(local - offsets), True, order, rows)
     offsets, later = zone.offsets_of_local(local)
     # The hour that autumn repeats is told apart by the order of its rows.
-    seen, rows = set(), np.flatnonzero(later < offsets).tolist()
-    for row in reversed(rows) if local.size and local[0] > local[-1] else rows:
+    seen, doubled = set(), np.flatnonzero(later < offsets).tolist()
+    for row in reversed(doubled) if local.size and local[0] > local[-1] else doubled:
         offsets[row] = later[row] if local[row] in seen else offsets[row]
         seen.add(local[row])
-    return Times(local - offsets, offsets, True, order)
+    return Times(local - offsets, offsets, True, order, rows)
+
+
+def _mixed_offsets(where: str, line: int) -> InputError:
+    return InputError(
+        f"{where}, line {line}: some timestamps have a UTC offset and some have none. Write them alike"
+    )
 
 
 def _split(cell: str) -> list[str]:
