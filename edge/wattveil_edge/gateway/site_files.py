@@ -106,7 +106,6 @@ class SiteFiles:
                     "charged for: go back to the file until the study ends"
                 )
             examples, warnings = self._read(task, settings, pin.data)
-            self._warn(warnings)
             if examples.schema != pin.declaration.schema:
                 raise InputError(
                     f"{self.readings} has other columns than when this study began: restore them"
@@ -117,7 +116,15 @@ class SiteFiles:
                 # Without ids the first places have the seats, whether their rows are blank or not.
                 ids = examples.ids if examples.named else map(str, range(1, size + 1))
                 pin = replace(pin, seats=(seats := fill_seats(pin.seats or frozenset(), ids, size)))
-                examples = examples.where(are_seated(seats, examples.ids))
+                seated = are_seated(seats, examples.ids)
+                if not seated.all():
+                    warnings += (
+                        f"study {study.hex()} has no seat for {(~seated).sum():,} of the {seated.size:,} "
+                        f"households, so it does not train on them. This gateway declared {size:,} when it "
+                        "joined: to leave more room in the next study, set declared_rows in device.toml",
+                    )
+                examples = examples.where(seated)
+            self._warn(warnings)
             return examples, pin.declaration
         except InputError as error:
             self._warn([f"cannot read the data for study {study.hex()}: {error}"])
