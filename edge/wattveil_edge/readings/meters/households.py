@@ -229,6 +229,7 @@ def _open_layouts(
 ) -> dict[str, Layout]:
     """A folder's file may be one household's, so a fault in it is tolerated while another can be read."""
     layouts: dict[str, Layout] = {}
+    refusal: InputError | None = None
     pinned = tolerance.pinned if tolerance and len(files) > 1 else None
     for name, file in files:
         # Any fault in a file names it, so those of a forgotten household's own file are not passed on.
@@ -239,13 +240,17 @@ def _open_layouts(
                 raise InputError(f"{file} has its times in another form than the folder had: restore that")
             layouts[name] = layout
         except InputError as fault:
-            report(fault, tolerance if layouts or file != files[-1][1] else None, name)
+            report(fault, tolerance, name)
+            if name not in (tolerance.forgotten if tolerance else ()):
+                refusal = fault
+    if files and not layouts:
+        raise refusal or InputError(f"{files[0][1].parent} has no file that can be read")
     return layouts
 
 
-def pin_meters(path: Path, data: Data) -> Data:
+def pin_meters(path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
     """Settings under which the meter data at a path is read as it is now, whatever its rows come to hold."""
-    tolerance = Tolerance()
+    tolerance = Tolerance(forgotten=forgotten)
     meters = Meters(path, data, tolerance=tolerance)
     meters.keep_majority(data)
     if meters.unsettled:  # One household's cells could then change how another's are read.
