@@ -17,6 +17,7 @@ from wattveil.cli import main
 from wattveil.cli.options import parse_assignments
 from wattveil_edge.learning.data_folder import find_files, read_files
 from wattveil_edge.readings.buildings.series import read_building
+from wattveil_edge.readings.meters.hourly import read_hours
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.signals import POWER, SIGNALS, WIND
 from wattveil_edge.readings.tables.blocks import read_blocks
@@ -26,7 +27,7 @@ from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.study import Settings, Window
 
 FIRST = date(2024, 5, 13)
 HOURS = [datetime(2024, 5, 13) + timedelta(hours=at) for at in range(48)]
@@ -573,11 +574,79 @@ def test_a_closing_row_of_sums_is_no_household(read, word):
     assert read("id,2024-05-13,2024-05-14", "a,2,2", f"{word},2,2") == {"a": two_days(2)}
 
 
-def test_a_container_beside_csv_files_is_passed_over_with_a_warning(tmp_path):
-    (folder := tmp_path / "meters").mkdir()
-    (folder / "a.csv").write_text("id,date,kwh\na,2024-01-01,1\na,2024-01-02,2\n")
-    table = {"id": ["b"] * 2, "date": ["2024-01-01", "2024-01-02"], "kwh": [3.0, 4.0]}
-    pyarrow.parquet.write_table(pyarrow.table(table), folder / "b.parquet")
-    result = CliRunner().invoke(main, ["inspect", str(folder)])
-    assert result.exit_code == 0 and result.stderr.count("b.parquet is not read") == 1
-    assert [batch.ids for batch in Meters(folder, Data()).batches()] == [["a"]]
+def test_a_container_beside_csv_files_is_read_with_them(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "id,date,kwh\n" + "".join(f"a,2024-05-{day:02},10\n" for day in range(8, 13))
+    )
+    table = {"id": ["b"] * 2, "date": ["2024-05-13", "2024-05-14"], "kwh": [3.0, 3.0]}
+    pyarrow.parquet.write_table(pyarrow.table(table), tmp_path / "b.parquet")
+    (tmp_path / "c.nem12").write_text(nem12_of({"a": 250}))
+    (tmp_path / "d.xml").write_text(green_button_of({"d": 500}))
+    days = days_of(tmp_path, Data())
+    assert [list(each.values()) for each in days.values()] == [[10] * 5 + [12, 12], [3, 3], [24, 24]]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("feb.xlsx", "is a workbook"), ("feb.xml", "")])
+def test_a_folders_file_that_cannot_be_read_is_named_until_it_is_saved_as_csv(tmp_path, name, cause):
+    (tmp_path / "jan.csv").write_text("id,2024-01-30,2024-01-31\na,1,2\n")
+    (tmp_path / name).write_text("<feed/>")
+    result = CliRunner().invoke(main, ["inspect", str(tmp_path)])
+    assert result.exit_code == 2 and f"{name} {cause}".strip() in result.stderr
+    (tmp_path / "feb.csv").write_text("id,2024-02-01,2024-02-02\na,3,4\n")
+    (tmp_path / "~$feb.xlsx").write_text("Excel's lock")
+    assert list(days_of(tmp_path, Data())["a"].values()) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("header", ["2024-05-13,2024-05-14", "2024-05-13 00:00,2024-05-13 12:00"])
+def test_emptying_a_row_does_not_bring_back_a_forgotten_household_below_it(tmp_path, header):
+    (path := tmp_path / "m.csv").write_text(f"{header}\n,\n2,2\n3,3\n4,4\n")
+    days = days_of(path, Data(), Tolerance(forgotten={"3"}))
+    assert list(days) == ["2", "4"] and days["4"][FIRST] in (4, 8)
+
+
+@pytest.mark.parametrize(
+    ("unit", "values", "expected"),
+    [
+        ("kWh", [80, -150.5, -99, -999, -9999.9, -32768, -3.4e38, 80], [80, -150.5, -99, *[np.nan] * 4, 80]),
+        ("kWh", [1, -2, -99, -99999, -2147483648, 1], [1, -2, np.nan, np.nan, np.nan, 1]),
+        ("Wh", [500, -999, -99999, 500], [0.5, np.nan, np.nan, 0.5]),
+        ("Wh", [500, -999, -800, -9999, 500], [0.5, -0.999, -0.8, np.nan, 0.5]),
+    ],
+)
+def test_a_large_export_is_a_reading_and_a_loggers_mark_is_not(tmp_path, unit, values, expected):
+    rows = (f"{hour},{value}" for hour, value in zip(HOURS, values, strict=False))
+    (path := tmp_path / "m.csv").write_text("\n".join([f"time,{unit}", *rows]))
+    np.testing.assert_allclose(read_hours(path, Data())["m"].kwh, expected)
+
+
+def test_a_loggers_mark_in_a_daily_file_is_a_gap_whatever_other_days_and_households_export(tmp_path):
+    (path := tmp_path / "m.csv").write_text("id,2024-05-13,2024-05-14,2024-05-15\na,5,-99,-90\nb,5,-90,5")
+    (batch,) = Meters(path, Data()).batches(Window(last_day=date(2024, 5, 14)))
+    np.testing.assert_equal(batch.values[:, :2], [[5, np.nan], [5, -90]])
+
+
+@pytest.mark.parametrize("header", ["2024-05-13,2024-05-14", "2024-05-13 00:00,2024-05-13 12:00"])
+def test_a_row_that_is_taken_for_a_total_is_named(tmp_path, header):
+    (path := tmp_path / "m.csv").write_text(f"id,{header}\na,1,1\nTotal,5,5\nTotal Garage,2,2\n")
+    assert list(wattveil.inspect(path)["left_out_because"]) == ["line 3 of m.csv"]
+    scores = wattveil.predict("starter", path)
+    assert scores.ids == ["a", "Total Garage"] and "line 3 of m.csv" in scores.warnings[0]
+
+
+def test_nem12_is_read_after_a_spreadsheet_has_given_its_whole_numbers_decimals(read):
+    lines = ["100.0,NEM12,202405200000.0,FROM,TO", "200.0,6001234567.0,E1,E1,E1,N1,77.0,Wh,30.0,", ",,,"]
+    lines += [f"300.0,{day}.0{',250.0' * 48},V,,," for day in (20240513, 20240514, 20240515)]
+    assert read(*lines, "400.0,1.0,48.0,N,,", "900.0") == {"6001234567": two_days(12)}
+
+
+@pytest.mark.parametrize(
+    ("sound", "garbled"),
+    [("E1,N1", "?1,N1"), ("E1,N1", ",N1"), ("Wh", "W#"), ("Wh", ""), ("300,20240514", "3OO,20240514")],
+)
+def test_a_garbled_nem12_channel_or_day_is_a_fault_of_its_own_meter(tmp_path, sound, garbled):
+    (path := tmp_path / "m.csv").write_text(text := nem12_of({"a": 250, "b": 250}))
+    tolerance = Tolerance(Theft().pinned(path, Data()))
+    path.write_text(garbled.join(text.rsplit(sound, 1)))
+    with pytest.raises(InputError, match=r"record \d: this is not valid NEM12"):
+        days_of(path, Data())
+    assert days_of(path, Data(), tolerance)["a"] == two_days(12) and tolerance.faults

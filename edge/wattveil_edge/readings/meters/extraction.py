@@ -15,7 +15,6 @@ from wattveil_edge.readings.meters.spool import FAULT, RECORD, Records
 from wattveil_edge.readings.meters.time_columns import stamp_of
 from wattveil_edge.readings.tables.blocks import Block, Distinct, read_blocks
 from wattveil_edge.readings.tables.header import stated_id
-from wattveil_edge.readings.tables.numbers import FAILED
 from wattveil_edge.readings.tables.output import from_text
 from wattveil_edge.readings.tables.times import Stamps, names_utc
 from wattveil_edge.readings.tables.tolerance import Tolerance, report
@@ -31,12 +30,11 @@ _TIME, _MAX_KNOWN_TIMES = struct.Struct("4q"), 40_000
 class Households:
     """The households that some files name, numbered in the order of first mention.
 
-    `ids` gives each one's number by its key, and `shown` its id where that differs.
+    `ids` gives each one's number by its id.
     """
 
     def __init__(self, tolerance: Tolerance | None) -> None:
         self.ids: dict[str, int] = {}
-        self.shown: dict[str, str] = {}
         self.labels: dict[int, float] = {}
         self.faulty: set[int] = set()
         self.tolerance = tolerance
@@ -49,8 +47,7 @@ class Households:
         return self.ids.get(key, _NOBODY)
 
     def name(self, household: int) -> str:
-        key = "" if household == _NOBODY else self._keys[household]
-        return self.shown.get(key, key)
+        return "" if household == _NOBODY else self._keys[household]
 
     def report(self, household: int, fault: InputError) -> None:
         """Raises the fault, unless there is a tolerance."""
@@ -112,9 +109,7 @@ class Extraction:
         elif layout.time_columns:
             owners = np.full(len(block), households.number(self._name))
         else:
-            shown = {str(place): str(number) for _, number, place in block.counts.tolist()}
-            households.shown |= shown
-            owners = np.array(list(map(households.number, shown)), np.int64)
+            owners = np.array(list(map(households.number, block.places)), np.int64)
         for line in block.lines[owners == _NOBODY].tolist():
             households.report(_NOBODY, no_id(layout.sheet, line))
         if len(households.ids) > MAX_HOUSEHOLDS:
@@ -178,12 +173,11 @@ class Extraction:
                 households.leave_out(owner, fault)
 
     def _values(self, block: Block, owners: Integers, factors: Doubles) -> Doubles:
-        """In kWh or kW. No meter exports so much that it could be taken for a logger's mark of a failure."""
+        """In kWh or kW."""
         values, faults = block.numbers(self._layout.values, self._layout.decimal)
-        values[~(values < 1e15)] = np.nan
+        values[~(np.abs(values) < 1e15)] = np.nan
         is_readable = factors != FAULT
         values *= np.where(is_readable, factors, 1)[:, None]
-        values[values <= FAILED] = np.nan
         values[~is_readable] = FAULT
         for cell, fault in faults.items():
             self._households.report(int(owners[cell]), fault)

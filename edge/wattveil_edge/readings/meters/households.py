@@ -26,8 +26,8 @@ from wattveil_protocol.settings.study import Window
 if TYPE_CHECKING:
     from wattveil_edge.readings.meters.daily import Days
 
-    # A household's id, key, label and days.
-    _Household = tuple[str, str, float, Days]
+    # A household's id, label and days.
+    _Household = tuple[str, float, Days]
 
 _SAMPLED_HOUSEHOLDS = 200
 
@@ -63,6 +63,16 @@ class Meters:
         self._agree(data)
         # How many meters have each interval, in minutes, where readings had to be sorted.
         self.intervals = Counter[float]()
+
+    @property
+    def rows_left_out(self) -> dict[str, str]:
+        """Each row read so far that may be a household's and was taken for a total, and why."""
+        return {
+            f"line {line} of {layout.sheet.path.name}": "it is headed as a total. If it is a meter, rename it"
+            for layout in self.layouts.values()
+            if layout.id_column is not None and not layout.time_columns
+            for line in sorted(layout.sheet.totals)
+        }
 
     def keep_majority(self, data: Data) -> None:
         """Leaves out a folder's files that need other settings than most. Each may be one household's."""
@@ -139,10 +149,7 @@ class Meters:
         if not self.layouts:
             from wattveil_edge.readings.meters.stored import stored_households
 
-            return self._batched(
-                (name, name, label, days)
-                for name, label, days in stored_households(self.path, first_day, last_day)
-            )
+            return self._batched(stored_households(self.path, first_day, last_day))
         from wattveil_edge.readings.meters.gathering import SortedHouseholds
 
         found = SortedHouseholds(
@@ -159,8 +166,7 @@ class Meters:
             self.pinned, date_order=found.date_order, interval_minutes=found.pinned_interval
         )
         return self._batched(
-            (found.shown.get(key, key), key, found.labels.get(at, math.nan), found.days[at])
-            for key, at in found.ids.items()
+            (name, found.labels.get(at, math.nan), found.days[at]) for name, at in found.ids.items()
         )
 
     def _batched(self, households: "Iterable[_Household]") -> Iterator[Batch]:
@@ -169,7 +175,7 @@ class Meters:
         span: tuple[int, ...] = ()
         done = 0
         for household in households:
-            days = household[3]
+            days = household[2]
             own = (days.first, days.first + days.kwh.size) if days.kwh.size else ()
             wider = (min(both), max(both)) if (both := span + own) else ()
             if len(held) >= batch_rows(wider[1] - wider[0] if wider else 1, done):
@@ -181,11 +187,11 @@ class Meters:
             yield self._batch(held, *span)
 
     def _batch(self, households: "list[_Household]", first: int = 0, stop: int = 1) -> Batch:
-        ids, keys, labels, days = zip(*households, strict=True)
+        ids, labels, days = zip(*households, strict=True)
         for each in days:
             self.counts.update(each.counts())
         values = np.array([each.over(first, stop - first) for each in days])
-        return Batch(list(ids), list(keys), np.array(labels, np.float32), values, EPOCH_DAY + first)
+        return Batch(list(ids), np.array(labels, np.float32), values, EPOCH_DAY + first)
 
 
 def forgotten_at(path: Path, tolerance: Tolerance | None) -> Container[str]:
@@ -223,6 +229,7 @@ def _open_layouts(
 ) -> dict[str, Layout]:
     """A folder's file may be one household's, so a fault in it is tolerated while another can be read."""
     layouts: dict[str, Layout] = {}
+    refusal: InputError | None = None
     pinned = tolerance.pinned if tolerance and len(files) > 1 else None
     for name, file in files:
         # Any fault in a file names it, so those of a forgotten household's own file are not passed on.
@@ -233,13 +240,17 @@ def _open_layouts(
                 raise InputError(f"{file} has its times in another form than the folder had: restore that")
             layouts[name] = layout
         except InputError as fault:
-            report(fault, tolerance if layouts or file != files[-1][1] else None, name)
+            report(fault, tolerance, name)
+            if name not in (tolerance.forgotten if tolerance else ()):
+                refusal = fault
+    if files and not layouts:
+        raise refusal or InputError(f"{files[0][1].parent} has no file that can be read")
     return layouts
 
 
-def pin_meters(path: Path, data: Data) -> Data:
+def pin_meters(path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
     """Settings under which the meter data at a path is read as it is now, whatever its rows come to hold."""
-    tolerance = Tolerance()
+    tolerance = Tolerance(forgotten=forgotten)
     meters = Meters(path, data, tolerance=tolerance)
     meters.keep_majority(data)
     if meters.unsettled:  # One household's cells could then change how another's are read.

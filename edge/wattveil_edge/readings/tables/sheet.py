@@ -1,13 +1,11 @@
 """Find a CSV file's separator and header, and stream its rows."""
 
 import contextlib
-import functools
 import itertools
-import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,30 +33,31 @@ _SEPARATORS = "\t;|,"
 # Every heading of a total holds one of these, so a block without them needs no closer look.
 TOTAL_STEMS = ("tota", "sum", "gesamt")
 _SAMPLE_LINES = 60
+_MAX_NAMED_TOTALS = 5
 _HEADER_FULLNESS = 0.75
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers")
 _FIGURE = re.compile(r"\s*[-+.]?\d")
 _HEADING = re.compile(r"(?i)time|date|day|\bid\b|k?wh?\b|value|power|energy|consumption|temp")
-_LOG = logging.getLogger("wattveil.data")
-_NAMES = [re.compile(rf"(.+)\.(?:{each})(\.gz)?", re.IGNORECASE) for each in ("[ct]sv", "|".join(SUFFIXES))]
+_NAMES = [
+    re.compile(rf"(.+)\.(?:{'|'.join(each)})(\.gz)?", re.IGNORECASE)
+    for each in (("csv", "tsv"), SUFFIXES, _WORKBOOKS)
+]
 
 
 @dataclass(slots=True)  # A frozen one is slower to make.
 class Row:
-    """A row below the header. Its `number` counts filled rows from 1, and its `place` blank ones too."""
+    """A row below the header. Its `place` counts rows from 1, blank ones too."""
 
     line: int
     cells: list[str]
-    number: int
     place: int
 
 
 @dataclass(slots=True)
 class Position:
-    """How far a sheet has been read: its last line, and the `number` and `place` of its last row."""
+    """How far a sheet has been read: its last line, and the `place` of its last row."""
 
     line: int
-    number: int = 0
     place: int = 0
 
 
@@ -67,6 +66,7 @@ class Sheet:
     """A CSV file whose header has been found. With a `tolerance`, a broken line is reported and skipped.
 
     `titles` are the rows above the header. A row may lack its last cells, if it has the first `needed`.
+    `totals` gathers the lines of the first rows that were passed over as totals.
     """
 
     path: Path
@@ -76,6 +76,7 @@ class Sheet:
     tolerance: Tolerance | None = None
     titles: tuple[tuple[str, ...], ...] = ()
     needed: int | None = None
+    totals: set[int] = field(default_factory=set, compare=False)
 
     @property
     def is_pinned(self) -> bool:
@@ -94,7 +95,7 @@ class Sheet:
             )
 
     def rows_in(self, lines: Iterable[str], at: Position) -> Iterator[Row]:
-        """The rows in these lines, which follow the position `at`. Its counts of rows move on with them."""
+        """The rows in these lines, which follow the position `at`. Its `place` moves on with them."""
         width, last = len(self.header), self.header[-1]
         records: Iterable[Record]
         if self.tolerance:
@@ -107,13 +108,14 @@ class Sheet:
             if cells and last in cells and names_of(cells) == self.header:
                 continue
             at.place += 1
-            if cells is not None and (is_blank(cells) or _is_total(cells, self.header)):
+            if cells is None or is_blank(cells):
                 continue
-            at.number += 1
-            if cells is None:
+            if _is_total(cells, self.header):
+                if len(self.totals) < _MAX_NAMED_TOTALS:
+                    self.totals.add(line)
                 continue
             if has_width(cells, width) or (self.needed or width) <= len(cells) < width:
-                yield Row(line, cells + [""] * (width - len(cells)), at.number, at.place)
+                yield Row(line, cells + [""] * (width - len(cells)), at.place)
             else:
                 fault = (
                     f"{self.path}, line {line}: {len(cells)} cells under a header of {width}. "
@@ -192,28 +194,24 @@ def read_by_header(path: Path, tolerance: Tolerance, interpret: Callable[[Sheet]
 
 
 def sheets_in(folder: Path, *, every_kind: bool = False) -> list[tuple[str, Path]]:
-    """A folder's CSV files or, if it has none, its containers. Each comes with its name less the suffix."""
+    """A folder's CSV files, containers and workbooks. Each comes with its name less the suffix.
+
+    A workbook is listed so that it is refused by name. Unless `every_kind` is wanted, a file is left out
+    if one of an earlier kind has its name, as that is the same data saved again.
+    """
     try:
-        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from None
-    texts, containers = (
-        [(match[1], path) for path in paths if (match := each.fullmatch(path.name))] for each in _NAMES
-    )
-    if every_kind:
-        return texts + containers
-    if texts and containers:
-        _warn_passed_over(containers[0][1])
-    return texts or containers
-
-
-@functools.cache  # A gateway reads its folder again and again.
-def _warn_passed_over(path: Path) -> None:
-    _LOG.warning(
-        "%s is not read, as its folder has CSV files and only those are read. If it holds readings, "
-        "save it as CSV too",
-        path,
-    )
+    found: list[tuple[str, Path]] = []
+    for kind in _NAMES:
+        taken = set() if every_kind else {name for name, _ in found}
+        found += [
+            (match[1], path)
+            for path in paths
+            if (match := kind.fullmatch(path.name)) and match[1] not in taken
+        ]
+    return found
 
 
 def read_list(path: Path, heading: re.Pattern[str], word: str = "name") -> list[tuple[int, str]]:
@@ -247,7 +245,7 @@ def is_store(path: Path) -> bool:
 def _check_kind(path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder: name one of its files")
-    if path.suffix.lower() in _WORKBOOKS:
+    if path.suffix[1:].lower() in _WORKBOOKS:
         raise InputError(f"{path} is a workbook: save it as CSV")
     check_compression_ratio(path)
 
