@@ -7,6 +7,7 @@ import pytest
 
 import wattveil
 from tests.trials import QUICK
+from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.model_file import load_model
@@ -62,14 +63,14 @@ def test_labels_for_unknown_households_are_pointed_out(tmp_path):
     ("rows", "says"),
     [
         ("A,gw0,1\nC,gw1,0\n", None),
-        ("A,gw0,1\nb,gw0,0\nC,gw1,0\n", "1 of the 3 ids"),
-        ("a,gw0,1\nC,gw1,0\n", "2 of the 2 ids"),
+        ("A,gw0,1\nb,gw0,0\nC,gw1,0\n", "1 of the 2 ids"),
+        ("a,gw0,1\nC,gw1,0\n", "1 of the 1 ids"),
     ],
 )
 def test_a_worklists_rows_for_other_gateways_are_not_taken_for_wrong_ids(tmp_path, rows, says):
     (readings := tmp_path / "readings.csv").write_text("id,2024-01-01,2024-01-02\nA,1,2\nB,3,4\n")
     (labels := tmp_path / "labels.csv").write_text("id,device,label\n" + rows)
-    warnings = Theft().read(readings, Settings(), labels).warnings
+    warnings = Theft().read(readings, Settings(), labels, Tolerance(gateway="gw0")).warnings
     assert says in warnings[0] if says else not warnings
 
 

@@ -21,7 +21,7 @@ from wattveil_edge.learning.task import (
     split_by_id,
 )
 from wattveil_edge.readings.meters.households import Meters, pin_meters
-from wattveil_edge.readings.meters.labels import Inspections, read_labels
+from wattveil_edge.readings.meters.labels import Labels, read_labels
 from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.tasks.theft import inspection, metrics, statistics
 from wattveil_edge.tasks.theft.first_weights import first_weights
@@ -76,7 +76,7 @@ class Theft(TheftScreening):
         self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
     ) -> Examples:
         data = (tolerance and tolerance.pinned) or settings.data
-        inspected = read_labels(labels, data, tolerance) if labels else Inspections({}, {})
+        inspected = read_labels(labels, data, tolerance) if labels else Labels({}, {})
         meters = Meters(path, settings.data, tolerance=tolerance)
         ids: list[str] = []
         features = [np.empty((0, len(feature_names(meters.schema))), dtype=np.float32)]
@@ -89,22 +89,14 @@ class Theft(TheftScreening):
             features.append(features_of(batch))
             if presumed:
                 np.nan_to_num(batch.labels, copy=False)
-            batch.labels[:] = list(map(inspected.labels.get, batch.ids, batch.labels))
+            batch.labels[:] = list(map(inspected.by_id.get, batch.ids, batch.labels))
             targets.append(np.where(batch.empty, np.float32("nan"), batch.labels))
         named = meters.named
         if labels and not named:
             raise InputError(f"{path} has no id column to match {labels} by: add one, or set data.id_column")
-        warnings: tuple[str, ...] = ()
-        forgotten = tolerance.forgotten if tolerance else ()
-        if strays := [each for each in inspected.unknown_among(ids) if each not in forgotten]:
-            warnings = (
-                f"{len(strays):,} of the {len(inspected.labels):,} ids in "
-                f"{labels}, such as {strays[0][:64]!r}, "
-                f"are not in {path}. Unless they are another gateway's households, "
-                "check that they match exactly, in letter case and leading zeros too",
-            )
+        warnings = inspected.warnings(set(ids), tolerance or Tolerance(), labels, path) if labels else []
         rows = (tuple(ids), np.concatenate(features), np.concatenate(targets))
-        return Examples(meters.schema, *rows, named, warnings, span_days=span_days)
+        return Examples(meters.schema, *rows, named, tuple(warnings), span_days=span_days)
 
     def no_examples(self, schema: Schema, settings: Settings) -> Examples:
         return no_rows(schema, self.widths(schema, settings)[0])
