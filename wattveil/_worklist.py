@@ -1,13 +1,17 @@
 """The households to inspect next."""
 
 import contextlib
+import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from wattveil._arguments import PathLike, Progress, check_ranges, silent
-from wattveil_edge.gateway.folder import open_device_folder
+from wattveil_edge.gateway.folder import MODEL, UNFINISHED, open_device_folder
+from wattveil_edge.tasks.ranking import STARTER
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import MAX_WORKLIST, Candidate, WorklistRequest
 from wattveil_protocol.storage.enrolment import ENROLMENT
@@ -17,7 +21,7 @@ from wattveil_server.trial import watching
 from wattveil_server.trial.events import listed
 from wattveil_server.trial.folder import StudyFolder, open_study_folder
 from wattveil_server.trial.register import Register
-from wattveil_server.worklist import Inspected, Worklist, choose, read_inspected, read_scores
+from wattveil_server.worklist import Worklist, choose, read_inspected, read_scores
 
 __all__ = ["Worklist", "worklist"]
 
@@ -41,29 +45,33 @@ def worklist(
     paths = list(map(Path, [sources] if isinstance(sources, str | os.PathLike) else sources))
     if not paths:
         raise InputError("give a scores file or a study's folder")
-    left_out = read_inspected(Path(inspected)) if inspected else None
-    found: list[Iterable[tuple[str, Candidate]]] = []
-    missing, warnings, is_everyone = dict[str, str](), list[str](), True
-    for path in paths:
-        if not path.is_dir() or (path / ENROLMENT).exists():
-            device, scores = _scores_file(path)
-            found.append(zip(itertools.repeat(device), read_scores(scores)))
-            continue
-        folder, is_everyone = open_study_folder(path), False
+    folders = [open_study_folder(path) for path in paths if _is_study(path)]
+    files = _scores_files([path for path in paths if not _is_study(path)])
+    devices = [*(each.device for each in files), *(name for each in folders for name in _gateways(each))]
+    left_out = read_inspected(Path(inspected), devices) if inspected else None
+    found: list[Iterable[tuple[str, Candidate]]] = [
+        zip(itertools.repeat(each.device), read_scores(each.path)) for each in files
+    ]
+    models = {each.device: each.model for each in files}
+    missing, warnings = dict[str, str](), list[str]()
+    for folder in folders:
         first = WorklistRequest(top - random, random, os.urandom(16))
+        shortlists = Shortlists(first, left_out.may_include if left_out else lambda _name, _id: False)
         with watching.fleet_taken(folder):
-            shortlists = Shortlists(first, _inspected_test(folder, left_out, warnings))
             failed = watching.run_errands(folder, ServiceLogger("wattveil.worklist", log), wait_s, shortlists)
         answered = shortlists.by_gateway
         missing |= {name: why for name, why in failed.items() if name not in answered}
         for name, shortlist in answered.items():
             found.append([(name, each) for each in shortlist.candidates.values()])
+            serial = shortlist.serial
+            models[name] = STARTER if serial is None else f"{folder.fleet.resolve()} {serial}"
             if shortlist.request and name in failed:
                 warnings.append(f"only some of its households came from {name}, as {failed[name]}")
-        if len({each.serial for each in answered.values()}) > 1:
-            warnings.append(
-                "the gateways have different models, whose scores are not alike: use `wattveil promote`"
-            )
+    if len(set(models.values())) > 1:
+        warnings.append(
+            "the sources may have different models, so each model's households are ranked apart and take "
+            "turns in the list: use `wattveil promote` to give every gateway the same"
+        )
     for why in dict.fromkeys(missing.values()):
         warnings.append(
             f"nothing came from {listed([name for name in missing if missing[name] == why])}, as {why}"
@@ -72,41 +80,43 @@ def worklist(
         raise InputError("; ".join(warnings) or "the fleet has no gateway: enrol some")
     candidates: Iterable[tuple[str, Candidate]] = itertools.chain(*found)
     if left_out:
-        candidates = left_out.leave_out(candidates, warnings, is_everyone=is_everyone)
-    rows, on_ids = choose(candidates, top, random)
+        candidates = left_out.leave_out(candidates, warnings, is_everyone=not folders)
+    rows, on_ids = choose(candidates, top, random, models)
     return Worklist(rows, missing, (*warnings, *on_ids))
 
 
-def _scores_file(path: Path) -> tuple[str, Path]:
-    """A source's device and scores. A gateway's file has the same name on each, so its folder names it."""
-    if path.is_dir():
-        folder = open_device_folder(path)
-        return folder.enrolment.name, path / folder.settings.scoring.file
-    name = path.name.split(".")[0]
-    return path.resolve().parent.name if name == "scores" else name, path
+class _ScoresFile(NamedTuple):
+    """A source of scores. Its `model` is known only for a gateway's folder, and is otherwise empty."""
+
+    device: str
+    path: Path
+    model: str = ""
 
 
-def _inspected_test(
-    folder: StudyFolder, inspected: Inspected | None, warnings: list[str]
-) -> Callable[[str, str], bool]:
-    """Whether a gateway is to be asked for another household in the place of this one.
+def _is_study(path: Path) -> bool:
+    return path.is_dir() and not (path / ENROLMENT).exists()
 
-    It is not if the household is another gateway's. Or it could send guessed ids, to see who was inspected.
-    """
-    if inspected is None:
-        return lambda _gateway, _household: False
+
+def _gateways(folder: StudyFolder) -> list[str]:
     with contextlib.closing(Register(folder.fleet)) as register:
-        enrolled, warned = set(register.enrolled()), set[str]()
+        return list(register.enrolled())
 
-    def is_inspected(gateway: str, household: str) -> bool:
-        owners = {inspected.gateways.get(typed, "").strip() for typed in inspected.ids.like(household)}
-        is_anothers = bool(owners) and owners <= enrolled - {gateway}
-        if is_anothers and gateway not in warned:
-            warned.add(gateway)
-            warnings.append(
-                f"{gateway} sent {household[:64]!r}, which {inspected.path} gives to {min(owners)}, so it "
-                "was not asked for another in its place: if the household has moved, correct its device"
-            )
-        return bool(owners) and not is_anothers
 
-    return is_inspected
+def _scores_files(paths: Iterable[Path]) -> list[_ScoresFile]:
+    """Files that would have the same name go by their paths, as they may use the same ids."""
+    files = {each.path.resolve(): each for each in map(_scores_file, paths)}.values()
+    counts = Counter(each.device.lower() for each in files)
+    return [
+        each._replace(device=str(each.path)) if counts[each.device.lower()] > 1 else each for each in files
+    ]
+
+
+def _scores_file(path: Path) -> _ScoresFile:
+    """A gateway's file has the same name on each, so its folder names it."""
+    if not path.is_dir():
+        name = path.name.split(".")[0]
+        return _ScoresFile(path.resolve().parent.name if name == "scores" else name, path)
+    folder = open_device_folder(path)
+    has_model = (path / MODEL).exists() and not (path / UNFINISHED).exists()
+    model = hashlib.sha256((path / MODEL).read_bytes()).hexdigest() if has_model else STARTER
+    return _ScoresFile(folder.enrolment.name, path / folder.settings.scoring.file, model)

@@ -5,13 +5,14 @@ import itertools
 import math
 import random
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from wattveil_edge.readings.meters.labels import read_labels
-from wattveil_edge.readings.meters.layout import find_labels_layout, has_label_column
+from wattveil_edge.readings.meters.labels import LabelsFile, gateway_of
+from wattveil_edge.readings.meters.layout import has_label_column
 from wattveil_edge.readings.tables.columns import plain
 from wattveil_edge.readings.tables.ids import TypedIds, has_lost_digits
 from wattveil_edge.readings.tables.numbers import find_decimal_mark, parse_row
@@ -51,37 +52,52 @@ class Worklist:
 
 
 def choose(
-    candidates: Iterable[tuple[str, Candidate]], top: int, at_random: int
+    candidates: Iterable[tuple[str, Candidate]],
+    top: int,
+    at_random: int,
+    models: Mapping[str, str] | None = None,
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """`top` rows from these devices' candidates, of which the last `at_random` are random picks, and
     warnings.
+
+    `models` names the model that scored each device's households, unless they all have the same.
     """
-    best: dict[str, tuple[str, Candidate]] = {}
-    warnings: list[str] = []
+    best: dict[tuple[str, str], tuple[str, Candidate]] = {}
     for device, each in candidates:
-        if not warnings and each.id in best and (other := best[each.id][0]) != device:
-            warnings.append(
-                f"ids such as {each.id[:64]!r} come from both {other} and "
-                f"{device}, and each is listed once, with "
-                "its higher score: if they are different households, give them different ids"
-            )
-        if each.id not in best or each.score > best[each.id][1].score:
-            best[each.id] = device, each
+        if (key := (device, each.id)) not in best or each.score > best[key][1].score:
+            best[key] = device, each
         if len(best) > 10 * top + 1000:  # Memory does not grow with a file.
-            best = {pair[1].id: pair for pair, _ in _chosen(best.values(), top, 2 * top)}
+            kept = _chosen(best.values(), top, 2 * top, models or {})
+            best = {(pair[0], pair[1].id): pair for pair, _ in kept}
+    chosen = _chosen(best.values(), top - at_random, at_random, models or {})
     rows = [
         {"rank": rank, "id": each.id, "score": round(each.score, 6), "device": device}
         | dict(zip(_REASONS, (*map(_printable, each.reasons), "", "", ""), strict=False))
         | {"pick": pick}
-        for rank, ((device, each), pick) in enumerate(_chosen(best.values(), top - at_random, at_random), 1)
+        for rank, ((device, each), pick) in enumerate(chosen, 1)
     ]
-    return rows, warnings
+    devices = dict[str, str]()
+    for (device, each), _ in chosen:
+        if (other := devices.setdefault(each.id, device)) != device:
+            return rows, [
+                f"ids such as {each.id[:64]!r} come from both {other} and {device}, and are listed as "
+                "different households: keep the column `device` with their results"
+            ]
+    return rows, []
 
 
 def _chosen(
-    pairs: Iterable[tuple[str, Candidate]], by_score: int, at_random: int
+    pairs: Iterable[tuple[str, Candidate]], by_score: int, at_random: int, models: Mapping[str, str]
 ) -> list[tuple[tuple[str, Candidate], str]]:
-    ranked = sorted(pairs, key=lambda pair: (-pair[1].score, pair[1].id))
+    """Two models' scores cannot be compared, so the models take turns, in proportion to their devices."""
+    devices, seen = Counter(models.values()), Counter[str]()
+    turns = []
+    for device, each in sorted(pairs, key=lambda pair: (-pair[1].score, pair[1].id, pair[0])):
+        seen[model := models.get(device, "")] += 1
+        turn = (seen[model] - 0.5) / (devices[model] or 1)
+        # A score of 0 is no grounds for a visit under any model.
+        turns.append(((each.score == 0, turn), (device, each)))
+    ranked = [pair for _, pair in sorted(turns, key=lambda entry: entry[0])]
     picked = heapq.nsmallest(at_random, ranked[by_score:], key=lambda pair: pair[1].ticket)
     return [*((each, "score") for each in ranked[:by_score]), *((each, "random") for each in picked)]
 
@@ -94,13 +110,27 @@ def _printable(text: str) -> str:
 class Inspected:
     """The inspected households, as the file at `path` spells them.
 
-    If the file was a worklist, `gateways` has the gateway that listed each.
+    `by_gateway` has the `ids` under each name in the column `device`, and under "" those that have none.
+    `devices` are the names of the worklist's sources. All names are in lower case.
     """
 
     path: Path
     ids: TypedIds
-    gateways: dict[str, str]
+    by_gateway: dict[str, TypedIds]
+    devices: Collection[str]
     has_id_heading: bool
+
+    def may_include(self, device: str, household: str) -> bool:
+        """Whether a row may be this household's.
+
+        Another gateway's row never is. Or a gateway could send guessed ids, to see who was inspected.
+        """
+        return any(ids.like(household) for name, ids in self.by_gateway.items() if self._is_for(name, device))
+
+    def _is_for(self, name: str, device: str) -> bool:
+        """A name that is no source's may be an earlier scores file's, unless the file knows this device."""
+        is_renamed = name not in self.devices and device.lower() not in self.by_gateway
+        return name in ("", device.lower()) or is_renamed
 
     def leave_out(
         self, candidates: Iterable[tuple[str, Candidate]], warnings: list[str], *, is_everyone: bool
@@ -116,62 +146,104 @@ class Inspected:
                 alike.append((device, each))
             else:
                 yield device, each
-        meanings = self.ids.meanings({each.id for _, each in alike})
-        self._check(meanings)
-        left_out = {household for (household,) in meanings.values()}
-        others = [(device, each) for device, each in alike if each.id not in left_out]
+        meanings = self._meanings(alike)
+        left_out = set(meanings.values())
+        others = [(device, each) for device, each in alike if (device, each.id) not in left_out]
         yield from others
-        if respelt := sorted(typed for typed, found in meanings.items() if found != [typed]):
+        # Each kind of doubt is voiced once.
+        doubts = dict[str, str]()
+        for (name, typed), (device, household) in sorted(meanings.items()):
+            if typed != household:
+                doubts.setdefault(
+                    "respelt",
+                    f"{self.path} has ids such as {typed!r}, which was taken for {household!r}: "
+                    "correct them, and keep the column as text in a spreadsheet",
+                )
+            if name not in ("", device.lower()):
+                doubts.setdefault(
+                    "renamed",
+                    f"{self.path} gives {typed!r} to {name[:64]!r}, which is none of these sources, so it "
+                    f"was taken for that of {device}: correct the column `device`",
+                )
+        for device, each in others:
+            for name, ids in self.by_gateway.items():
+                for typed in ids.like(each.id):
+                    if not self._is_for(name, device):
+                        doubts.setdefault(
+                            "moved",
+                            f"{each.id[:64]!r} of {device} counts as not inspected, as {self.path} gives "
+                            f"that id to {name[:64]!r}: if it is the same household, correct its device",
+                        )
+                    elif len(typed) < len(each.id):
+                        doubts.setdefault(
+                            "shortened",
+                            f"{each.id!r} counts as not inspected, as {typed!r} in {self.path} is another "
+                            "household's id: check that no spreadsheet has shortened it",
+                        )
+        warnings += doubts.values()
+        found = {typed for _, typed in meanings}
+        if is_everyone and (strays := [typed for typed in self.ids.typed if typed not in found]):
             warnings.append(
-                f"{self.path} has ids such as {respelt[0]!r}, which was taken for "
-                f"{meanings[respelt[0]][0]!r}: correct them, and keep the column as text in a spreadsheet"
-            )
-        pairs = ((typed, each.id) for _, each in others for typed in self.ids.like(each.id))
-        if shortened := next((pair for pair in pairs if len(pair[0]) < len(pair[1])), None):
-            typed, household = shortened
-            warnings.append(
-                f"{household!r} counts as not inspected, as {typed!r} in {self.path} is another "
-                "household's id: check that no spreadsheet has shortened it"
-            )
-        if is_everyone and (strays := [typed for typed in self.ids.typed if typed not in meanings]):
-            warnings.append(
-                f"{self.path} has ids that no scores file has, such as {strays[0][:64]!r}: unless they "
-                "are another gateway's households, correct them"
+                f"{self.path} has ids that match no household of the scores files, such as "
+                f"{strays[0][:64]!r}: unless they are another gateway's households, correct them"
             )
 
-    def _check(self, meanings: dict[str, list[str]]) -> None:
+    def _meanings(self, alike: Collection[tuple[str, Candidate]]) -> dict[tuple[str, str], tuple[str, str]]:
+        """For each row's device and id, those of the household that it stands for, if any."""
+        meanings = {}
+        for name, ids in self.by_gateway.items():
+            owners = defaultdict[str, set[str]](set)
+            for device, each in alike:
+                if self._is_for(name, device):
+                    owners[each.id].add(device)
+            for typed, found in ids.meanings(owners).items():
+                if len(found) > 1:
+                    raise InputError(
+                        f"{typed!r} in {self.path} is no household's id, and may be "
+                        f"{' or '.join(map(repr, sorted(found)[:5]))}: write the id in full"
+                    )
+                if len(devices := sorted(owners[found[0]])) > 1:
+                    raise InputError(
+                        f"{typed!r} in {self.path} may be the household of {' or '.join(devices[:5])}: "
+                        "give its gateway's name in a column `device`"
+                    )
+                meanings[name, typed] = devices[0], found[0]
         if not (meanings or self.has_id_heading):
             raise InputError(
                 f"{self.path} seems to have no column of ids, as it names none of these households: "
                 "head the households' ids with `id`"
             )
-        for typed, found in meanings.items():
-            if len(found) > 1:
-                raise InputError(
-                    f"{typed!r} in {self.path} is no household's id, and may be "
-                    f"{' or '.join(map(repr, sorted(found)[:5]))}: write the id in full"
-                )
+        return meanings
 
 
-def read_inspected(path: Path) -> Inspected:
-    """The ids in a list or, in a file with a column of labels, those that have a result."""
+def read_inspected(path: Path, devices: Iterable[str]) -> Inspected:
+    """The ids in a list or, in a file with a column of labels, those that have a result.
+
+    `devices` are the names of the worklist's sources.
+    """
     try:
         sheet = open_sheet(path)
     except InputError:  # A list of one column is no sheet.
         sheet = None
     if sheet and has_label_column(sheet):
-        inspections = read_labels(path, Data())
-        ids, gateways = list(inspections.labels), inspections.gateways
-        heading = sheet.header[find_labels_layout(sheet, Data())[0]]
+        file = LabelsFile(path, Data())
+        rows, heading = [(row.gateway, row.household) for row in file.inspections()], file.id_heading
     else:
         cells = read_list(path, _ID_HEADING, "id")
-        ids, gateways = [from_text(cell) for _, cell in cells], {}
+        has_devices = sheet and "device" in map(str.lower, sheet.header)
+        gateways = (
+            {line: gateway_of(sheet, row) for line, row in sheet.rows()} if sheet and has_devices else {}
+        )
+        rows = [(gateways.get(line, ""), from_text(cell)) for line, cell in cells]
         # Whatever `read_list` passes over above the first id ends with a heading that it knows.
         above = itertools.islice(read_lines(path), cells[0][0] - 1 if cells else None)
         is_headed = any(map(str.strip, above))
-        if not (is_headed or ids):
+        if not (is_headed or rows):
             raise InputError(f"{path} is empty: if no household has been inspected, leave out --inspected")
-        heading = "id" if is_headed else ids[0]
+        heading = "id" if is_headed else rows[0][1]
+    ids, by_gateway = [typed for _, typed in rows], defaultdict[str, list[str]](list)
+    for name, typed in rows:
+        by_gateway[name].append(typed)
     if plain(heading) in {*map(plain, _COLUMNS), "label"} - {"id"}:
         raise InputError(f"{path} has no column of ids, only {heading!r}: add one, under the heading `id`")
     for typed in filter(has_lost_digits, ids):
@@ -179,7 +251,13 @@ def read_inspected(path: Path) -> Inspected:
             f"the id {typed!r} in {path} has lost digits, as a spreadsheet took it for a number: "
             "write the ids in full, in a column that is formatted as text"
         )
-    return Inspected(path, TypedIds(ids), gateways, not ids or is_heading(heading, "id", "supply_point"))
+    return Inspected(
+        path,
+        TypedIds(ids),
+        {name: TypedIds(typed) for name, typed in by_gateway.items()},
+        {name.lower() for name in devices},
+        has_id_heading=not ids or is_heading(heading, "id", "supply_point"),
+    )
 
 
 def read_scores(path: Path) -> Iterator[Candidate]:

@@ -1,10 +1,13 @@
 """Worklists from real gateways around a real broker: what they list, and what each side is sent."""
 
+from dataclasses import replace
+
 import pytest
 
 import wattveil
 from tests.trials import replace_in
 from tests.wattveil.test_theft_operations import wide, write
+from wattveil_edge.gateway.models import Models
 from wattveil_edge.tasks.theft.ranking import RANKING
 from wattveil_protocol import codec
 
@@ -60,7 +63,21 @@ def test_a_gateway_that_offers_anothers_household_cannot_tell_that_it_was_inspec
     start(trial, {"n1": 9, "n2": 8, "n3": 7}, {"n1": 9, "s1": 1, "s2": 1})
     labels = write(trial.folder / "labels.csv", [("id", "device", "label"), ("n1", "gw0", 1)])
     made = wattveil.worklist(trial.study, top=2, inspected=labels)
-    assert [row["id"] for row in made.rows] == ["n2", "n3"]
+    assert [(row["device"], row["id"]) for row in made.rows] == [("gw1", "n1"), ("gw0", "n2")]
     assert [ids for _, ids in exchanges["gw0"]] == [["n1", "n2"], ["n3"]]
     assert len(exchanges["gw1"]) == 1
-    assert "gw1 sent 'n1'" in made.warnings[0]
+    assert "'n1' of gw1" in made.warnings[0]
+    # With one salt, households that share an id would be picked at random together.
+    assert exchanges["gw0"][0][0].salt != exchanges["gw1"][0][0].salt
+
+
+def test_scores_of_different_models_are_not_compared(trial, monkeypatch):
+    shortlist = Models.shortlist
+
+    def with_a_model_on_the_first(models, request):
+        answer = shortlist(models, request)
+        return replace(answer, serial=7) if answer.candidates[0].id == "n1" else answer
+
+    monkeypatch.setattr(Models, "shortlist", with_a_model_on_the_first)
+    start(trial, {"n1": 9, "n2": 8, "n3": 7, "n4": 6}, {"s1": 3, "s2": 2, "s3": 1})
+    assert [row["id"] for row in wattveil.worklist(trial.study, top=4).rows] == ["n1", "s1", "n2", "s2"]

@@ -135,13 +135,67 @@ def test_a_worklist_merges_scores_files_and_leaves_out_the_inspected(tmp_path):
     assert "not a scores file" in invoke("worklist", labels, status=2).output
 
 
-def test_a_worklist_warns_of_an_id_that_two_gateways_use(tmp_path):
+def test_households_of_two_gateways_that_share_an_id_are_both_listed(tmp_path):
     files = [
         write(tmp_path / f"{name}.csv", [("id", "score", "reason"), (1, 0.5, "low\nuse")]) for name in "ab"
     ]
     made = wattveil.worklist(files)
-    assert [row["reason_1"] for row in made.rows] == ["low use"]
+    assert [(row["device"], row["reason_1"]) for row in made.rows] == [("a", "low use"), ("b", "low use")]
     assert "'1' come from both a and b" in made.warnings[0]
+
+
+def test_scores_files_of_one_name_are_told_apart(tmp_path):
+    files = [write(tmp_path / f"scores.{name}.csv", [("id", "score"), (1, 0.5)]) for name in "ab"]
+    assert [row["device"] for row in wattveil.worklist([*files, files[0]]).rows] == list(map(str, files))
+
+
+def north_and_south(folder):
+    return [write(folder / f"{name}.csv", [("id", "score"), ("01", 0.5)]) for name in ("north", "south")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,device,label\n01,south,1\n",
+        "id,device,label\n01,south,1\n01,north,\n",
+        "ID;Device;Label\n1; South;0\n",
+        "Visits\n\nid,device\n01,south\n",
+        "id,device,label\n01,south,0\n01,south,1\n",
+        "id,device,label,date\n01,south,0,2026-03-01\n01,south,1,2026-03-01\n",
+    ],
+)
+def test_an_inspection_leaves_out_only_its_own_gateways_household(tmp_path, text):
+    (inspected := tmp_path / "inspected.csv").write_text(text)
+    made = wattveil.worklist(north_and_south(tmp_path), inspected=inspected)
+    assert [row["device"] for row in made.rows] == ["north"]
+
+
+@pytest.mark.parametrize("text", ["id\n01\n", "id,device,label\n01,,1\n", "id,device,label\n01,march,1\n"])
+def test_an_inspected_id_that_two_gateways_have_needs_its_device(tmp_path, text):
+    (inspected := tmp_path / "inspected.csv").write_text(text)
+    with pytest.raises(wattveil.InputError, match=r"north.* or .*south.*`device`"):
+        wattveil.worklist(north_and_south(tmp_path), inspected=inspected)
+
+
+@pytest.mark.parametrize(("other", "expected"), [("north", ["a", "c"]), ("march", ["c"])])
+def test_another_name_is_taken_for_a_source_only_if_no_row_names_that_source(tmp_path, other, expected):
+    labels = write(tmp_path / "labels.csv", [("id", "device", "label"), ("a", "april", 1), ("b", other, 1)])
+    ids, warnings = listed(tmp_path, "abc", labels)
+    assert ids == expected
+    assert "'april'" in warnings
+
+
+def test_gateways_folders_with_different_models_share_the_list(trial):
+    folders = [trial.create(3).device("gw0"), trial.device("gw1"), trial.device("gw2")]
+    for folder, best in zip(folders, (0.9, 0.8, 0.2), strict=True):
+        write(folder / "scores.csv", [("id", "score"), *((at, best - at / 10_000) for at in range(1500))])
+    for folder in folders[:2]:
+        (folder / "model.npz").write_text("the same model")
+    rows = wattveil.worklist(folders, top=6).rows
+    assert [f"{row['device']} {row['id']}" for row in rows] == [
+        *("gw0 0", "gw2 0", "gw0 1"),
+        *("gw0 2", "gw2 1", "gw0 3"),
+    ]
 
 
 def test_a_household_with_no_readings_has_the_lowest_score(tmp_path):

@@ -4,6 +4,7 @@ No gateway is told who was inspected. What it is asked next follows from its own
 requests say nothing of another gateway's households or scores.
 """
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -35,7 +36,11 @@ class Shortlists:
         self._first, self._is_inspected = first, is_inspected
 
     def request_for(self, name: str) -> WorklistRequest | None:
-        return self.by_gateway[name].request if name in self.by_gateway else self._first
+        if name in self.by_gateway:
+            return self.by_gateway[name].request
+        # Under one salt, households of two gateways that share an id would be picked together.
+        salt = hashlib.blake2b(name.encode(), key=self._first.salt, digest_size=len(self._first.salt))
+        return replace(self._first, salt=salt.digest())
 
     def take(self, name: str, request: WorklistRequest, answer: WorklistAnswer) -> None:
         shortlist = self.by_gateway.setdefault(name, Shortlist(request))
@@ -59,7 +64,7 @@ class Shortlists:
         random = _page_size(first.random, len(picks), last.random_end)
         if not (top or random):
             return None
-        return WorklistRequest(top, random, first.salt, last.top_end, last.random_end)
+        return WorklistRequest(top, random, last.salt, last.top_end, last.random_end)
 
 
 def _page_size(wanted: int, found: int, sent: int) -> int:
