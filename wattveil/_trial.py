@@ -25,13 +25,12 @@ from wattveil_protocol.identity import check_name
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Request
 from wattveil_protocol.storage.log import ServiceLogger
-from wattveil_protocol.storage.model_file import save_model
 from wattveil_server.engine.rounds.base import Optimizer
 from wattveil_server.record.privacy import describe_custodian
 from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.trial import create, membership, mosquitto, service, watching
 from wattveil_server.trial.authority import DEFAULT_DAYS
-from wattveil_server.trial.folder import START_FILE, StudyFolder, open_study_folder, split_overrides
+from wattveil_server.trial.folder import StudyFolder, open_study_folder, split_overrides
 from wattveil_server.trial.status import study_status
 
 _NAME_HEADING = re.compile(
@@ -80,17 +79,17 @@ def init(
         resolved = resolve(task, preset, study, of_study, "init")
     (resolved, warm), preset = warm_start(resolved, start), chosen_preset(preset, study)
     if fleet is not None:
-        create.create_study(path, resolved, preset, open_study_folder(Path(fleet)))
+        create.create_study(path, resolved, preset, warm, open_study_folder(Path(fleet)))
     elif broker is not None:
-        create.create_fleet(path, resolved, preset, create.own_broker(broker, of_broker), generate=False)
+        create.create_fleet(
+            path, resolved, preset, warm, create.own_broker(broker, of_broker), generate=False
+        )
     else:
         generated_broker = create.generated_broker(
             "127.0.0.1" if host is None else host, 8883 if port is None else port, of_broker
         )
-        create.create_fleet(path, resolved, preset, generated_broker, generate=True)
+        create.create_fleet(path, resolved, preset, warm, generated_broker, generate=True)
     made = open_study_folder(path)
-    if warm:
-        save_model(warm, path / START_FILE)
     return {
         "folder": str(path),
         "study_file": str(path / STUDY_FILE),

@@ -6,7 +6,9 @@ import re
 import shutil
 import tempfile
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,7 +19,11 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 import wattveil
 from tests.brokers import client_with, wait_for
 from tests.trials import Trial, files_holding
+from wattveil_edge.tasks.theft.task import Theft
+from wattveil_protocol.model import Guarantee, Schema
 from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.storage.lock import locked
+from wattveil_protocol.storage.model_file import save_model
 from wattveil_protocol.storage.status_file import read_status
 from wattveil_server.trial.register import Register
 
@@ -202,7 +208,8 @@ def cut_off_states(monkeypatch, study, command):
             nonlocal is_copying
             if not is_copying:
                 is_copying = True
-                states.append(shutil.copytree(study, study.with_name(f"{study.name}-{len(states)}")))
+                copy = study.with_name(f"{study.name}-{len(states)}")
+                states.append(shutil.copytree(study, copy, symlinks=True))
                 is_copying = False
             return change(*arguments, **options)
 
@@ -248,6 +255,48 @@ def test_an_enrolment_that_was_cut_off_at_any_step_works_when_it_is_repeated(
             assert json.loads((study / folder / "enrolment.json").read_text())["identity"] == keys[name]
     with pytest.raises(wattveil.InputError, match="already"):
         wattveil.enrol(states[-1], **arguments)
+
+
+def names_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("kind", ["keygen", "new fleet", "old fleet"])
+def test_a_new_folder_that_was_cut_off_at_any_step_is_made_when_the_command_is_repeated(
+    trial, monkeypatch, kind
+):
+    before = names_in(trial.create(1).study), enrolled_keys(trial.study)
+    model = Theft().first_model(Schema("readings"), load_settings(), Guarantee(1, 1e-5, "household", "", ""))
+    constants = {"thief_share": 0.1, "thief_weight": 1.0, "threshold": 0.5}
+    save_model(replace(model, constants=constants, trained_rounds=1), start := trial.folder / "start.npz")
+    command = {
+        "keygen": partial(wattveil.keygen, name="own"),
+        "new fleet": wattveil.init,
+        "old fleet": partial(wattveil.init, fleet=trial.study, start=start),
+    }[kind]
+    (whole := trial.folder / "new").mkdir()
+    states = cut_off_states(monkeypatch, whole, command)
+    assert len(states) > 2
+    for folder in states:
+        command(folder)
+        assert names_in(folder) == names_in(whole)
+    assert (names_in(trial.study), enrolled_keys(trial.study)) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "last"), [(wattveil.keygen, "request.json"), (wattveil.init, "study.toml")]
+)
+def test_repeating_a_command_destroys_nothing_that_may_be_in_use(tmp_path, monkeypatch, command, last):
+    (whole := tmp_path / "new").mkdir()
+    *_, added_to, being_made = cut_off_states(monkeypatch, whole, command)
+    (added_to / "notes.txt").touch()
+    (whole / last).unlink()
+    with locked(being_made, ""):
+        for folder in (whole, added_to, being_made):
+            before = names_in(folder)
+            with pytest.raises(wattveil.InputError, match=r"already exists|is being made"):
+                command(folder)
+            assert names_in(folder) == before
 
 
 def test_enrolling_a_name_again_leaves_its_earlier_folder_whole(trial):

@@ -3,8 +3,7 @@
 import contextlib
 import glob
 import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,16 +26,21 @@ def replacing(path: Path, *, text: bool = False, private: bool = False) -> Itera
             file.flush()
             os.fsync(descriptor)
         draft.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(path.parent)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def sync_folder(path: Path) -> None:
+    """Makes the names in a folder last through a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def remove_drafts(path: Path) -> None:
@@ -60,14 +64,14 @@ def make_folder(path: Path, *, private: bool = False) -> None:
 
 
 @contextlib.contextmanager
-def new_folder(path: Path, *, keep_partial: bool = True) -> Iterator[None]:
-    """Makes a folder, or takes an empty one. After an error, one that it made is removed if it is empty.
+def new_folder(path: Path, *, despite: Collection[Path] = ()) -> Iterator[None]:
+    """Makes a folder, or takes one that is empty `despite` these entries.
 
-    Without `keep_partial`, what was put into it goes first.
+    After an error, one that it made is removed if it is empty.
     """
     made = not path.exists()
     try:
-        if not made and (not path.is_dir() or any(path.iterdir())):
+        if not made and (not path.is_dir() or any(each not in despite for each in path.iterdir())):
             raise InputError(f"{path} already exists, and nothing is ever overwritten: choose a new folder")
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -75,11 +79,6 @@ def new_folder(path: Path, *, keep_partial: bool = True) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        for entry in () if keep_partial else list(path.iterdir()):
-            if entry.is_dir() and not entry.is_symlink():
-                shutil.rmtree(entry)
-            else:
-                entry.unlink()
         if made and not any(path.iterdir()):
             path.rmdir()
         raise

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER
+from wattveil_protocol.model import Model
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import from_table
 from wattveil_protocol.settings.toml_file import (
@@ -22,13 +23,22 @@ from wattveil_protocol.settings.toml_file import (
 )
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import AUTHORITY, CERTIFICATE, IDENTITY, TLS_KEY, Secret
-from wattveil_protocol.storage.files import make_folder, new_folder, write_file
+from wattveil_protocol.storage.files import make_folder, write_file
+from wattveil_protocol.storage.folders import whole_folder
 from wattveil_protocol.storage.keys import make_tls_key
+from wattveil_protocol.storage.model_file import save_model
 from wattveil_protocol.transport.broker_settings import Broker, BrokerFile
 from wattveil_server.record.store import STUDY_FILE, open_record
 from wattveil_server.trial import mosquitto
 from wattveil_server.trial.authority import DEFAULT_DAYS, Authority, make_authority
-from wattveil_server.trial.folder import BROKER_FILE, SHARED_FOLDERS, SIMULATED, StudyFolder, check_real
+from wattveil_server.trial.folder import (
+    BROKER_FILE,
+    SHARED_FOLDERS,
+    SIMULATED,
+    START_FILE,
+    StudyFolder,
+    check_real,
+)
 from wattveil_server.trial.membership import certify
 from wattveil_server.trial.register import Register
 from wattveil_server.trial.watching import adopt_old_model
@@ -61,10 +71,10 @@ def own_broker(url: str, overrides: Mapping[str, object]) -> Broker:
 
 
 def create_fleet(
-    path: Path, settings: Settings, preset: str | None, broker: Broker, *, generate: bool
+    path: Path, settings: Settings, preset: str | None, start: Model | None, broker: Broker, *, generate: bool
 ) -> None:
     """Makes a study's folder with a new fleet, and with `generate` a Mosquitto configuration."""
-    with _study_folder(path, settings, preset) as folder:
+    with _study_folder(path, settings, preset, start) as folder:
         make_folder(folder.fleet, private=True)
         make_folder(folder.devices, private=True)
         enrolment.save(Secret(os.urandom(32).hex()), folder.fleet / IDENTITY)
@@ -88,14 +98,16 @@ def create_fleet(
                 certify(folder, authority, register, name, tls_key, DEFAULT_DAYS)
 
 
-def create_study(path: Path, settings: Settings, preset: str | None, old: StudyFolder) -> None:
+def create_study(
+    path: Path, settings: Settings, preset: str | None, start: Model | None, old: StudyFolder
+) -> None:
     """Makes a study's folder that shares `old`'s fleet: a device revoked in one is revoked in both."""
-    with _study_folder(path, settings, preset):
+    with _study_folder(path, settings, preset, start):
         for name in SHARED_FOLDERS:
             if (old.path / name).exists():
                 (path / name).symlink_to(os.path.relpath((old.path / name).resolve(), path.resolve()))
-    with contextlib.closing(Register(old.fleet)) as register:
-        adopt_old_model(old, register)
+        with contextlib.closing(Register(old.fleet)) as register:
+            adopt_old_model(old, register)
 
 
 def settings_again(old: StudyFolder, overrides: Mapping[str, object], *, is_warm: bool) -> Settings:
@@ -111,11 +123,15 @@ def settings_again(old: StudyFolder, overrides: Mapping[str, object], *, is_warm
 
 
 @contextlib.contextmanager
-def _study_folder(path: Path, settings: Settings, preset: str | None) -> Iterator[StudyFolder]:
+def _study_folder(
+    path: Path, settings: Settings, preset: str | None, start: Model | None
+) -> Iterator[StudyFolder]:
     check_real(settings)
-    with new_folder(path, keep_partial=False):
+    with whole_folder(path, [*SHARED_FOLDERS, START_FILE], STUDY_FILE) as study_file:
         yield StudyFolder(path)
-        write_file(path / STUDY_FILE, _HEADING + study_toml(settings, preset, without=SIMULATED))
+        if start:
+            save_model(start, path / START_FILE)
+        write_file(study_file, _HEADING + study_toml(settings, preset, without=SIMULATED))
 
 
 def _copy_in_files(broker: Broker, fleet: Path) -> Broker:

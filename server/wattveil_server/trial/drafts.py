@@ -5,14 +5,13 @@ place. So a folder in its place is whole and enrolled. Only a draft whose keys w
 """
 
 import contextlib
-import os
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import ENROLMENT, Enrolment, Request
-from wattveil_protocol.storage.files import make_folder, write_file
+from wattveil_protocol.storage.files import make_folder, sync_folder, write_file
 from wattveil_server.trial.register import Register
 
 # No client's name starts with a dot.
@@ -42,7 +41,7 @@ class Drafts:
         identities = [each.identity for each in (*self.unfinished.values(), *clients)]
         make_folder(self._folder, private=True)
         write_file(self._folder / _JOURNAL, "\n".join(identities))
-        _sync(self._parent)
+        sync_folder(self._parent)
 
     def settle(self) -> None:
         """Moves the enrolled clients' drafts into place, and deletes the others."""
@@ -55,7 +54,7 @@ class Drafts:
                 draft.rename(self._parent / draft.name)
             else:
                 shutil.rmtree(draft)
-        _sync(self._parent)
+        sync_folder(self._parent)
 
     def _enrolled(self) -> dict[str, Request]:
         clients = list(self._register.devices().values())
@@ -80,11 +79,3 @@ def drafting(parent: Path, register: Register) -> Iterator[Drafts]:
         with contextlib.suppress(OSError):  # It stays if it has a journal.
             (parent / _DRAFTS).rmdir()
     shutil.rmtree(parent / _DRAFTS, ignore_errors=True)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
