@@ -19,7 +19,8 @@ from wattveil_protocol.model import Model
 
 # Each format's file suffix.
 FORMATS = {"onnx": ".onnx", "tflite": ".tflite", "tflite-int8": ".tflite", "c": ".c", "c-int8": ".c"}
-# Of a score, or of a building's power scale. An int8 model saturates on a rare row, so its mean counts.
+# Of a score, or of a building's power scale. An int8 model's rounding error grows with a row's values, which
+# have no fixed bound, so its mean counts.
 _MAX_FLOAT_DIFFERENCE, _MAX_INT8_MEAN_DIFFERENCE = 1e-4, 0.03
 _CALIBRATED = " Its int8 ranges were calibrated on real rows, so this file is outside the guarantee."
 
