@@ -10,7 +10,7 @@ from wattveil_edge.gateway.folder import open_device_folder
 from wattveil_edge.gateway.service import run_device
 from wattveil_protocol.identity import check_name
 from wattveil_protocol.storage import enrolment
-from wattveil_protocol.storage.files import new_folder
+from wattveil_protocol.storage.folders import whole_folder
 
 
 def edge(
@@ -69,8 +69,8 @@ def keygen(folder: PathLike, *, name: str | None = None) -> Json:
 
     path = Path(folder)
     name = check_name(name or path.resolve().name)
-    with new_folder(path, keep_partial=False):
+    with whole_folder(path, [enrolment.IDENTITY, enrolment.TLS_KEY], "request.json") as request_file:
         path.chmod(0o700)
         request = make_keys(path, name)
-        enrolment.save(request, path / "request.json")
+        enrolment.save(request, request_file)
     return {"name": name, "request": str(path / "request.json"), "fingerprint": request.fingerprint}

@@ -149,7 +149,7 @@ def test_quoted_cells_and_headings_may_span_lines_but_never_swallow_a_row(tmp_pa
     assert gateway.write(text.replace('two"', "two")).rows() == {name: expected[name] for name in "bc"}
 
 
-@pytest.mark.parametrize("lines", ["a,maybe", "a,0\na,1", 'z,"1\na,?!', "z,1,2,3,4,5,6\na,x"])
+@pytest.mark.parametrize("lines", ["a,maybe", "a,0\na,x\na,1", 'z,"1\na,?!', "z,1,2,3,4,5,6\na,x"])
 def test_a_fault_among_the_labels_costs_its_household_alone(tmp_path, lines):
     gateway = Gateway(tmp_path, wide("abc"), f"Results\nid,label\n{lines}\nb,0\nc,1\n")
     assert {name: row[-1] for name, row in gateway.rows().items()} == {"b": 0, "c": 1}

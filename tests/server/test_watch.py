@@ -186,7 +186,9 @@ def test_pages_over_a_lossy_link_give_the_list_that_all_the_households_would(see
     sent = [each for part in watched.shortlists.by_gateway.values() for each in part.candidates.values()]
     rows, _ = choose([("", each) for each in sent if each.id not in inspected], 10, 4)
     eligible = [each for each in everyone if each not in inspected]
-    assert [row["id"] for row in rows] == eligible[:6] + sorted(eligible[6:], key=request.ticket)[:4]
+    first_request_for = Shortlists(request, lambda *_: False).request_for
+    by_ticket = sorted(eligible[6:], key=lambda each: first_request_for(each[:3]).ticket(each))
+    assert [row["id"] for row in rows] == eligible[:6] + by_ticket[:4]
 
 
 def test_every_household_is_as_likely_to_have_the_lowest_ticket():

@@ -111,7 +111,9 @@ def test_labels_come_apart_from_readings_and_the_unlabelled_are_not_trained_on(t
 
 
 def test_contradicting_labels_stop_a_device_at_its_start(trial):
-    (labels := trial.create(1).folder / "labels.csv").write_text("id,label\nb,1\nb,0\n")
+    (labels := trial.create(1).folder / "labels.csv").write_text(
+        "id,label,date\nb,1,2026-03-01\nb,0,2026-03-01\n"
+    )
     with pytest.raises(wattveil.InputError, match="line 3: 'b' has the other label"):
         wattveil.edge(trial.device("gw0"), trial.data("gw0"), labels=labels)
 

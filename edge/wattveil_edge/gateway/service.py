@@ -94,6 +94,7 @@ class _Service:
             store,
             logger.write,
             folder.path / settings.scoring.file,
+            name,
         )
         self._models = Models(folder, self._files, store, logger.write)
         self._contributor = TaskContributor(TASKS, self._files.load, name, store.memory)

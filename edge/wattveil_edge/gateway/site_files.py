@@ -45,6 +45,7 @@ class SiteFiles:
 
     `source` is the file or folder of readings. With live readings it is history, if there is any.
     `scores` is the gateway's file of scores, which remembers how many households the readings had.
+    `gateway` is its name, by which it knows its own rows in a fleet's labels.
     """
 
     def __init__(
@@ -58,10 +59,12 @@ class SiteFiles:
         store: DeviceLedger,
         note: Callable[[LogMessage], None],
         scores: Path | None = None,
+        gateway: str = "",
     ) -> None:
         self._folder, self.readings, self.source, self.data = folder, readings, source, data
         self.labels, self._declared_rows, self._store = labels, declared_rows, store
         self._note, self._warned, self._scores = note, set[str](), scores
+        self._gateway = gateway
         self._taken = self._seen = _fingerprint(source, labels)
         self._rested_at = self._overdue_at = 0.0
         self._forgotten = _fingerprint(folder / FORGOTTEN_FILE)
@@ -71,7 +74,8 @@ class SiteFiles:
         forgotten = read_forgotten(self._folder)
 
         def strictly(read: Callable[[Tolerance | None], T]) -> T:
-            found = read(tolerance := Tolerance(forgotten=forgotten) if forgotten else None)
+            tolerance = Tolerance(None, forgotten, self._gateway) if forgotten or self.labels else None
+            found = read(tolerance)
             if tolerance and tolerance.faults:
                 raise InputError(tolerance.faults[0])
             return found
@@ -176,7 +180,7 @@ class SiteFiles:
         return int(pinned.values == "register" or is_store(self.readings))
 
     def _read(self, task: DataReader, settings: Settings, pinned: Data) -> tuple[Examples, tuple[str, ...]]:
-        tolerance = Tolerance(pinned, read_forgotten(self._folder))
+        tolerance = Tolerance(pinned, read_forgotten(self._folder), self._gateway)
         examples = task.read(self.readings, settings, self.labels, tolerance)
         return examples, (*tolerance.warnings, *examples.warnings)
 

@@ -13,10 +13,11 @@ class Tolerance:
 
     Under `pinned` settings, no row has a say in how another is read. Without them the reading is a survey,
     in which the rows vote on whatever the owner's settings leave open. The `forgotten` ids are not read.
+    Nor are the labels that a file gives to any other than this `gateway`.
     """
 
-    def __init__(self, pinned: Data | None = None, forgotten: Container[str] = ()) -> None:
-        self.pinned, self.forgotten = pinned, forgotten
+    def __init__(self, pinned: Data | None = None, forgotten: Container[str] = (), gateway: str = "") -> None:
+        self.pinned, self.forgotten, self.gateway = pinned, forgotten, gateway
         self.faults: list[str] = []
 
     @property
