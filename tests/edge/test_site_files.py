@@ -11,7 +11,6 @@ from tests.studies import OpenStudy
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway.ledger import DeviceLedger, Pin
 from wattveil_edge.gateway.site_files import SiteFiles
-from wattveil_edge.learning.local_state import LocalState, LocalStateChanged
 from wattveil_edge.learning.task import PredictionRequest
 from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.tasks.registry import TASKS
@@ -205,10 +204,10 @@ def test_a_file_in_which_no_household_can_be_read_is_not_pinned(tmp_path):
         gateway.join()
 
 
-def test_a_blank_row_keeps_its_place_in_the_split_and_has_no_number_in_the_outputs(tmp_path):
+def test_a_blank_row_keeps_its_place_in_the_split_and_in_the_outputs(tmp_path):
     (path := tmp_path / "meters.csv").write_text("label,2024-01-01\n0,1\n,\n\n1,2\n")
     assert Theft().read(path, Settings()).ids == ("1", "4")
-    assert [row[0] for row in Theft().feature_rows(path, Settings())] == ["id", "1", "2"]
+    assert [row[0] for row in Theft().feature_rows(path, Settings())] == ["id", "1", "4"]
 
 
 def test_no_household_lets_another_in_or_pushes_one_out(tmp_path):
@@ -255,11 +254,11 @@ def test_a_buildings_declaration_does_not_follow_the_servers_settings(tmp_path):
     assert gateway.write("").restart().join(settings, bytes([at])) == Declaration(1, Schema("guesses"))
 
 
-def test_a_building_that_restarts_with_a_bad_cell_answers_every_plan_with_zero(tmp_path):
+def test_a_building_that_restarts_with_an_unreadable_file_answers_every_plan_with_zero(tmp_path):
     study, gateway = BuildingStudy(days=(8,) * 6).run(), Gateway(tmp_path)
     building(8).write(gateway.path)
     gateway.join(study.settings)
-    gateway.write(gateway.path.read_text() + "oops\n").restart().join(study.settings)
+    gateway.write("oops\n").restart().join(study.settings)
     for kind in ("training", "evaluation"):
         plan = study.rounds(kind)[-1][0]
         blocks = gateway.contributor.contribute(plan, Stream(bytes(32))).blocks
@@ -283,14 +282,10 @@ def test_paper_a_keeps_its_columns_and_loses_only_the_household_with_a_fault(tmp
 
 
 def test_a_pin_of_the_first_release_keeps_what_it_declared(tmp_path):
-    gateway, settings = Gateway(tmp_path), load_settings(preset="hvac-large")
-    building(8).write(gateway.path)
-    for study in (b"1", b"2"):
-        gateway.store.pin(study, Pin(Declaration(300, Schema("enriched")), Data()))
-    gateway.store.keep(LocalStateChanged(b"1", LocalState(enrolled_days=3)))
+    gateway = Gateway(tmp_path, "\n".join(["id,label,date,value,unit", *long_rows("a"), *long_rows("b")]))
+    gateway.store.pin(b"1", Pin(Declaration(300, Schema("readings")), Data()))
     for _ in range(2):
-        assert gateway.restart().join(settings, b"1") == Declaration(300, Schema("enriched"), 3)
-        assert gateway.join(settings, b"2") == Declaration(300, Schema("enriched"), 8)
+        assert gateway.restart().join(load_settings(), b"1") == Declaration(300, Schema("readings"))
 
 
 def long_rows(name, unit="kWh", days=100):

@@ -141,3 +141,16 @@ def test_restarted_gateways_prove_that_the_record_has_lost_rounds(noise):
 
 def test_an_operator_may_vouch_for_a_large_device():
     assert "gw5" in with_a_giant({"rounds.most_rows": 5_000_000}).planner.absorbed[0][0].cohort
+
+
+def test_a_study_that_too_few_accept_stops_with_their_reasons_and_no_charge():
+    study = OpenStudy()
+    for at, (name, noise) in enumerate({"gw0": "local", "gw1": "central"}.items(), 1):
+        study.fleet.policy = replace(study.fleet.policy, noise=(noise,))
+        study.fleet.nodes[at] = study.fleet.start(name)
+    heading, *reasons = study.run().fleet.coordinator.stopped.splitlines()
+    assert "2 of 6 decline, and a round needs 5" in heading and study.record.rounds() == []
+    assert [(each.split()[0], each.rpartition("set ")[2]) for each in reasons] == [
+        ("gw0:", 'noise = ["local", "distributed"]'),
+        ("gw1:", 'noise = ["central", "distributed"]'),
+    ]

@@ -27,7 +27,8 @@ def test_a_rehearsal_reports_each_device_and_costs_nothing(trial):
     report = trial.start_broker().edges(*trial.names[:6]).serve(rehearse=True).result(60)
     outcomes = [device["outcome"] for device in report["devices"].values()]
     assert outcomes == ["ok"] * 5 + [
-        "refused, as its policy needs a cohort of 9, and this one has 6",
+        "refused, as its policy needs a cohort of 9, and this one has 6. "
+        "In policy.toml, its owner could set least_cohort = 6",
         "not reached: see its log, and the broker's ACLs",
     ]
     assert (report["succeeded"], report["devices"]["gw0"]["version"]) == (True, wattveil.__version__)

@@ -78,7 +78,7 @@ def test_a_whole_study_trains_from_streamed_readings_alone(trial, site):
     trial.create(5, {"privacy.noise": "none", "window.holdout": 0.5}).start_broker()
     for seed, name in enumerate(trial.names):
         synthetic_meters(20, 14, seed, 0.4).write(trial.data(name))
-        (trial.device(name) / "policy.toml").write_text('noise = ["none"]')
+        (trial.device(name) / "policy.toml").write_text('epsilon = {theft = 0}\nnoise = ["none"]')
         live = {"live.url": str(site), "live.mapping": "tasmota", "live.topic": f"{name}/{{id}}"}
         trial.thread(name, wattveil.edge, trial.device(name), labels=trial.data(name), settings=live)
         trial.await_log(name, "taking live readings")

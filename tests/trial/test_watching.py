@@ -40,7 +40,7 @@ def test_a_promoted_study_is_not_called_superseded_and_no_gateway_can_use_up_the
     days = {"window.first_day": "2024-01-01", "window.last_day": "2024-01-28"}
     trial.create(settings={"training.rounds": 1} | days).start_broker()
     for name in trial.names:
-        replace_in(trial.device(name) / "policy.toml", '"theft" = 5.1025, ', "")
+        replace_in(trial.device(name) / "policy.toml", '"theft" = 5.1025', "")
         replace_in(
             trial.device(name) / "policy.toml", "# epsilon_per_day = {}", "epsilon_per_day = { theft = 2.31 }"
         )

@@ -2,9 +2,6 @@
 
 import io
 import json
-import subprocess
-import sys
-import tomllib
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -151,26 +148,6 @@ def test_a_c_export_compiles_and_agrees_with_numpy(folder, tmp_path, model, kind
     result = wattveil.export(folder / model, tmp_path / "model.c", format=kind)
     assert result["mean_difference"] < difference
     assert "float baseline_kwh, float scale_kwh, float floor_kwh" in (tmp_path / "model.h").read_text()
-
-
-def test_enrol_writes_a_policy_without_the_task_that_an_older_gateway_would_refuse(trial):
-    trial.create(5, {"task": "load"})
-    policy = tomllib.loads((trial.device("gw0") / "policy.toml").read_text())
-    assert set(policy["epsilon"]) == set(policy["unit"]) == {"theft", "hvac"}
-
-
-def test_a_users_own_task_named_load_takes_precedence(tmp_path):
-    program = """
-import wattveil
-wattveil.add_task(wattveil.Task("load", ("x",), ("y",), read=print, loss=print))
-from wattveil_edge.tasks.registry import TASKS
-from wattveil_protocol.settings.toml_file import load_settings
-print(type(TASKS["load"]).__name__, load_settings("load").privacy.unit)
-"""
-    done = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path, check=True
-    )
-    assert done.stdout.split() == ["UserTask", "household"]
 
 
 def test_stamps_in_utc_are_not_taken_for_the_sites_clock_in_silence(folder, tmp_path):

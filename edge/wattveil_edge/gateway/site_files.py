@@ -140,7 +140,7 @@ class SiteFiles:
 
     def _survey(self, task: Task, settings: Settings) -> Pin:
         """A new pin. Of the study's settings only the task counts, as the server could vary the others."""
-        data = task.pinned(self.readings, settings.data)
+        data = task.pinned(self.readings, settings.data, read_forgotten(self._folder))
         self._check_source(data, settings)
         defaults = load_settings(preset=preset_for(settings.task_key)).with_data(self.data)
         examples, _ = self._read(task, defaults, data)

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal, Protocol
@@ -247,8 +247,11 @@ class DataReader(Protocol):
         A gateway gives a `tolerance`, with what it has pinned. A household with a fault then has no target.
         """
 
-    def pinned(self, path: Path, data: Data) -> Data:
-        """Settings under which this file is read as it is now, whatever its rows come to hold."""
+    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
+        """Settings under which this file is read as it is now, whatever its rows come to hold.
+
+        An error names none of the `forgotten` households.
+        """
 
     def no_examples(self, schema: Schema, settings: Settings) -> Examples:
         """What a device holds while its file cannot be read."""

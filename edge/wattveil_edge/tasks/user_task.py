@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
@@ -152,7 +152,7 @@ class UserTask:
         if not any(each.usable.any() for each in datasets.values()):
             raise InputError(f"{source} has no row with a target")
 
-    def pinned(self, path: Path, data: Data) -> Data:
+    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
         return data
 
     def split(self, examples: Examples, settings: Settings) -> Split:

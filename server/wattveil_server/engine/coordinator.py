@@ -36,7 +36,7 @@ from wattveil_server.engine.sums.pairwise import PairwiseSummation
 
 # A device's word may move the number of a delivery by at most this much.
 _MAX_SKIP = 10_000
-_REASONS_S = 10.0
+_GRACE_S = 30.0
 
 
 class Coordinator:
@@ -184,15 +184,18 @@ class Coordinator:
 
     def _greet(self, name: str, hello: Hello, now: float) -> Sequence[Effect]:
         member = self.fleet.members[name]
-        was_online, restarted = member.online, member.rejoining
+        was_online, restarted, objected = member.online, member.rejoining, member.objection
         if member.shows_twin(hello.instance):
             text = f"{name} is running on two gateways: stop one, and enrol it under a name of its own"
             return [LogMessage(text, warning=True)]
         if not self.fleet.take_hello(name, hello, now):
             last_round = self._driver.joinable_after if self._driver else self._last_round
-            return self.fleet.config_for(name, hello, last_round, now)
+            effects = [*self.fleet.config_for(name, hello, last_round, now)]
+            if member.objection != objected:
+                self._consider_at = now
+            return effects
         self._notice_lost_rounds(name, hello)
-        effects: list[Effect] = []
+        effects = []
         if self._driver:
             effects += self._driver.greet(name, hello, now)
         elif not self.concluded:
@@ -249,6 +252,7 @@ class Coordinator:
         needed = self._settings.rounds.least_cohort
         if patient and (reasons := self.fleet.too_few_accept(needed)):
             return self._give_up(reasons, now)
+        self._give_up_at = math.inf
         if wait := summation.wait_for_fleet(len(usable), now, patient=patient):
             return self._wait(wait, now)
         if schema is None or len(usable) < needed:
@@ -288,10 +292,10 @@ class Coordinator:
         return self._drive(opened, driver)
 
     def _give_up(self, reasons: str, now: float) -> Sequence[Effect]:
-        """Stops, once the rest of the fleet has had a moment to give its reasons too."""
-        self._give_up_at = min(self._give_up_at, now + min(self._settings.rounds.deadline_s, _REASONS_S))
-        if now < self._give_up_at and not all(each.has_joined for each in self.fleet.members.values()):
-            return self._wait(Wait("waiting for the rest of the fleet", self._give_up_at), now)
+        """Stops at once if all have declined. Otherwise the rest have a moment to answer, or to be mended."""
+        self._give_up_at = min(self._give_up_at, now + _GRACE_S)
+        if now < self._give_up_at and len(self.fleet.objections()) < len(self.fleet.members):
+            return self._wait(Wait("waiting for enough gateways to accept the study", self._give_up_at), now)
         self.stopped = reasons
         return []
 

@@ -20,6 +20,7 @@ from wattveil_edge.readings.store.reading import Moment, Reading
 from wattveil_edge.readings.tables.intervals import held_minutes, totals_between, usual_interval
 from wattveil_edge.readings.tables.numbers import FAILED
 from wattveil_edge.readings.tables.sheet import is_store, open_sheet
+from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
@@ -28,10 +29,10 @@ _NAMES = tuple(signal.name for signal in SIGNALS)
 _HISTORY = Feed("signals", _NAMES, imported=True, interval_minutes=STEP_MINUTES)
 
 
-def read_series(path: Path, data: Data) -> tuple[Series, tuple[str, ...]]:
+def read_series(path: Path, data: Data, tolerance: Tolerance | None = None) -> tuple[Series, tuple[str, ...]]:
     """A building's series from a file or a store, with warnings for the owner."""
     if not is_store(path):
-        reading = read_building(path, data)
+        reading = read_building(path, data, tolerance)
         return reading.series, reading.warnings
     series = _stored_series(path)
     unheard = [
@@ -45,7 +46,9 @@ def read_series(path: Path, data: Data) -> tuple[Series, tuple[str, ...]]:
 
 def pin_building(path: Path, data: Data) -> Data:
     """Settings under which a file is read as it is now. A folder's files may each be laid out differently."""
-    return data if path.is_dir() or is_store(path) else find_layout(open_sheet(path), data).pinned(data)
+    if path.is_dir() or is_store(path):
+        return data
+    return find_layout(open_sheet(path, Tolerance()), data).pinned(data)
 
 
 def import_history(store: ReadingStore, series: Series, name: str) -> None:

@@ -6,6 +6,7 @@ To import a file twice changes nothing, and live readings prevail.
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from wattveil_edge.readings.forgotten import read_forgotten
@@ -35,14 +36,16 @@ def import_file(path: Path, data: Data, into: Path, building: str | None) -> tup
             from wattveil_edge.readings.buildings import stored as signals
 
             pin = _pin(path, data, known, signals.pin_building)
-            series, _ = signals.read_series(path, pin.pinned)
+            tolerance = Tolerance(pin.pinned)
+            series, _ = signals.read_series(path, pin.pinned, tolerance)
             store.pin_history(path.name, pin)
             signals.import_history(store, series, building)
-            return ()
+            return tolerance.warnings
         from wattveil_edge.readings.meters import households, stored
 
-        pin = _pin(path, data, known, households.pin_meters)
-        tolerance = Tolerance(pin.pinned, read_forgotten(into.parent))
+        forgotten = read_forgotten(into.parent)
+        pin = _pin(path, data, known, partial(households.pin_meters, forgotten=forgotten))
+        tolerance = Tolerance(pin.pinned, forgotten)
         source = households.Meters(path, data, Schema("readings"), tolerance)
         if not source.named:
             raise InputError(f"{path} has no id column to match live readings by: set data.id_column")

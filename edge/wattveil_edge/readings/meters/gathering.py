@@ -56,7 +56,6 @@ class SortedHouseholds:
         self._hourly = hourly
         self._households = households = Households(tolerance)
         self.ids, self.labels = households.ids, households.labels
-        self.shown: dict[str, str] = {}
         self.counts: Counter[str] = Counter()
         self._tolerance, self._faulty = tolerance, households.faulty
         self._is_pinned, self._is_folder = bool(tolerance and tolerance.pinned), path.is_dir()

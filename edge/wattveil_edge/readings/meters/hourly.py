@@ -78,13 +78,11 @@ def read_hours(
         layout, hours = next(iter(layouts.values())), (each.kwh for each in found.days[:200])
         check_level(hours, path, layout.unit, is_stated=layout.is_unit_stated, values_a_day=24)
     return {
-        found.shown.get(key, key): _hours(
-            found.days[at], [found.clocks[at]], data.time_zone, zoned=found.zoned
-        )
+        name: _hours(found.days[at], [found.clocks[at]], data.time_zone, zoned=found.zoned)
         if at in found.clocks
         else NO_HOURS
-        for key, at in found.ids.items()
-        if not (tolerance and found.shown.get(key, key) in tolerance.forgotten)
+        for name, at in found.ids.items()
+        if not (tolerance and name in tolerance.forgotten)
     }
 
 

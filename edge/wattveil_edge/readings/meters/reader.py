@@ -45,10 +45,6 @@ class Batch:
     first_day: int = 0
 
     @property
-    def keys(self) -> list[str]:
-        return self.ids
-
-    @property
     def empty(self) -> Flags:
         return np.asarray(np.isnan(self.values).all(axis=1))
 
@@ -73,12 +69,9 @@ def batch_rows(columns: int, rows_done: int) -> int:
     return min(cells // columns + 1, _MAX_BATCH_ROWS)
 
 
-def identify(layout: Layout, row: Row) -> tuple[str, str]:
-    """A row's id and key. Without an id column both are its place."""
-    if layout.id_column is None:
-        return str(row.place), str(row.place)
-    name = from_text(row.cells[layout.id_column])
-    return name, name
+def identify(layout: Layout, row: Row) -> str:
+    """A row's id. Without an id column it is the row's place, which counts blank rows too."""
+    return str(row.place) if layout.id_column is None else from_text(row.cells[layout.id_column])
 
 
 def no_id(sheet: Sheet, line: int) -> InputError:

@@ -145,7 +145,7 @@ def forecast_path(model: Model, query: PredictionRequest) -> Forecasts:
     length, buildings, warnings = check_model(model, query.source), [], list[str]()
     for name, file in buildings_at(query.path).items():
         query.progress(f"reading {file.name}")
-        series, noticed = read_series(file, query.data)
+        series, noticed = read_series(file, query.data, query.tolerance)
         ends = window_ends(series, length)
         if not ends.size:
             raise InputError(
@@ -163,4 +163,5 @@ def forecast_path(model: Model, query: PredictionRequest) -> Forecasts:
                 f"{file} has a gap near its end, so the latest forecast dates from "
                 f"{late * STEP_MINUTES:,} minutes before its last reading"
             )
+    warnings += query.tolerance.warnings if query.tolerance else ()
     return Forecasts(model, query.runtime, tuple(buildings), tuple(warnings))

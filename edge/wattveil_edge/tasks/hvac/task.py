@@ -1,6 +1,6 @@
 """HVAC power forecasting as a plug-in for the round engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -65,18 +65,18 @@ class Hvac:
                 f"cold start, sharing nothing: lower cold_start.least_days from {rules.least_days}"
             )
 
-    def pinned(self, path: Path, data: Data) -> Data:
+    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
         return pin_building(path, data)
 
     def read(
         self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
     ) -> Examples:
-        """A device's buildings are one unit, so a fault in a row is a fault of the whole."""
+        """A device's buildings are one unit. With a `tolerance`, a faulty row is a gap."""
         if labels:
             raise InputError("the task hvac takes no labels: leave out --labels")
         data, parts = (tolerance and tolerance.pinned) or settings.data, []
         for building, file in buildings_at(path).items():
-            series, warnings = read_series(file, data)
+            series, warnings = read_series(file, data, tolerance)
             examples = windows.make_examples(series, building, settings)
             parts.append(replace(examples, warnings=warnings, absent=data.absent))
         return joined(parts) if len(parts) > 1 else parts[0]

@@ -1,6 +1,6 @@
 """Day-ahead load forecasting as a plug-in for the round engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -51,8 +51,8 @@ class Load:
         if not any(each.ids for each in datasets.values()):
             raise too_short(source)
 
-    def pinned(self, path: Path, data: Data) -> Data:
-        return pin_meters(path, data)
+    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
+        return pin_meters(path, data, forgotten)
 
     def read_sites(
         self, path: Path, settings: Settings, tolerance: Tolerance | None = None

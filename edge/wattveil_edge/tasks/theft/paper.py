@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -54,8 +54,8 @@ class PaperTheft(Theft):
             for name, row in zip(batch.ids, _features(batch).tolist(), strict=True):
                 yield [as_text(name), *("" if math.isnan(value) else f"{value:.7g}" for value in row)]
 
-    def pinned(self, path: Path, data: Data) -> Data:
-        layout = _layout(path, data, Tolerance())
+    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
+        layout = _layout(path, data, Tolerance(forgotten=forgotten))
         return replace(layout.pinned, classes=data.classes or _find_classes(layout))
 
     def read(
@@ -73,8 +73,8 @@ class PaperTheft(Theft):
         batches = (meters.batches if tolerance else meters.filled_batches)(settings.window, labelled=False)
         numbers, parts = _class_numbers(layout, classes), [self.no_examples(schema, settings)]
         for batch in batches:
-            targets = np.where(batch.empty, np.nan, [numbers.get(key, math.nan) for key in batch.keys])
-            parts.append(Examples(schema, tuple(batch.keys), _features(batch), targets.astype(np.float32)))
+            targets = np.where(batch.empty, np.nan, [numbers.get(name, math.nan) for name in batch.ids])
+            parts.append(Examples(schema, tuple(batch.ids), _features(batch), targets.astype(np.float32)))
         return replace(joined(parts), named=layout.id_column is not None)
 
     def predict(self, model: Model, query: PredictionRequest) -> Scores:
@@ -256,7 +256,7 @@ def _find_classes(layout: Layout) -> tuple[str, ...]:
 
 
 def _class_numbers(layout: Layout, classes: Sequence[str]) -> dict[str, float]:
-    """By each household's key."""
+    """By each household's id."""
     numbers = dict.fromkeys(MISSING, math.nan) | {name.lower(): float(at) for at, name in enumerate(classes)}
     numbers |= reader.LABELS if tuple(classes) == _BINARY else {}
     found = {}
@@ -264,5 +264,5 @@ def _class_numbers(layout: Layout, classes: Sequence[str]) -> dict[str, float]:
         if label not in numbers:
             fault = f"{layout.sheet.path}, line {row.line}: the label {label[:40]!r} is not in data.classes"
             report(InputError(fault), layout.sheet.tolerance)
-        found[reader.identify(layout, row)[1]] = numbers.get(label, math.nan)
+        found[reader.identify(layout, row)] = numbers.get(label, math.nan)
     return found

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -69,8 +69,8 @@ class Theft(TheftScreening):
                 f"all labels in {source} are of one class: training needs thieves and honest households"
             )
 
-    def pinned(self, path: Path, data: Data) -> Data:
-        return pin_meters(path, data)
+    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
+        return pin_meters(path, data, forgotten)
 
     def read(
         self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
@@ -85,7 +85,7 @@ class Theft(TheftScreening):
         for batch in meters.batches(settings.window):
             firsts, lasts = batch.spans
             span_days = max(span_days, int((lasts - firsts + 1).max(initial=0)) * bool(batch.first_day))
-            ids += batch.keys
+            ids += batch.ids
             features.append(features_of(batch))
             if presumed:
                 np.nan_to_num(batch.labels, copy=False)
