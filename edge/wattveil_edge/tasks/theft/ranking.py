@@ -8,7 +8,6 @@ from wattveil_edge.learning.task import PredictionRequest
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.tasks.theft.scoring import ModelRanker, Ranker, Scores, check_model, score_file
 from wattveil_edge.tasks.theft.starter import Starter
-from wattveil_edge.tasks.theft.training_data import most_trained_days
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.fleet_messages import MAX_TEXT_CHARACTERS, Candidate, WorklistRequest
 from wattveil_protocol.model import Model
@@ -29,8 +28,7 @@ class _Ranking:
         # Each household's score and inputs, by its id. Only those that can still be chosen are kept.
         kept: dict[str, tuple[float, Floats]] = {}
         best, picked = list[str](), list[str]()
-        last_days = query.last_days or (most_trained_days(model) if model else None)
-        for batch in meters.filled_batches(query.window, labelled=False, last_days=last_days):
+        for batch in meters.filled_batches(query.window, labelled=False, last_days=query.last_days):
             inputs = ranker.inputs(batch)
             ids = (name[:MAX_TEXT_CHARACTERS] for name in batch.ids)
             rows = zip(ranker.score(inputs).tolist(), ids, inputs, batch.empty, strict=True)
