@@ -37,8 +37,8 @@ from wattveil_edge.readings.buildings.stored import read_series
 from wattveil_edge.readings.live.arrivals import Arrivals
 from wattveil_edge.readings.live.clock import Clock, read_clock
 from wattveil_edge.readings.signals import SIGNALS
-from wattveil_edge.readings.store.database import Feed, ReadingStore
-from wattveil_edge.readings.store.reading import Moment, Reading
+from wattveil_edge.readings.store.database import ReadingStore
+from wattveil_edge.readings.store.reading import Feed, Moment, Reading
 from wattveil_firmware_sim.replay import publish_all
 from wattveil_protocol.machine import Publish
 from wattveil_protocol.settings.data import Data

@@ -8,8 +8,8 @@ import pytest
 
 from wattveil_edge.readings.live.arrivals import Arrivals
 from wattveil_edge.readings.live.clock import Clock
-from wattveil_edge.readings.store.database import Feed, ReadingStore
-from wattveil_edge.readings.store.reading import Moment, Reading
+from wattveil_edge.readings.store.database import ReadingStore
+from wattveil_edge.readings.store.reading import Feed, Moment, Reading
 
 DAY = 86_400
 MARCH = int(datetime(2026, 3, 1, tzinfo=UTC).timestamp())

@@ -15,8 +15,8 @@ from wattveil_edge.readings.live.listener import Listener
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.signals import HEATING
 from wattveil_edge.readings.store.coverage import coverage
-from wattveil_edge.readings.store.database import Feed, ReadingStore
-from wattveil_edge.readings.store.reading import GAP, Moment, Reading
+from wattveil_edge.readings.store.database import ReadingStore
+from wattveil_edge.readings.store.reading import GAP, Feed, Moment, Reading
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.transport.broker_address import BrokerAddress
 

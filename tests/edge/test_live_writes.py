@@ -1,5 +1,7 @@
 """The rules that spare a gateway's SD card, on a virtual clock."""
 
+from collections import Counter
+
 import pytest
 
 from wattveil_edge.gateway.scores_file import ScoresFile
@@ -8,37 +10,24 @@ from wattveil_edge.readings.live.pace import Pace
 DAY_S = 86_400
 
 
-def stores(arrivals_s, brokers_window, is_qos_1=True):
-    """When each write is made, and how many messages it holds."""
-    pace, queued, waiting, made = Pace(-DAY_S, 120), 0, 0, []
-    arrivals = iter(arrivals_s)
-    due_s = next(arrivals)
-    for now in (tick / 5 for tick in range(5 * 3600)):
-        while due_s <= now:
-            queued, due_s = queued + 1, next(arrivals, DAY_S)
-        sent = min(queued, brokers_window - waiting)
-        queued, waiting = queued - sent, waiting + sent
-        if waiting and pace.is_due(now, waiting, waiting * is_qos_1):
-            pace.stored(now, waiting * is_qos_1)
+def stores(arrivals_s):
+    """When each write is made, and how many readings it holds."""
+    pace, waiting, made, arrivals = Pace(-DAY_S, 120), 0, [], Counter(arrivals_s)
+    for now in range(3600):
+        waiting += arrivals[now]
+        if waiting and pace.is_due(now, waiting):
             made.append((now, waiting))
-            waiting = 0
+            pace.stored_at, waiting = now, 0
     return made
 
 
-@pytest.mark.parametrize("is_qos_1", [True, False])
-def test_a_trickle_is_gathered_but_its_first_message_is_stored_at_once(is_qos_1):
-    first, *rest = stores(range(0, 3600, 3), 65_535, is_qos_1)
+def test_a_trickle_is_gathered_but_its_first_reading_is_stored_at_once():
+    first, *rest = stores(range(0, 3600, 3))
     assert first == (0, 1) and {count for _, count in rest} == {40}
 
 
-@pytest.mark.parametrize("brokers_window", [1, 10, 20, 65_535])
-def test_a_backlog_is_stored_without_a_wait_whatever_the_brokers_window(brokers_window):
-    made = stores([0] * 95, brokers_window)
-    assert sum(count for _, count in made) == 95 and made[-1][0] < 20
-
-
-def test_a_brisk_stream_never_fills_the_usual_window():
-    assert max(count for _, count in stores(range(3600), 65_535)) == 20
+def test_a_burst_is_stored_without_a_wait():
+    assert stores([0, *[1] * 1000]) == [(0, 1), (1, 1000)]
 
 
 @pytest.fixture

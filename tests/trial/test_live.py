@@ -17,8 +17,8 @@ from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.live.listener import Listener
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.meters.households import Meters
-from wattveil_edge.readings.store.database import Feed, ReadingStore
-from wattveil_edge.readings.store.reading import Moment, Reading
+from wattveil_edge.readings.store.database import ReadingStore
+from wattveil_edge.readings.store.reading import Feed, Moment, Reading
 from wattveil_firmware_sim.replay import publish_all, stream_of
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.machine import Publish

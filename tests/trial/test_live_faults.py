@@ -15,8 +15,8 @@ from wattveil_edge.readings.live.listener import Listener
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.signals import HEATING, POWER, SIGNALS
-from wattveil_edge.readings.store.database import Feed, ReadingStore
-from wattveil_edge.readings.store.reading import Moment, Reading
+from wattveil_edge.readings.store.database import ReadingStore
+from wattveil_edge.readings.store.reading import Feed, Moment, Reading
 from wattveil_firmware_sim.replay import publish_all
 from wattveil_protocol.machine import Publish
 from wattveil_protocol.settings.data import Data

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import wattveil
-from tests.brokers import publish_burst, wait_for
+from tests.brokers import mosquitto_running, publish_burst, wait_for
 from wattveil.cli import main
 from wattveil_edge.engine.device import Device
 from wattveil_edge.readings.live import listener as listening
@@ -32,8 +32,8 @@ def count_readings(folder):
 
 
 @contextlib.contextmanager
-def listener_on(site, folder, mapping="tasmota"):
-    live = Live(mapping=mapping).resolved()
+def listener_on(site, folder, mapping="tasmota", **settings):
+    live = Live(mapping=mapping, **settings).resolved()
     with listening.Listener(live, Data(), site, "gw0", folder / "readings.sqlite") as listener:
         wait_for(lambda: listener.connected)
         yield listener
@@ -55,7 +55,7 @@ def test_a_burst_outlasts_mosquittos_default_queue_although_the_gateway_stalls(m
 def test_messages_that_wait_to_be_stored_are_not_lost(mosquitto, tmp_path, monkeypatch, is_killed):
     with monkeypatch.context() as patch:
         patch.setattr(listening.Pace, "is_due", lambda *_: False)
-        if is_killed:  # Then neither a write nor an acknowledgement is made on the way out.
+        if is_killed:  # Then nothing is stored on the way out.
             patch.setattr(listening.Listener, "_store_readings", lambda *_: int("killed"))
         with listener_on(mosquitto, tmp_path) as listener:
             publish_all(
@@ -67,6 +67,17 @@ def test_messages_that_wait_to_be_stored_are_not_lost(mosquitto, tmp_path, monke
         publish_all([telemetry("a", 5)], mosquitto, 1e5)
         wait_for(lambda: count_readings(tmp_path) == 6)
     assert listener.counts["taken"] == (6 if is_killed else 1)
+
+
+def test_a_backlog_does_not_wait_for_the_store_although_the_broker_sends_one_message_at_a_time(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(listening.Pace, "is_due", lambda *_: False)
+    monkeypatch.setattr("wattveil_edge.readings.live.session._MAX_RECEIVE", 1)
+    with mosquitto_running(tmp_path) as site, listener_on(site, tmp_path) as listener:
+        publish_burst(site, [*(telemetry("a", at) for at in range(95)), Publish("tele/a/SENSOR", b"{")])
+        wait_for(lambda: listener.counts["bad"])
+    assert count_readings(tmp_path) == 95
 
 
 def test_a_broker_that_knows_only_mqtt_3_serves_too(tmp_path, monkeypatch):

@@ -129,6 +129,13 @@ def _device_rows(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             "live readings",
             f"{'connected' if live['connected'] else 'no broker'}; since the start, {counts}",
         )
+    inbox = status["inbox"]
+    if inbox["blocked"]:
+        yield "not stored", f"{inbox['waiting']:,} readings cannot be stored: check the disk's free space"
+    if inbox["lost"]:
+        yield "lost", f"{inbox['lost']:,} readings found no room, the last at {inbox['last_loss']}"
+    if undated := status["undated_readings"]:
+        yield "undated", f"{undated:,} readings have no date, as this gateway's clock was wrong"
     if series := status["coverage"]:
         whole = sum(each["share"] == 1 for each in series)
         yield (

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 from wattveil_accounting.owner_budget import ALL_DAYS, OwnerBudget
 from wattveil_edge.engine.budget import DeviceBudget
 from wattveil_edge.gateway.folder import MODEL, SITE, UNFINISHED, open_device_folder, open_ledger
+from wattveil_edge.readings.live.pace import LONGEST_WAIT_S
 from wattveil_edge.readings.store.coverage import coverage
 from wattveil_edge.readings.store.database import ReadingStore
+from wattveil_edge.readings.store.inbox import read_inbox
 from wattveil_edge.readings.tables.sheet import STORE
 from wattveil_protocol.clock import timestamp
 from wattveil_protocol.errors import InputError
@@ -31,7 +34,9 @@ def device_status(path: Path) -> dict[str, Any]:
     policy = folder.policy.binding()
     ledger = DeviceBudget(policy, charges)
     budgets = {task: describe_budget(budget) for task in policy.caps if (budget := ledger.of_task(task))}
-    counts, meters = _intake(path / STORE)
+    inbox, waiting = read_inbox(path / STORE)
+    silence_s = max(int(time.time() - inbox.stored_at_s - LONGEST_WAIT_S), 0)
+    counts, meters, undated = _intake(path / STORE, silence_s)
     return {
         "kind": "device",
         "name": folder.enrolment.name,
@@ -39,13 +44,20 @@ def device_status(path: Path) -> dict[str, Any]:
         "connected": running and shown.get("connected", False),
         "study": shown.get("study"),
         "live": counts | shown["live"] if running and shown.get("live") else None,
+        "inbox": {
+            "waiting": waiting,
+            "blocked": inbox.is_blocked,
+            "lost": inbox.lost,
+            "last_loss": timestamp(inbox.lost_at_s) if inbox.lost else None,
+        },
+        "undated_readings": undated,
         "coverage": meters,
         "rounds_answered": len({(charge.study, charge.number) for charge in charges}),
         "privacy": budgets,
         "custodian": pinned.fingerprint if (pinned := policy.custodian) else None,
         "refusals": [
-            {"time": timestamp(time), "study": each.study.hex(), "round": each.number, "reason": each.reason}
-            for time, each in refusals[-_SHOWN_REFUSALS:]
+            {"time": timestamp(at_s), "study": each.study.hex(), "round": each.number, "reason": each.reason}
+            for at_s, each in refusals[-_SHOWN_REFUSALS:]
         ],
         "model": _written(path / MODEL),
         "model_finished": (path / MODEL).exists() and not (path / UNFINISHED).exists(),
@@ -59,11 +71,15 @@ def device_status(path: Path) -> dict[str, Any]:
     }
 
 
-def _intake(path: Path) -> tuple[dict[str, int], list[dict[str, Any]]]:
-    """The counts of live messages, and each series' coverage. The gateway itself reports a damaged store."""
-    counts, meters = dict.fromkeys(("taken", "skipped", "bad"), 0), []
+def _intake(path: Path, silence_s: int) -> tuple[dict[str, int], list[dict[str, Any]], int]:
+    """The counts of live messages, each series' coverage, and the number of readings with no date.
+
+    The gateway itself reports a damaged store.
+    """
+    counts, meters, undated = dict.fromkeys(("taken", "skipped", "bad"), 0), [], 0
     with contextlib.suppress(InputError), contextlib.closing(ReadingStore(path)) as store:
         counts |= store.counts()
+        undated = store.count_undated()
         meters = [
             {
                 "id": each.id,
@@ -71,9 +87,9 @@ def _intake(path: Path) -> tuple[dict[str, int], list[dict[str, Any]]]:
                 "share": round(each.share, 4),
                 "last": timestamp(each.last_s),
             }
-            for each in coverage(store)
+            for each in coverage(store, silence_s)
         ]
-    return counts, meters
+    return counts, meters, undated
 
 
 def describe_budget(budget: OwnerBudget) -> dict[str, Any]:

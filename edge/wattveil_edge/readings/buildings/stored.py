@@ -15,8 +15,8 @@ from wattveil_edge.readings.buildings.series import (
     read_building,
 )
 from wattveil_edge.readings.signals import COOLING, HEATING, SIGNALS
-from wattveil_edge.readings.store.database import Feed, ReadingStore
-from wattveil_edge.readings.store.reading import Moment, Reading
+from wattveil_edge.readings.store.database import ReadingStore
+from wattveil_edge.readings.store.reading import Feed, Moment, Reading
 from wattveil_edge.readings.tables.intervals import held_minutes, totals_between, usual_interval
 from wattveil_edge.readings.tables.numbers import FAILED
 from wattveil_edge.readings.tables.sheet import is_store, open_sheet

@@ -14,8 +14,8 @@ from datetime import tzinfo
 
 from wattveil_edge.readings.live.clock import Clock
 from wattveil_edge.readings.live.decoding import LATEST_S, moment_at
-from wattveil_edge.readings.store.database import Feed, ReadingStore, put
-from wattveil_edge.readings.store.reading import Reading
+from wattveil_edge.readings.store.database import ReadingStore, put
+from wattveil_edge.readings.store.reading import Feed, Reading
 from wattveil_protocol.clock import EARLIEST_DAY
 
 _EARLIEST_CLOCK_S = calendar.timegm(EARLIEST_DAY.timetuple())
@@ -173,6 +173,15 @@ class Arrivals:
         for series, _, uptime_s, value in sql.execute(query, (boot.number,)):
             put(sql, feeds[series], series, moment_at(boot.implied_s + uptime_s, self._zone), value)
         return replace(boot, began_s=boot.implied_s, believed_at_s=boot.uptime_s)
+
+
+def last_clock(store: ReadingStore, boot: str, uptime_s: float) -> Clock:
+    """A boot's clock as it was last set, at this uptime or the last that was saved. It may be over."""
+    with store.transaction() as sql:
+        saved = sql.execute("SELECT uptime_s, implied_s FROM boots WHERE id = ?", (boot,)).fetchone()
+    saved_s, implied_s = saved or (0.0, 0.0)
+    uptime_s = max(uptime_s, saved_s)
+    return Clock(boot, uptime_s, implied_s + uptime_s)
 
 
 def _part_s(feed: Feed) -> int:

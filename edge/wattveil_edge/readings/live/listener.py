@@ -1,29 +1,31 @@
 """Takes messages from the site's broker into the store, in a thread of its own.
 
-The session is persistent, and a message is acknowledged only once it is stored, so a gateway that is killed
-loses none that the broker holds for it.
+A reading goes to the inbox as soon as it arrives, and from there to the store. Its message is acknowledged in
+between. So a killed gateway loses none that it has read, and none that the broker holds for its session.
 """
 
 import contextlib
+import itertools
 import ssl
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 import paho.mqtt.client as paho
 
-from wattveil_edge.readings.live.arrivals import Arrivals
+from wattveil_edge.readings.live.arrivals import Arrivals, last_clock
 from wattveil_edge.readings.live.clock import read_clock, uptime_s
 from wattveil_edge.readings.live.decoding import Decoder, NoReadingError
 from wattveil_edge.readings.live.pace import LONGEST_WAIT_S, MAX_AT_ONCE, Pace
 from wattveil_edge.readings.live.session import Session
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.live.weather import WEATHER_FILE, add_weather
-from wattveil_edge.readings.store.database import MAX_SERIES, Feed, ReadingStore
-from wattveil_edge.readings.store.reading import Reading
+from wattveil_edge.readings.store.database import MAX_SERIES, ReadingStore
+from wattveil_edge.readings.store.inbox import Inbox, Origin
+from wattveil_edge.readings.store.reading import Feed, Reading
 from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.machine import LogMessage, Publish
 from wattveil_protocol.settings.data import Data
@@ -31,7 +33,7 @@ from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.tls import distrust
 
 _TICK_S, _EXPIRY_GAP_S, _RATE_WINDOW_S = 0.2, 3600.0, 60.0
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 30.0
+_FIRST_RETRY_S, _LONGEST_RETRY_S, _STORE_RETRY_S = 0.5, 30.0, 5.0
 _MAX_LOGGED_SOURCES = 1000
 
 
@@ -43,19 +45,14 @@ class Listener:
         self.counts, self.connected = Counter(taken=0, skipped=0, bad=0), False
         self._live, self._address, self._path, self._decoder = live, address, store, Decoder(live, data, name)
         rules = (data.stamp == "end", data.interval_minutes, data.least_coverage)
-        self._feed = Feed(live.values, self._decoder.channels, False, *rules)
-        with contextlib.closing(ReadingStore(store, create=True)) as opened:
-            opened.add(self._feed, ())
-            opened.save_counts(self.counts)
-            if stranded := Arrivals(opened, self._decoder.zone, read_clock()).stranded():
-                text = f"{stranded:,} readings have no date: the gateway rebooted while its clock was wrong"
-                self.notes.append(LogMessage(text, warning=True))
+        self._origin = Origin(Feed(live.values, self._decoder.channels, False, *rules), read_clock().boot)
         self._name = name
         # What should be retained at the broker, and what this connection has last been given.
         self._retained: Sequence[Publish] = ()
         self._sent: Sequence[Publish] = ()
-        self._readings: list[Reading] = []
-        self._has_news = False
+        # The readings that are not yet in the inbox, each with the QoS of its message.
+        self._arrived: list[tuple[Reading, int]] = []
+        self._has_news, self._try_store_at, self._expire_at = False, 0.0, 0.0
         self._pace = Pace(time.monotonic(), min(LONGEST_WAIT_S, live.refresh_s))
         # Messages of each series in this window of the rate limit, and bad ones of each source.
         self._recent, self._window_ends_at = Counter[tuple[str, str]](), 0.0
@@ -65,6 +62,8 @@ class Listener:
             threading.Event(),
             threading.Thread(target=self._run, name="live", daemon=True),
         )
+        with self._opened() as (opened, inbox):
+            self._recover(opened, inbox)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -93,34 +92,58 @@ class Listener:
             for each in messages:
                 session.retain(each)
 
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[tuple[ReadingStore, Inbox]]:
+        with (
+            contextlib.closing(ReadingStore(self._path, create=True)) as store,
+            contextlib.closing(Inbox(self._path)) as inbox,
+        ):
+            yield store, inbox
+
+    def _recover(self, store: ReadingStore, inbox: Inbox) -> None:
+        """Stores what the last run left in the inbox. That comes first, as it may be of an earlier boot."""
+        if inbox.origin is None:
+            inbox.count_lost(inbox.waiting)
+        elif inbox.waiting:
+            last_s = max((each.arrived_s or 0.0 for each in inbox.readings()), default=0.0)
+            arrivals = Arrivals(store, self._decoder.zone, last_clock(store, inbox.origin.boot, last_s))
+            self._store_readings(store, inbox, arrivals, inbox.origin.feed)
+        inbox.clear(self._origin)
+        inbox.set_blocked(False)
+        store.add(self._origin.feed, ())
+        store.save_counts(self.counts)
+        if stranded := Arrivals(store, self._decoder.zone, read_clock()).stranded():
+            self._warn(f"{stranded:,} readings have no date: the gateway rebooted while its clock was wrong")
+
     def _run(self) -> None:
         while not self._stop.is_set():
             try:
-                with contextlib.closing(ReadingStore(self._path, create=True)) as store:
-                    self._serve(store)
+                with self._opened() as (store, inbox):
+                    self._serve(store, inbox)
             except InputError as error:
                 self._back_off(str(error))
 
-    def _serve(self, store: ReadingStore) -> None:
-        """The clock is watched without a broker too, so that readings are dated as soon as it is set."""
+    def _serve(self, store: ReadingStore, inbox: Inbox) -> None:
+        """The store is tended without a broker too, so that readings are dated once the clock is set."""
         arrivals = Arrivals(store, self._decoder.zone, read_clock())
         while not self._stop.is_set():
-            arrivals.watch(read_clock())
+            self._tend_store(store, inbox, arrivals)
             try:
-                self._connect(store, arrivals)
+                self._connect(store, inbox, arrivals)
             except ssl.SSLCertVerificationError as error:
                 self._back_off(distrust(error, "live.ca_file"))
             except (OSError, ValueError, InputError, paho.WebsocketConnectionError) as error:
                 self._back_off(str(error))
         self.connected = False
 
-    def _connect(self, store: ReadingStore, arrivals: Arrivals) -> None:
-        """Listens until it is stopped, under the newest protocol that the broker accepts."""
+    def _connect(self, store: ReadingStore, inbox: Inbox, arrivals: Arrivals) -> None:
+        """Listens under the newest protocol that the broker accepts."""
         for version in (paho.MQTTv5, paho.MQTTv311):
             session = Session(self._address, self._name, self._live.subscriptions, self._take, version)
             with session.connected():
-                self._listen(session, store, arrivals)
-            if self._stop.is_set():
+                self._listen(session, store, inbox, arrivals)
+            if self._stop.is_set() or session.has_declined:
+                self.connected = False
                 return
             if session.is_accepted:
                 break
@@ -128,26 +151,20 @@ class Listener:
 
     def _back_off(self, failure: str) -> None:
         if failure != self._failure:
-            self.notes.append(LogMessage(f"no live readings from {self._address}: {failure}", warning=True))
-        self._failure, self.connected, self._readings = failure, False, []
+            self._warn(f"no live readings from {self._address}: {failure}")
+        self._failure, self.connected = failure, False
         self._stop.wait(self._retry_s)
         self._retry_s = min(2 * self._retry_s, _LONGEST_RETRY_S)
 
-    def _listen(self, session: Session, store: ReadingStore, arrivals: Arrivals) -> None:
-        expire_at, goes_on = 0.0, True
+    def _listen(self, session: Session, store: ReadingStore, inbox: Inbox, arrivals: Arrivals) -> None:
+        goes_on = True
         while goes_on:
-            goes_on = session.receive(_TICK_S, MAX_AT_ONCE) and not self._stop.is_set()
-            arrivals.watch(read_clock())
-            owed = len(session.unacknowledged)
-            is_due = self._pace.is_due(time.monotonic(), len(self._readings), owed)
-            if self._has_news and (is_due or session.is_impatient or not goes_on):
-                self._store_readings(store, arrivals)
-                session.acknowledge()
-                self._pace.stored(time.monotonic(), owed)
-            if time.monotonic() >= expire_at:
-                store.expire(self._live.keep_days)
-                arrivals.expire(self._live.keep_days)
-                expire_at = time.monotonic() + _EXPIRY_GAP_S
+            try:
+                goes_on = session.receive(_TICK_S, MAX_AT_ONCE) and not self._stop.is_set()
+            finally:
+                is_kept = self._keep_arrived(store, inbox, arrivals)
+            session.answer(is_kept=is_kept)
+            self._tend_store(store, inbox, arrivals, at_once=not goes_on)
             if session.is_subscribed and not self.connected:
                 self.connected, self._failure, self._retry_s, self._sent = True, "", _FIRST_RETRY_S, ()
                 self.notes.append(
@@ -155,24 +172,77 @@ class Listener:
                 )
             # Also on the last pass, as a gateway that wakes once makes its forecast just before it stops.
             self._publish(session)
+            if session.has_declined and not inbox.state.is_blocked:
+                return  # A broker sends such messages again only on a new connection.
 
-    def _store_readings(self, store: ReadingStore, arrivals: Arrivals) -> None:
-        stamped = [each for each in self._readings if each.arrived_s is None]
-        unstamped = [each for each in self._readings if each.arrived_s is not None]
-        lost = store.add(self._feed, stamped) if stamped else []
-        if unstamped:
-            lost += arrivals.add(self._feed, unstamped)
-            if not (arrivals.is_dating or self._is_holding):
-                text = (
-                    "this gateway's clock is wrong: readings with no time of their own wait until it is set"
-                )
-                self.notes.append(LogMessage(text, warning=True))
-            self._is_holding = not arrivals.is_dating
-        for each in lost:
+    def _keep_arrived(self, store: ReadingStore, inbox: Inbox, arrivals: Arrivals) -> bool:
+        """Puts the new readings into the inbox. It returns whether the broker need send none again."""
+        left, self._arrived = self._arrived, []
+        try:
+            while left:
+                del left[: inbox.add([reading for reading, _ in left])]
+                if not left or inbox.state.is_blocked:
+                    break
+                self._tend_store(store, inbox, arrivals, at_once=True)
+        except InputError as error:
+            self._block(inbox, error)
+        inbox.count_lost(sum(qos == 0 for _, qos in left))
+        return all(qos == 0 for _, qos in left)
+
+    def _tend_store(
+        self, store: ReadingStore, inbox: Inbox, arrivals: Arrivals, *, at_once: bool = False
+    ) -> None:
+        """Does whatever is due. If the store refuses, the connection stays, and the inbox fills."""
+        if (now := time.monotonic()) < self._try_store_at:
+            return
+        try:
+            arrivals.watch(read_clock())
+            is_due = (self._has_news or inbox.waiting) and self._pace.is_due(now, inbox.waiting)
+            if is_due or at_once or inbox.state.is_blocked:
+                self._store_readings(store, inbox, arrivals, self._origin.feed)
+                self._pace.stored_at = time.monotonic()
+            if now >= self._expire_at:
+                self._expire_at = now + _EXPIRY_GAP_S
+                store.expire(self._live.keep_days)
+                arrivals.expire(self._live.keep_days)
+        except InputError as error:
+            self._block(inbox, error)
+        else:
+            inbox.set_blocked(False)
+
+    def _block(self, inbox: Inbox, error: InputError) -> None:
+        if not inbox.state.is_blocked:
+            self._warn(f"live readings cannot be stored for now: {error}")
+        inbox.set_blocked(True)
+        self._try_store_at = time.monotonic() + _STORE_RETRY_S
+
+    def _store_readings(self, store: ReadingStore, inbox: Inbox, arrivals: Arrivals, feed: Feed) -> None:
+        """Empties the inbox into the store. If it is cut short, it can be done again."""
+        waiting, count, refused = inbox.readings(), 0, list[Reading]()
+        with store.syncing():
+            while readings := list(itertools.islice(waiting, 2 * MAX_AT_ONCE)):
+                count += len(readings)
+                if stamped := [each for each in readings if each.arrived_s is None]:
+                    refused += store.add(feed, stamped)
+                if unstamped := [each for each in readings if each.arrived_s is not None]:
+                    refused += arrivals.add(feed, unstamped)
+                    self._warn_if_undated(arrivals)
+        inbox.clear(self._origin)
+        for each in refused:
             self._refuse(f"of {each.id!r}", "no time has come for it yet, or there are too many meters")
-        self.counts["taken"] += len(self._readings) - len(lost)
-        self._readings, self._has_news = [], False
+        self.counts["taken"] += count - len(refused)
         store.save_counts(self.counts)
+        self._has_news = False
+
+    def _warn_if_undated(self, arrivals: Arrivals) -> None:
+        if not (arrivals.is_dating or self._is_holding):
+            self._warn(
+                "this gateway's clock is wrong: readings with no time of their own wait until it is set"
+            )
+        self._is_holding = not arrivals.is_dating
+
+    def _warn(self, text: str) -> None:
+        self.notes.append(LogMessage(text, warning=True))
 
     def _take(self, message: paho.MQTTMessage) -> None:
         topic, self._has_news = "", True
@@ -186,14 +256,14 @@ class Listener:
             readings = self._decoder.decode(topic, message.payload, uptime_s(), retained=message.retain)
         except NoReadingError as error:
             self._ignore(topic[:100], str(error))
-        except (PeerError, UnicodeDecodeError) as error:
+        except (PeerError, InputError, UnicodeDecodeError) as error:
             self._refuse(f"on {topic[:100]!r}", str(error))
         else:
             self.counts["skipped"] += not readings
             for each in readings:
-                self._admit(each)
+                self._admit(each, message.qos)
 
-    def _admit(self, reading: Reading) -> None:
+    def _admit(self, reading: Reading, qos: int) -> None:
         """Each series has an allowance of its own, so that no meter can use up another's."""
         if (now := time.monotonic()) >= self._window_ends_at:
             self._recent.clear()
@@ -204,7 +274,7 @@ class Listener:
         if self._recent[key] > _RATE_WINDOW_S * self._live.most_per_s:
             self._refuse(f"of {reading.id!r}", "its messages come faster than live.most_per_s")
         else:
-            self._readings.append(reading)
+            self._arrived.append((reading, qos))
 
     def _ignore(self, topic: str, why: str) -> None:
         """Logged once for each topic, since a wrong mapping looks just the same."""
@@ -219,7 +289,5 @@ class Listener:
         key = source if is_listed else ""
         self._faults[key] += 1
         if (count := self._faults[key]).bit_count() == 1:
-            self.notes.append(
-                LogMessage(f"dropped a bad message {source}, as {why} ({count} so far)", warning=True)
-            )
+            self._warn(f"dropped a bad message {source}, as {why} ({count} so far)")
         self.counts["bad"] += 1

@@ -36,9 +36,9 @@ class Session:
         take: Callable[[paho.MQTTMessage], None],
         version: MQTTProtocolVersion,
     ) -> None:
-        self.is_accepted = self.is_subscribed = False
+        self.is_accepted = self.is_subscribed = self.has_declined = False
         self.protocol = "MQTT 5" if version == paho.MQTTv5 else "MQTT 3.1.1"
-        self.unacknowledged: list[tuple[int, int]] = []
+        self._unacknowledged: list[tuple[int, int]] = []
         self._address, self._topics, self._take, self._received = address, topics, take, 0
         self._is_5, self._give_up_at = version == paho.MQTTv5, math.inf
         self._client = client = paho.Client(
@@ -54,11 +54,6 @@ class Session:
         client.on_connect = lambda _, __, ___, reason, ____: self._opened(reason)
         client.on_subscribe = lambda _, __, ___, reasons, ____: self._subscribed(reasons)
         client.on_message = lambda _, __, message: self._receive(message)
-
-    @property
-    def is_impatient(self) -> bool:
-        """Whether a message must be acknowledged at once. Before MQTT 5, a broker may soon send it again."""
-        return bool(self.unacknowledged) and not self._is_5
 
     @contextlib.contextmanager
     def connected(self) -> Iterator[None]:
@@ -86,10 +81,16 @@ class Session:
             wait_s = 0
         return self.is_accepted or time.monotonic() < self._give_up_at
 
-    def acknowledge(self) -> None:
-        for number, qos in self.unacknowledged:
-            self._client.ack(number, qos)
-        self.unacknowledged = []
+    def answer(self, *, is_kept: bool) -> None:
+        """Acknowledges the messages since the last answer, or leaves them for the broker to send again.
+
+        Acknowledgements must keep their order, so none follows a message that was declined.
+        """
+        self.has_declined |= bool(self._unacknowledged) and not is_kept
+        if not self.has_declined:
+            for number, qos in self._unacknowledged:
+                self._client.ack(number, qos)
+        self._unacknowledged = []
 
     def retain(self, message: Publish) -> None:
         self._client.publish(message.topic, message.payload, retain=True)
@@ -110,5 +111,5 @@ class Session:
     def _receive(self, message: paho.MQTTMessage) -> None:
         self._received += 1
         if message.qos:
-            self.unacknowledged.append((message.mid, message.qos))
+            self._unacknowledged.append((message.mid, message.qos))
         self._take(message)

@@ -21,8 +21,8 @@ from wattveil_edge.readings.meters.daily import (
     summed,
 )
 from wattveil_edge.readings.meters.reader import Batch
-from wattveil_edge.readings.store.database import MAX_SERIES, Feed, ReadingStore
-from wattveil_edge.readings.store.reading import Moment, Reading
+from wattveil_edge.readings.store.database import MAX_SERIES, ReadingStore
+from wattveil_edge.readings.store.reading import Feed, Moment, Reading
 from wattveil_edge.readings.tables.times import EPOCH_DAY
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_protocol.errors import InputError

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wattveil_edge.readings.store.database import Feed, ReadingStore, is_setpoint
+from wattveil_edge.readings.store.database import ReadingStore, is_setpoint
+from wattveil_edge.readings.store.reading import Feed
 from wattveil_edge.readings.tables.intervals import LATE
 
 _DAY_S = 86_400
@@ -25,10 +26,11 @@ class Coverage:
     last_s: int
 
 
-def coverage(store: ReadingStore) -> list[Coverage]:
+def coverage(store: ReadingStore, silence_s: int = 0) -> list[Coverage]:
     """Each meter's, tariff's or signal's, the lowest first. A setpoint has none, as it reports only changes.
 
-    The week ends where most series do, so one that has fallen silent loses its share.
+    The week ends where most series do, so one that has fallen silent loses its share. If nothing has been
+    stored for `silence_s`, the week ends that much later, so that all lose theirs.
     """
     latest: dict[tuple[str, str], tuple[int, int, Feed]] = {}
     for number, (name, channel, feed) in store.live_series().items():
@@ -36,7 +38,7 @@ def coverage(store: ReadingStore) -> list[Coverage]:
         # Of the series that a change of mapping has left, the one in use counts.
         if last_s > latest.get((name, channel), (0,))[0] and not is_setpoint(feed, channel):
             latest[name, channel] = last_s, number, feed
-    usual_end_s = statistics.median_high([last_s for last_s, *_ in latest.values()] or [0])
+    usual_end_s = silence_s + statistics.median_high([last_s for last_s, *_ in latest.values()] or [0])
     found = [
         Coverage(*key, _share(store, number, feed, max(last_s, usual_end_s)), last_s)
         for key, (last_s, number, feed) in latest.items()

@@ -14,7 +14,8 @@ import numpy as np
 
 from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.store import retention
-from wattveil_edge.readings.store.reading import GAP, Moment, Reading
+from wattveil_edge.readings.store.inbox import erase_from_inbox
+from wattveil_edge.readings.store.reading import GAP, SLOT_S, Feed, Moment, Reading
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError
@@ -25,8 +26,6 @@ from wattveil_protocol.storage.database import Database, Format, mark_used
 
 MAX_SERIES = 50_000
 _PAGE_ROWS = 5000
-# One reading is kept of each span of this many seconds, the same whatever the order of arrival.
-_SLOT_S = {"register": 900, "power": 60, "signals": 60, "energy": 1}
 _VERSION_1 = """
 CREATE TABLE feeds (number INTEGER PRIMARY KEY, about TEXT NOT NULL UNIQUE);
 CREATE TABLE series (
@@ -72,27 +71,6 @@ _FORMAT = Format(
 
 
 @dataclass(frozen=True)
-class Feed:
-    """A source of readings.
-
-    How to understand a set of series.
-
-    A changed mapping makes a new feed, and the old ones stay readable.
-    """
-
-    values: str
-    channels: tuple[str, ...]
-    imported: bool = False
-    stamped_at_end: bool = False
-    interval_minutes: int | None = None
-    least_coverage: float = 1.0
-
-    @property
-    def slot_s(self) -> int:
-        return _SLOT_S[self.values]
-
-
-@dataclass(frozen=True)
 class HistoryPin:
     """How a history file is read: the settings that its owner gave, and those with nothing left to detect."""
 
@@ -121,6 +99,15 @@ class ReadingStore:
 
     def transaction(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
         return self._database.transaction()
+
+    @contextlib.contextmanager
+    def syncing(self) -> Iterator[None]:
+        """A block whose transactions are on the disk when they end, so that no power cut undoes them."""
+        self._database.rows("PRAGMA synchronous = FULL")
+        try:
+            yield
+        finally:
+            self._database.rows("PRAGMA synchronous = NORMAL")
 
     def add(self, feed: Feed, readings: Iterable[Reading]) -> list[Reading]:
         """In one transaction. It returns those that could not be kept: with no time, or past MAX_SERIES."""
@@ -158,8 +145,9 @@ class ReadingStore:
     def erase(self, household: str) -> int:
         """Removes all that it holds of a household, and returns the number of its readings."""
         own = "series IN (SELECT number FROM series WHERE id = ?)"
+        count = erase_from_inbox(self.path, household)
         with self._database.transaction() as sql:
-            count = sql.execute(f"DELETE FROM readings WHERE {own}", (household,)).rowcount
+            count += sql.execute(f"DELETE FROM readings WHERE {own}", (household,)).rowcount
             sql.execute(f"DELETE FROM arrivals WHERE {own}", (household,))
             for table in ("series", "clocks", "labels"):
                 sql.execute(f"DELETE FROM {table} WHERE id = ?", (household,))
@@ -177,6 +165,11 @@ class ReadingStore:
 
     def counts(self) -> dict[str, int]:
         return dict(self._database.parsed(lambda name, count: (name, int(count)), "SELECT * FROM counts"))
+
+    def count_undated(self) -> int:
+        """The number of readings with no stamp, from boots in which the clock has never been credible."""
+        query = "SELECT count(*) FROM arrivals WHERE boot IN (SELECT number FROM boots WHERE began_s IS NULL)"
+        return self._database.parsed(int, query)[0]
 
     def expire(self, keep_days: int) -> None:
         for (name,) in self._database.rows("SELECT DISTINCT id FROM series"):
@@ -279,7 +272,7 @@ def put(sql: sqlite3.Connection, feed: Feed, series: int, moment: Moment, value:
 @functools.lru_cache
 def _numbered_feed(number: int, about: str) -> tuple[int, Feed]:
     feed = converter.structure(json.loads(about), Feed)
-    if feed.values not in _SLOT_S:
+    if feed.values not in SLOT_S:
         raise ValueError(f"a feed holds {feed.values!r}")
     return number, feed
 

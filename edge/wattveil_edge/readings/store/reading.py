@@ -1,10 +1,31 @@
-"""One reading, as the store takes it."""
+"""One reading and its feed, as the store takes them."""
 
 import math
 from dataclasses import dataclass
 
 # The value of a signal whose sensor says that it has none. SQLite cannot store a NaN.
 GAP = -math.inf
+# One reading is kept of each span of this many seconds, the same whatever the order of arrival.
+SLOT_S = {"register": 900, "power": 60, "signals": 60, "energy": 1}
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A source of readings, which says how to understand a set of series.
+
+    A changed mapping makes a new feed, and the old ones stay readable.
+    """
+
+    values: str
+    channels: tuple[str, ...]
+    imported: bool = False
+    stamped_at_end: bool = False
+    interval_minutes: int | None = None
+    least_coverage: float = 1.0
+
+    @property
+    def slot_s(self) -> int:
+        return SLOT_S[self.values]
 
 
 @dataclass(frozen=True)
