@@ -5,13 +5,14 @@
 `steady` sends over 1,000 Tasmota messages a second while the gateway scores. `burst` sends 20,000 at once.
 
 The other three count what a gateway writes in a day, while it scores and expires old readings. Each meter or
-signal reports every five minutes at QoS 1, at a moment of its own. `power` is the dearest kind, as each of
+signal reports every five minutes at QoS 0, at a moment of its own. `power` is the dearest kind, as each of
 its messages is kept, and is logged by its arrival too. The gateway's clocks run fast. The count is Linux's
-`wchar`: every byte that the process writes to a file, its log included.
+`wchar`: every byte that the process writes to a file, its log included, but for the mapped inbox.
 
 With `--disk`, the gateway's folder is in FOLDER, and the block device's own count is shown too. That has
-whole blocks, SQLite's shared memory and the file system's journal. The file system is synced every 30 of the
-gateway's seconds, which is when Linux writes a changed page by default. Nothing else may write to it.
+whole blocks, the inbox, SQLite's shared memory and the file system's journal. The file system is synced every
+30 of the gateway's seconds, which is when Linux writes a changed page by default. Nothing else may write
+to it.
 """
 
 import argparse
@@ -46,7 +47,7 @@ from wattveil_protocol.settings.data import Data
 MAX_MEGABYTES, MAX_MEGABYTES_A_DAY = 70, 100
 DAY_S, PERIOD_S, METERS, PAST_DAYS, BUILDING_DAYS, SPEED = 86_400, 300, 100, 9, 60, 240
 # Messages wait for less time while a gateway is young, so the count begins after that.
-YOUNG_S, WRITE_BACK_S = 1200, 30
+YOUNG_S, WRITE_BACK_S = 18_000, 30
 # The command line with faster clocks, on a machine that has been up for longer. paho keeps the true time.
 FAST_GATEWAY = """
 import queue, sys, time, paho.mqtt.client
@@ -201,12 +202,14 @@ def day(trial, site, folder, kind, disk):
         if before is None and at_s >= YOUNG_S:
             before, scorings = written(gateway, disk), trial.log("gw0").count("wrote")
         each = message(meter, at_s)
-        last = client.publish(each.topic, each.payload, qos=1)
+        last = client.publish(each.topic, each.payload)
     last.wait_for_publish()
     client.disconnect()
     megabytes = [(end - first) / 1e6 for first, end in zip(before, written(gateway, disk), strict=True)]
-    scorings, taken = trial.log("gw0").count("wrote") - scorings, stored(folder)
+    scorings = trial.log("gw0").count("wrote") - scorings
+    time.sleep(1)  # The last message must have arrived.
     trial.kill("gw0")
+    taken = stored(folder)
     start(trial, site, folder, *settings)
     taken += settled(folder, len(moments) - taken)
     print(

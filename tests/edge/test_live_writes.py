@@ -10,20 +10,24 @@ from wattveil_edge.readings.live.pace import Pace
 DAY_S = 86_400
 
 
-def stores(arrivals_s):
+def stores(arrivals_s, series=1, refresh_s=900):
     """When each write is made, and how many readings it holds."""
-    pace, waiting, made, arrivals = Pace(-DAY_S, 120), 0, [], Counter(arrivals_s)
-    for now in range(3600):
+    pace, waiting, made, arrivals = Pace(-DAY_S, refresh_s), 0, [], Counter(arrivals_s)
+    for now in range(7200):
         waiting += arrivals[now]
-        if waiting and pace.is_due(now, waiting):
+        if waiting and pace.is_due(now, waiting, series):
             made.append((now, waiting))
             pace.stored_at, waiting = now, 0
     return made
 
 
-def test_a_trickle_is_gathered_but_its_first_reading_is_stored_at_once():
-    first, *rest = stores(range(0, 3600, 3))
-    assert first == (0, 1) and {count for _, count in rest} == {40}
+@pytest.mark.parametrize(
+    ("series", "refresh_s", "wait_s"),
+    [(1, 900, 300), (50, 900, 900), (100, 900, 1800), (5000, DAY_S, 1800), (9, 90, 30)],
+)
+def test_a_trickle_is_gathered_but_its_first_reading_is_stored_at_once(series, refresh_s, wait_s):
+    first, *rest = stores(range(0, 7200, 3), series, refresh_s)
+    assert first == (0, 1) and {count for _, count in rest} == {wait_s // 3}
 
 
 def test_a_burst_is_stored_without_a_wait():

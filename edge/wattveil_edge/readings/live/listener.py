@@ -19,7 +19,7 @@ import paho.mqtt.client as paho
 from wattveil_edge.readings.live.arrivals import Arrivals, last_clock
 from wattveil_edge.readings.live.clock import read_clock, uptime_s
 from wattveil_edge.readings.live.decoding import Decoder, NoReadingError
-from wattveil_edge.readings.live.pace import LONGEST_WAIT_S, MAX_AT_ONCE, Pace
+from wattveil_edge.readings.live.pace import MAX_AT_ONCE, Pace
 from wattveil_edge.readings.live.session import Session
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.live.weather import WEATHER_FILE, add_weather
@@ -53,7 +53,7 @@ class Listener:
         # The readings that are not yet in the inbox, each with the QoS of its message.
         self._arrived: list[tuple[Reading, int]] = []
         self._has_news, self._try_store_at, self._expire_at = False, 0.0, 0.0
-        self._pace = Pace(time.monotonic(), min(LONGEST_WAIT_S, live.refresh_s))
+        self._pace = Pace(time.monotonic(), live.refresh_s)
         # Messages of each series in this window of the rate limit, and bad ones of each source.
         self._recent, self._window_ends_at = Counter[tuple[str, str]](), 0.0
         self._faults, self._ignored, self._is_holding = Counter[str](), set[str](), False
@@ -197,7 +197,8 @@ class Listener:
             return
         try:
             arrivals.watch(read_clock())
-            is_due = (self._has_news or inbox.waiting) and self._pace.is_due(now, inbox.waiting)
+            has_news = self._has_news or inbox.waiting > 0
+            is_due = has_news and self._pace.is_due(now, inbox.waiting, len(inbox.series))
             if is_due or at_once or inbox.state.is_blocked:
                 self._store_readings(store, inbox, arrivals, self._origin.feed)
                 self._pace.stored_at = time.monotonic()

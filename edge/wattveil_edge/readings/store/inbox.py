@@ -58,7 +58,10 @@ class InboxState:
 
 
 class Inbox:
-    """The inbox of the store at `store`, for its one writer. `waiting` is the number of its readings."""
+    """The inbox of the store at `store`, for its one writer.
+
+    `waiting` is the number of its readings, and `series` has the ids and channels of those that it has added.
+    """
 
     def __init__(self, store: Path) -> None:
         self._path = path = _path_beside(store)
@@ -74,7 +77,7 @@ class Inbox:
             self._memory = mmap.mmap(self._file.fileno(), _SIZE_BYTES)
             self._memory.madvise(mmap.MADV_RANDOM)
         self._end = min(max(len(content.rstrip(b"\0")) + 1, _HEADER.size), _SIZE_BYTES)
-        self.waiting = _count_readings(content)
+        self.waiting, self.series = _count_readings(content), set[tuple[str, str]]()
         origins = (each for each in _records(content) if isinstance(each, dict))
         self.origin = next((converter.structure(each, Origin) for each in origins), None)
 
@@ -97,6 +100,7 @@ class Inbox:
                 if not self._append([each.id, each.channel, moment, each.value, each.arrived_s]):
                     return count
                 self.waiting += 1
+                self.series.add((each.id, each.channel))
         return len(readings)
 
     def readings(self) -> Iterator[Reading]:
@@ -117,7 +121,7 @@ class Inbox:
         if origin != self.origin:  # Or a power cut could leave readings under another's origin.
             with _explained(self._path):
                 self._memory.flush()
-        self.origin, self.waiting = origin, 0
+        self.origin, self.waiting, self.series = origin, 0, set()
 
     def count_lost(self, count: int) -> None:
         if count:
