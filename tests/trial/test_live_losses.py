@@ -12,6 +12,7 @@ import wattveil
 from tests.brokers import wait_for
 from tests.trial.test_live_intake import count_readings, listener_on, telemetry
 from wattveil.cli import main
+from wattveil_edge.readings.forgotten import Forgotten
 from wattveil_edge.readings.live import listener as listening
 from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_protocol.errors import InputError
@@ -142,3 +143,13 @@ def test_status_counts_the_readings_that_have_no_date(trial, mosquitto, monkeypa
             publish(mosquitto, [Publish(f"homeassistant/sensor/{name}/state", b"1") for name in "abc"])
             wait_for(lambda: listener.counts["taken"] == 3)
     assert "3 readings have no date" in shown_status(folder)
+
+
+def test_the_log_does_not_name_a_forgotten_meter_that_goes_on_publishing(mosquitto, tmp_path):
+    with listener_on(mosquitto, tmp_path, most_per_s=0.1) as listener:
+        Forgotten().save_with("Gone-17", tmp_path)
+        odd = [Publish("tele/Gone-17/SENSOR", each) for each in (b"{", b'{"Time": 1772323200}')]
+        too_many = [telemetry("Gone-17", at) for at in range(20)]
+        publish(mosquitto, [*odd, *too_many, Publish("tele/last/SENSOR", b"{")])
+        wait_for(lambda: any("tele/last/SENSOR" in note.text for note in list(listener.notes)))
+    assert [note.text for note in listener.notes if "Gone-17" in note.text] == []

@@ -16,6 +16,7 @@ from typing import Self
 
 import paho.mqtt.client as paho
 
+from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.live.arrivals import Arrivals, last_clock
 from wattveil_edge.readings.live.clock import read_clock, uptime_s
 from wattveil_edge.readings.live.decoding import Decoder, NoReadingError
@@ -230,7 +231,7 @@ class Listener:
                     self._warn_if_undated(arrivals)
         inbox.clear(self._origin)
         for each in refused:
-            self._refuse(f"of {each.id!r}", "no time has come for it yet, or there are too many meters")
+            self._refuse("of", each.id, "no time has come for it yet, or there are too many meters")
         self.counts["taken"] += count - len(refused)
         store.save_counts(self.counts)
         self._has_news = False
@@ -256,9 +257,9 @@ class Listener:
                 return
             readings = self._decoder.decode(topic, message.payload, uptime_s(), retained=message.retain)
         except NoReadingError as error:
-            self._ignore(topic[:100], str(error))
+            self._ignore(topic, str(error))
         except (PeerError, InputError, UnicodeDecodeError) as error:
-            self._refuse(f"on {topic[:100]!r}", str(error))
+            self._refuse("on", topic, str(error))
         else:
             self.counts["skipped"] += not readings
             for each in readings:
@@ -273,22 +274,32 @@ class Listener:
         if key in self._recent or len(self._recent) < MAX_SERIES:
             self._recent[key] += 1
         if self._recent[key] > _RATE_WINDOW_S * self._live.most_per_s:
-            self._refuse(f"of {reading.id!r}", "its messages come faster than live.most_per_s")
+            self._refuse("of", reading.id, "its messages come faster than live.most_per_s")
         else:
             self._arrived.append((reading, qos))
 
     def _ignore(self, topic: str, why: str) -> None:
         """Logged once for each topic, since a wrong mapping looks just the same."""
-        if topic not in self._ignored and len(self._ignored) < _MAX_LOGGED_SOURCES:
-            self._ignored.add(topic)
-            self.notes.append(LogMessage(f"a message on {topic!r} holds no reading, as {why}"))
+        if (shown := topic[:100]) not in self._ignored and len(self._ignored) < _MAX_LOGGED_SOURCES:
+            self._ignored.add(shown)
+            if self._may_name(topic):
+                self.notes.append(LogMessage(f"a message on {shown!r} holds no reading, as {why}"))
         self.counts["skipped"] += 1
 
-    def _refuse(self, source: str, why: str) -> None:
+    def _refuse(self, preposition: str, source: str, why: str) -> None:
         """A source's 1st, 2nd, 4th, ... fault is logged, so that no flood fills the log or hides another."""
-        is_listed = source in self._faults or len(self._faults) < _MAX_LOGGED_SOURCES
-        key = source if is_listed else ""
+        shown = f"{preposition} {source[:100]!r}"
+        is_listed = shown in self._faults or len(self._faults) < _MAX_LOGGED_SOURCES
+        key = shown if is_listed else ""
         self._faults[key] += 1
-        if (count := self._faults[key]).bit_count() == 1:
-            self._warn(f"dropped a bad message {source}, as {why} ({count} so far)")
+        if (count := self._faults[key]).bit_count() == 1 and self._may_name(source):
+            self._warn(f"dropped a bad message {shown}, as {why} ({count} so far)")
         self.counts["bad"] += 1
+
+    def _may_name(self, source: str) -> bool:
+        """Whether the log may show a topic or an id. A forgotten meter may well go on publishing."""
+        try:
+            forgotten = read_forgotten(self._path.parent)
+        except InputError:
+            return False
+        return not any(each in forgotten for each in (source, *source.split("/")))
