@@ -1,12 +1,21 @@
 """The history file that a gateway imports again whenever it changes."""
 
+import contextlib
+import weakref
+from datetime import date, datetime, timedelta
+
 import numpy as np
 import pytest
 
+from wattveil_edge.readings.forgotten import Forgotten
 from wattveil_edge.readings.live.history import import_file
-from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.meters import stored
+from wattveil_edge.readings.meters.hourly import read_hours
+from wattveil_edge.readings.meters.households import Meters, pin_meters
+from wattveil_edge.readings.store.database import HistoryPin, ReadingStore
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Window
 
 HEADER = "id;2026-03-01;2026-03-02"
 
@@ -69,3 +78,115 @@ def test_a_fault_in_one_households_rows_costs_it_alone_and_is_reported(imported,
     days = imported(HEADER, "a;1,5;2", *rows, "c;3;4")
     assert (days["a"], days["c"]) == ([1.5, 2], [3, 4])
     assert len(imported.warnings) == 1 and "history.csv, line" in imported.warnings[0]
+
+
+def rows_of(name, values, step_minutes=60, first_minute=0):
+    """The lines of a long file, from the first of March."""
+    first = datetime(2026, 3, 1) + timedelta(minutes=first_minute)
+    return [f"{name},{first + timedelta(minutes=at * step_minutes)},{each}" for at, each in enumerate(values)]
+
+
+@pytest.mark.parametrize("count", [20, 21, 300])
+def test_every_meter_keeps_its_hours(imported, tmp_path, count):
+    hours = {f"m{at}": [at % 7, 2] * 24 for at in range(count)}
+    imported("id,time,kwh", *(row for name, kwh in hours.items() for row in rows_of(name, kwh)))
+    found = read_hours(tmp_path / "readings.sqlite", Data())
+    assert {name: each.kwh.tolist() for name, each in found.items()} == hours
+
+
+def test_a_stores_hours_are_in_memory_one_meter_at_a_time(imported, tmp_path):
+    imported("id,time,kwh", *(row for at in range(21) for row in rows_of(f"m{at}", [1, 2] * 24)))
+    meters = read_hours(tmp_path / "readings.sqlite", Data())
+    assert [weakref.ref(meters[name])() for name in meters] == [None] * 21
+
+
+def test_a_forgotten_meter_that_is_still_stored_has_no_hours(imported, tmp_path):
+    imported("id,time,kwh", *rows_of("a", [1, 2] * 24), *rows_of("b", [1, 2] * 24))
+    Forgotten().save_with("a", tmp_path)
+    assert list(read_hours(tmp_path / "readings.sqlite", Data())) == ["b"]
+
+
+def days_in_window(store):
+    """Those of the third and fourth of March. The second is charged too, and no other."""
+    (batch,) = Meters(store, Data()).batches(Window(first_day=date(2026, 3, 3), last_day=date(2026, 3, 4)))
+    return batch.values[~np.isnan(batch.values)].tolist()
+
+
+def register(hourly_kwh):
+    """It is read at half past each hour, so one step straddles each midnight."""
+    return rows_of("a", np.cumsum([1000, *hourly_kwh]).tolist(), first_minute=30)
+
+
+# Each pair of files differs only on the first or the fifth of March.
+OTHER_DAYS = {
+    "a register's step across midnight": (
+        {"values": "register"},
+        register([1] * 120),
+        register([1] * 95 + [9] + [1] * 24),
+    ),
+    "a register's usual step": (
+        {"values": "register"},
+        register([1] * 60 + [150] + [1] * 59),
+        register([20] * 20 + [1] * 40 + [150] + [1] * 59),
+    ),
+    "an export that makes a marker a reading": (
+        {"unit": "Wh"},
+        rows_of("a", [500] * 60 + [-999] + [500] * 59),
+        rows_of("a", [-5] + [500] * 59 + [-999] + [500] * 59),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", OTHER_DAYS)
+def test_no_reading_outside_the_charged_days_affects_a_window(tmp_path, case):
+    data, *files = OTHER_DAYS[case]
+    found = []
+    for at, rows in enumerate(files):
+        (path := tmp_path / "history.csv").write_text("\n".join(["id,time,value", *rows]))
+        import_file(path, Data(**data), store := tmp_path / f"{at}.sqlite", None)
+        found.append(days_in_window(store))
+    assert found[0] == found[1] != []
+
+
+def test_days_that_an_earlier_release_worked_out_from_the_whole_file_are_replaced(tmp_path):
+    data, store = Data(values="register", least_coverage=1), tmp_path / "readings.sqlite"
+    (path := tmp_path / "history.csv").write_text("\n".join(["id,time,value", *register([1] * 120)]))
+    with contextlib.closing(ReadingStore(store, create=True)) as opened:
+        opened.pin_history(path.name, HistoryPin(data, pin_meters(path, data)))
+        stored.import_history(opened, Meters(path, data).batches())
+    assert days_in_window(store) == [24, 24]
+    import_file(path, data, store, None)
+    assert days_in_window(store) == [24]  # The last half hour is known only from the day after.
+
+
+@pytest.mark.parametrize("stamp", ["start", "end"])
+def test_another_export_of_the_same_days_is_not_counted_twice(imported, stamp):
+    def export(values, step_minutes):
+        rows = rows_of("a", values, step_minutes, step_minutes * (stamp == "end"))
+        return imported("id,time,kwh", *rows, name=f"{step_minutes}.csv", stamp=stamp)["a"]
+
+    assert export([0.25] * 96 * 5, 15) == [24] * 5
+    assert export([2] * 24 * 4, 60) == [48, 48, 48, 48, 24]
+    assert export([0.125] * 96, 15) == [12, 48, 48, 48, 24]
+
+
+def test_a_registers_reading_is_corrected_downwards_and_a_blank_deletes_nothing(imported):
+    def export(*values):
+        return imported("id,time,kwh", *rows_of("a", values, 1440), values="register")["a"]
+
+    assert export(100, 110, 125, 130) == [10, 15, 5]
+    assert export(100, 110, 120, "") == [10, 10, 10]
+
+
+def test_a_registers_tariffs_are_summed_and_one_that_begins_later_leaves_the_window_alone(imported, tmp_path):
+    rows = [f"{row},T1" for row in rows_of("a", range(100, 180, 10), 1440)]
+    rows += [f"{row},T2" for row in rows_of("a", range(3), 1440, 5 * 1440)]
+    assert imported("id,time,kwh,tariff", *rows, values="register")["a"][-2:] == [11, 11]
+    assert days_in_window(tmp_path / "readings.sqlite") == [10, 10]
+
+
+def test_blank_rows_for_days_to_come_expire_nothing(imported, tmp_path):
+    imported("id,time,kwh", *rows_of("a", [1] * 24 * 4 + [""] * 24 * 60))
+    with contextlib.closing(ReadingStore(tmp_path / "readings.sqlite", create=True)) as store:
+        store.expire(30)
+    assert days_in_window(tmp_path / "readings.sqlite") == [24, 24]

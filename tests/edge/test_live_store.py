@@ -1,4 +1,4 @@
-"""`readings.sqlite` when it is damaged, missing, or from release 0.1.0."""
+"""`readings.sqlite` when it is damaged, missing, or from an earlier release."""
 
 import contextlib
 import shutil
@@ -70,15 +70,16 @@ def test_a_reading_that_is_no_longer_a_number_is_refused(path):
         wattveil.inspect(path)
 
 
-def test_a_store_of_the_first_release_is_read_as_it_is_and_migrated_whole(tmp_path):
-    released = RELEASED / "device/readings.sqlite"
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_released_store_is_read_as_it_is_and_migrated_whole(tmp_path, release):
+    released = RELEASED.with_name(release) / "device/readings.sqlite"
     path = Path(shutil.copy(released, tmp_path))
     features = list(wattveil.features(path))
     assert path.read_bytes() == released.read_bytes() and len(features) == 5
     queries = [f"SELECT * FROM {table}" for table in ("readings", "series", "labels")]
     rows = [execute(path, each) for each in queries]
     start_gateway(path)
-    assert execute(path, "PRAGMA user_version") == [(2,)] and execute(path, "PRAGMA page_size") == [(512,)]
+    assert execute(path, "PRAGMA user_version") == [(3,)] and execute(path, "PRAGMA page_size") == [(512,)]
     assert [execute(path, each) for each in queries] == rows and list(wattveil.features(path)) == features
 
 

@@ -1,9 +1,11 @@
 """The import of a file's readings into the store.
 
-To import a file twice changes nothing, and live readings prevail.
+To import a file twice changes nothing, and live readings prevail. The readings are stored as the file has
+them, and become days only when they are read, so that none outside a study's window can affect it.
 """
 
 import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +17,6 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
 from wattveil_protocol.settings.data import Data
 
-# A site with this few meters keeps their hours too, to forecast from. A neighbourhood keeps only days.
-_MAX_HOURLY_METERS = 20
 # History with a column for each meter rules out some studies for good. No file has this name, so no later
 # import replaces this pin.
 _COLUMNS_MARK = "/columns"
@@ -40,6 +40,7 @@ def import_file(path: Path, data: Data, into: Path, building: str | None) -> tup
             signals.import_history(store, series, building)
             return ()
         from wattveil_edge.readings.meters import households, stored
+        from wattveil_edge.readings.meters.gathering import SortedHouseholds
 
         pin = _pin(path, data, known, households.pin_meters)
         tolerance = Tolerance(pin.pinned, read_forgotten(into.parent))
@@ -52,11 +53,17 @@ def import_file(path: Path, data: Data, into: Path, building: str | None) -> tup
         if pin.pinned.layout == "columns":
             store.pin_history(_COLUMNS_MARK, pin)
         store.pin_history(path.name, pin)
-        stored.import_history(store, source.batches())
-        if 0 < source.intervals.total() <= _MAX_HOURLY_METERS:
-            from wattveil_edge.readings.meters import hourly
-
-            hourly.import_hours(store, hourly.read_hours(path, data, tolerance=tolerance))
+        if len(source.layouts) > 1 or not all(each.is_plain for each in source.layouts.values()):
+            keep = stored.HistoryImport(store, is_repeat=known is not None).add
+            found = SortedHouseholds(
+                path, source.layouts, pin.pinned, None, tolerance, labelled=True, keep=keep
+            )
+            labels = (
+                (found.shown.get(key, key), found.labels.get(at, math.nan)) for key, at in found.ids.items()
+            )
+            store.label(labels)
+        else:
+            stored.import_history(store, source.batches())
     return tolerance.warnings
 
 

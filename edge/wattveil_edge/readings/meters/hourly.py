@@ -1,20 +1,20 @@
 """Each meter's energy hour by hour, from a file, a folder or a gateway's store."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 
+from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.meters.daily import HOUR_MINUTES, Days, Readings
 from wattveil_edge.readings.meters.gathering import SortedHouseholds
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.meters.quantities import check_level
-from wattveil_edge.readings.meters.stored import HOURLY_HISTORY, stored_energy
+from wattveil_edge.readings.meters.stored import stored_energy
 from wattveil_edge.readings.store.database import ReadingStore
-from wattveil_edge.readings.store.reading import Moment, Reading
 from wattveil_edge.readings.tables.sheet import is_store
 from wattveil_edge.readings.tables.times import EPOCH_DAY, format_times
 from wattveil_edge.readings.tables.tolerance import Tolerance
@@ -60,17 +60,34 @@ class Hours:
 NO_HOURS = Hours(0, np.zeros(0), np.zeros(0, np.int64))
 
 
+class _StoredHours(Mapping[str, Hours]):
+    """A store's meters, but for the forgotten. Each is read only when it is asked for, to spare memory."""
+
+    def __init__(self, path: Path, time_zone: str, last_day: date) -> None:
+        self._path, self._time_zone = path, time_zone
+        self._end = (last_day.toordinal() - EPOCH_DAY + 1) * DAY_MINUTES
+        with contextlib.closing(ReadingStore(path)) as store:
+            meters, forgotten = store.by_id(building=False), read_forgotten(path.parent)
+        self._feeds = {name: feeds for name, feeds in meters.items() if name not in forgotten}
+
+    def __getitem__(self, name: str) -> Hours:
+        with contextlib.closing(ReadingStore(self._path)) as store:
+            energy, clocks = stored_energy(store, self._feeds[name], self._end, hourly=True)
+        return _hours(energy, clocks, self._time_zone, zoned=True)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._feeds)
+
+    def __len__(self) -> int:
+        return len(self._feeds)
+
+
 def read_hours(
     path: Path, data: Data, last_day: date | None = None, tolerance: Tolerance | None = None
-) -> dict[str, Hours]:
+) -> Mapping[str, Hours]:
     """Each meter's hours up to `last_day`, by its id. A meter that is read less than hourly has none."""
     if is_store(path):
-        end = ((last_day or date.max).toordinal() - EPOCH_DAY + 1) * DAY_MINUTES
-        with contextlib.closing(ReadingStore(path)) as store:
-            return {
-                name: _hours(*stored_energy(store, feeds, end, hourly=True), data.time_zone, zoned=True)
-                for name, feeds in store.by_id(building=False).items()
-            }
+        return _StoredHours(path, data.time_zone, last_day or date.max)
     layouts = Meters(path, data, Schema("readings"), tolerance).layouts
     data = (tolerance and tolerance.pinned) or data
     found = SortedHouseholds(path, layouts, data, last_day, tolerance, labelled=False, hourly=True)
@@ -86,18 +103,6 @@ def read_hours(
         for key, at in found.ids.items()
         if not (tolerance and found.shown.get(key, key) in tolerance.forgotten)
     }
-
-
-def import_hours(store: ReadingStore, meters: Mapping[str, Hours]) -> None:
-    """Adds meters' hours to the store, as history."""
-    for name, hours in meters.items():
-        known = ~np.isnan(hours.kwh)
-        rows = zip(
-            *(each[known].tolist() for each in (hours.instants, hours.offsets, hours.kwh)), strict=True
-        )
-        store.add(
-            HOURLY_HISTORY, (Reading(name, "", Moment(60 * at, offset), kwh) for at, offset, kwh in rows)
-        )
 
 
 def _hours(energy: Days, clocks: Sequence[Readings], time_zone: str, *, zoned: bool) -> Hours:

@@ -52,6 +52,8 @@ CREATE TABLE arrivals (
 CREATE TABLE history_pins (file TEXT PRIMARY KEY, given TEXT NOT NULL, pinned TEXT NOT NULL);
 CREATE TABLE counts (name TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
 """
+# It adds no table. History may now be a file's own readings, which earlier releases would misread.
+_VERSION_3 = ""
 _ADD = """
 INSERT INTO readings VALUES (?, ?, ?, ?, ?) ON CONFLICT (series, slot) DO UPDATE
 SET time = excluded.time, offset = excluded.offset, value = excluded.value WHERE
@@ -63,7 +65,7 @@ _PREVAILS = {
     **dict.fromkeys(("power", "signals", "energy"), "excluded.time >= time"),
 }
 _FORMAT = Format(
-    (_VERSION_1, _VERSION_2),
+    (_VERSION_1, _VERSION_2, _VERSION_3),
     "Restore it from a backup. Or, to start with no readings, delete it and the file of that name with .used "
     "at its end.",
     busy=True,
@@ -154,9 +156,18 @@ class ReadingStore:
         self._database.compact()
         return count
 
-    def label(self, labels: Iterable[tuple[str, float]]) -> None:
+    def remove(self, feed: Feed, series: int, times_s: Iterable[int]) -> None:
+        """Deletes a series' readings at these Unix times."""
         with self._database.transaction() as sql:
-            sql.executemany("REPLACE INTO labels VALUES (?, ?)", labels)
+            slots = ((series, time_s // feed.slot_s) for time_s in times_s)
+            sql.executemany("DELETE FROM readings WHERE series = ? AND slot = ?", slots)
+
+    def label(self, labels: Iterable[tuple[str, float]]) -> None:
+        """Stores households' labels, apart from NaN and those of the forgotten."""
+        with self._database.transaction() as sql:
+            forgotten = read_forgotten(self.path.parent)
+            known = ((name, label) for name, label in labels if not (math.isnan(label) or name in forgotten))
+            sql.executemany("REPLACE INTO labels VALUES (?, ?)", known)
 
     def save_counts(self, counts: Mapping[str, int]) -> None:
         """Stores the counts that `status` shows. Here they cost less than in a file of their own."""
@@ -255,7 +266,9 @@ class ReadingStore:
         feeds = self._feeds()
         rows = self._database.rows("SELECT number, feed, channel FROM series WHERE id = ?", name)
         return [
-            retention.StoredSeries(number, feeds[feed].slot_s, is_setpoint(feeds[feed], channel))
+            retention.StoredSeries(
+                number, feeds[feed].slot_s, is_setpoint(feeds[feed], channel), feeds[feed].imported
+            )
             for number, feed, channel in rows
         ]
 

@@ -13,7 +13,8 @@ SLOT_S = {"register": 900, "power": 60, "signals": 60, "energy": 1}
 class Feed:
     """A source of readings, which says how to understand a set of series.
 
-    A changed mapping makes a new feed, and the old ones stay readable.
+    A changed mapping makes a new feed, and the old ones stay readable. If it names no `channels`, each
+    meter has its own.
     """
 
     values: str
@@ -25,7 +26,8 @@ class Feed:
 
     @property
     def slot_s(self) -> int:
-        return SLOT_S[self.values]
+        """History keeps every minute that its file has."""
+        return min(SLOT_S[self.values], 60) if self.imported else SLOT_S[self.values]
 
 
 @dataclass(frozen=True)

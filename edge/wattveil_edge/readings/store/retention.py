@@ -6,7 +6,7 @@ Both follow from that meter's own stamps: never from the gateway's clock, or fro
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wattveil_edge.readings.store.reading import Moment
+from wattveil_edge.readings.store.reading import GAP, Moment
 from wattveil_protocol.storage.database import Database
 
 _DAY_S = 86_400
@@ -26,6 +26,7 @@ class StoredSeries:
     number: int
     slot_s: int
     is_setpoint: bool = False
+    is_imported: bool = False
 
 
 def horizon(database: Database, meter: Sequence[StoredSeries]) -> int:
@@ -72,7 +73,13 @@ def _cut(database: Database, series: StoredSeries, local_midnight: int) -> None:
 
 
 def _latest_before(database: Database, meter: Sequence[StoredSeries], end: int) -> Moment | None:
-    query = "SELECT time, offset FROM readings WHERE series = ? AND slot <= ? AND time < ? ORDER BY slot DESC"
-    found = (database.rows(f"{query} LIMIT 1", each.number, end // each.slot_s, end) for each in meter)
+    """A gap in history does not count, as a file may have blank rows for days to come."""
+    query = (
+        "SELECT time, offset FROM readings WHERE series = ? AND slot <= ? AND time < ? "
+        "AND NOT (? AND value = ?) ORDER BY slot DESC LIMIT 1"
+    )
+    found = (
+        database.rows(query, each.number, end // each.slot_s, end, each.is_imported, GAP) for each in meter
+    )
     latest = max(found, default=[])
     return Moment(*latest[0]) if latest else None
