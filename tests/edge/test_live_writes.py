@@ -17,7 +17,8 @@ def stores(arrivals_s, series=1, refresh_s=900):
         waiting += arrivals[now]
         if waiting and pace.is_due(now, waiting, series):
             made.append((now, waiting))
-            pace.stored_at, waiting = now, 0
+            pace.stored(now, waiting)
+            waiting = 0
     return made
 
 
@@ -30,8 +31,9 @@ def test_a_trickle_is_gathered_but_its_first_reading_is_stored_at_once(series, r
     assert first == (0, 1) and {count for _, count in rest} == {wait_s // 3}
 
 
-def test_a_burst_is_stored_without_a_wait():
-    assert stores([0, *[1] * 1000]) == [(0, 1), (1, 1000)]
+def test_a_burst_is_stored_to_its_end_without_a_wait():
+    made = stores([0, *[1] * 1000, *[2] * 500, *[3] * 7, 4])
+    assert made == [(0, 1), (1, 1000), (2, 500), (3, 7), (303, 1)]
 
 
 @pytest.fixture

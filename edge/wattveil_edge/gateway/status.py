@@ -35,7 +35,8 @@ def device_status(path: Path) -> dict[str, Any]:
     ledger = DeviceBudget(policy, charges)
     budgets = {task: describe_budget(budget) for task in policy.caps if (budget := ledger.of_task(task))}
     inbox, waiting = read_inbox(path / STORE)
-    silence_s = max(int(time.time() - inbox.stored_at_s - LONGEST_WAIT_S), 0)
+    usual_wait_s = 0 if inbox.is_blocked else LONGEST_WAIT_S
+    silence_s = max(int(time.time() - inbox.stored_at_s - usual_wait_s), 0)
     counts, meters, undated = _intake(path / STORE, silence_s)
     return {
         "kind": "device",

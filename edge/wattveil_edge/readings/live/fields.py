@@ -4,6 +4,7 @@ A path has dots between its levels, and a key may hold dots too. `*` stands for 
 A `?` after the last path says that a message may lack the field.
 """
 
+import functools
 from collections.abc import Iterator
 
 from wattveil_protocol.errors import PeerError
@@ -17,9 +18,10 @@ def is_gap(value: object) -> bool:
     return str(value).strip().lower() in _GAP_WORDS
 
 
-def alternatives(setting: str | None) -> list[str]:
+@functools.lru_cache
+def alternatives(setting: str | None) -> tuple[str, ...]:
     """The topics or paths of a setting, which " | " separates."""
-    return [each.strip() for each in setting.split(" | ")] if setting else []
+    return tuple(each.strip() for each in setting.split(" | ")) if setting else ()
 
 
 def find(body: object, setting: str) -> object:

@@ -201,8 +201,9 @@ class Listener:
             has_news = self._has_news or inbox.waiting > 0
             is_due = has_news and self._pace.is_due(now, inbox.waiting, len(inbox.series))
             if is_due or at_once or inbox.state.is_blocked:
+                count = inbox.waiting
                 self._store_readings(store, inbox, arrivals, self._origin.feed)
-                self._pace.stored_at = time.monotonic()
+                self._pace.stored(time.monotonic(), count)
             if now >= self._expire_at:
                 self._expire_at = now + _EXPIRY_GAP_S
                 store.expire(self._live.keep_days)
@@ -222,7 +223,7 @@ class Listener:
         """Empties the inbox into the store. If it is cut short, it can be done again."""
         waiting, count, refused = inbox.readings(), 0, list[Reading]()
         with store.syncing():
-            while readings := list(itertools.islice(waiting, 2 * MAX_AT_ONCE)):
+            while readings := list(itertools.islice(waiting, MAX_AT_ONCE)):
                 count += len(readings)
                 if stamped := [each for each in readings if each.arrived_s is None]:
                     refused += store.add(feed, stamped)

@@ -27,13 +27,14 @@ from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.store.reading import Feed, Moment, Reading
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError, check_format
-from wattveil_protocol.storage.files import write_file
+from wattveil_protocol.storage.files import replacing
 
 _SIZE_BYTES = 2**20
 _MAGIC, _VERSION = b"WVINBOX\n", 1
 # The two above, and then the fields of `InboxState`.
 _HEADER = struct.Struct("<8sIdQd?")
 _RECORD, _CHECKSUM_BYTES = re.compile(rb"[^\0]+"), 8
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(frozen=True)
@@ -66,20 +67,19 @@ class Inbox:
     def __init__(self, store: Path) -> None:
         self._path = path = _path_beside(store)
         with _explained(path):
-            content = path.read_bytes() if path.exists() else b""
-            self.state = _state_in(content, path)
-            if len(content) != _SIZE_BYTES or not content.startswith(_MAGIC):
-                content = _header(self.state) + content[_HEADER.size : _SIZE_BYTES]
-                write_file(path, content.ljust(_SIZE_BYTES, b"\0"), private=True)
+            _repair(path)
             self._file = path.open("r+b", buffering=0)
             if sys.platform == "linux":  # Pages that were cached together would be written together.
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._memory = mmap.mmap(self._file.fileno(), _SIZE_BYTES)
             self._memory.madvise(mmap.MADV_RANDOM)
-        self._end = min(max(len(content.rstrip(b"\0")) + 1, _HEADER.size), _SIZE_BYTES)
-        self.waiting, self.series = _count_readings(content), set[tuple[str, str]]()
+        self.state, self.series = _state_in(self._memory[: _HEADER.size], path), set[tuple[str, str]]()
+        ends = (found.end() + 1 for found in _RECORD.finditer(self._memory, _HEADER.size))
+        self._end = min(max(ends, default=_HEADER.size), _SIZE_BYTES)
+        self.waiting = _count_readings(content := self._memory[: self._end])
         origins = (each for each in _records(content) if isinstance(each, dict))
         self.origin = next((converter.structure(each, Origin) for each in origins), None)
+        self._memory.madvise(mmap.MADV_DONTNEED)  # The pages that were only searched need not stay in memory.
 
     def close(self) -> None:
         self._memory.close()
@@ -136,7 +136,7 @@ class Inbox:
         self.state, self._memory[: _HEADER.size] = state, _header(state)
 
     def _append(self, record: object) -> bool:
-        text = json.dumps(record, separators=(",", ":")).encode()
+        text = _to_json(record).encode()
         framed = _checksum(text) + text + b"\0"
         if (end := self._end + len(framed)) > _SIZE_BYTES:
             return False
@@ -176,6 +176,20 @@ def _path_beside(store: Path) -> Path:
     return store.with_name(f"{store.name}.inbox")
 
 
+def _repair(path: Path) -> None:
+    """Writes the file whole if it is missing, is cut short or has a damaged header. Its records stay."""
+    content = b""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        _state_in(content := file.read(_HEADER.size), path)
+        if content.startswith(_MAGIC) and path.stat().st_size == _SIZE_BYTES:
+            return
+        content += file.read(_SIZE_BYTES - _HEADER.size)
+    with replacing(path, private=True) as file:
+        file.write(_header(_state_in(content, path)) + content[_HEADER.size :])
+        while missing := _SIZE_BYTES - file.tell():
+            file.write(bytes(min(missing, mmap.PAGESIZE)))
+
+
 def _header(state: InboxState) -> bytes:
     return _HEADER.pack(_MAGIC, _VERSION, *astuple(state))
 
@@ -196,7 +210,7 @@ def _checksum(text: bytes) -> bytes:
 def _parsed(framed: bytes) -> Any:
     """The record, or None if it is torn."""
     checksum, text = framed[:_CHECKSUM_BYTES], framed[_CHECKSUM_BYTES:]
-    return json.loads(text) if text and checksum == _checksum(text) else None
+    return json.loads(text.decode()) if text and checksum == _checksum(text) else None
 
 
 def _records(content: bytes) -> Iterator[Any]:
