@@ -113,7 +113,7 @@ def objection_to_fleet(devices: int, settings: Settings) -> str | None:
     if settings.has_custodian:
         return text
     return (
-        f"{text} for a study with no custodian: begin one with --set privacy.noise=custodian, and give a "
+        f"{text}, so it needs a custodian: begin a study with --set privacy.noise=custodian, and give a "
         "real fleet its custodian with `wattveil enrol STUDY --custodian NAME --request FILE`"
     )
 

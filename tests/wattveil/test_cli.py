@@ -298,9 +298,9 @@ def test_budget_recommends_a_custodian_only_where_the_fleet_calls_for_one(option
 @pytest.mark.parametrize(
     ("options", "says"),
     [
-        ("budget --devices 10001 --households 20000", "needs a custodian"),
-        ("profile --devices 10001", "needs a custodian"),
-        ("budget --devices 250001 --households 20000 --set privacy.noise=custodian", "and 250,000\n"),
+        ("budget --devices 1001 --households 20000", "needs a custodian"),
+        ("profile --devices 1001", "needs a custodian"),
+        ("budget --devices 250001 --households 20000 --set privacy.noise=custodian", "limit of 250,000\n"),
         ("budget --awake 0", "--awake must"),
         ("budget --awake nan", "--awake must"),
     ],

@@ -1,7 +1,7 @@
 """Files whose readings must be sorted first: long ones, those finer than daily, registers, and folders."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from wattveil_edge.readings.meters.channels import MAX_TARIFFS
-from wattveil_edge.readings.meters.daily import NO_DAYS, Days, Kind, Readings, Rules, daily_kwh, summed
+from wattveil_edge.readings.meters.daily import NO_DAYS, Kind, Readings, Rules, daily_kwh, summed
 from wattveil_edge.readings.meters.extraction import Extraction, Households
 from wattveil_edge.readings.meters.layout import Layout
 from wattveil_edge.readings.meters.quantities import refuse_register, without_failures
@@ -38,6 +38,7 @@ class SortedHouseholds:
     are unseen, and so are those before `first_day`, but for a register's on the day before.
     With a `tolerance`, a household with a fault among the others has no days. If `hourly`, the `days` hold
     hours, and `clocks` has the readings at which each household's UTC offset changes.
+    If there is a `keep`, it is given each household's id and readings, by tariff if they are a register's.
     """
 
     def __init__(
@@ -51,9 +52,10 @@ class SortedHouseholds:
         labelled: bool,
         hourly: bool = False,
         first_day: date = date.min,
+        keep: Callable[[str, Rules, dict[int, Readings]], None] | None = None,
     ) -> None:
         self.clocks: dict[int, Readings] = {}
-        self._hourly = hourly
+        self._hourly, self._keep = hourly, keep
         self._households = households = Households(tolerance)
         self.ids, self.labels = households.ids, households.labels
         self.counts: Counter[str] = Counter()
@@ -147,7 +149,7 @@ class SortedHouseholds:
         series = households * 256 + channels * is_register
         keys = instants * _PARTS + channels * (_SECONDS * (not is_register)) + seconds
         order = _ordered(series, keys)
-        days: dict[int, list[Days]] = {}
+        found: dict[int, dict[int, Readings]] = {}
         for rows in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):
             household, own_keys, own_offsets = int(series[rows[0]] // 256), keys[rows], offsets[rows]
             if household in self._faulty:
@@ -161,11 +163,16 @@ class SortedHouseholds:
             except InputError as fault:
                 self._households.leave_out(household, fault)
             else:
-                days.setdefault(household, []).append(daily_kwh(distinct, self._rules))
+                tariff = int(records["channel"][rows[0]]) if is_register else 0
+                found.setdefault(household, {})[tariff] = distinct
                 if self._hourly:
                     self.clocks[household] = distinct.clock_changes()
-        for household in days.keys() - self._faulty:
-            self.days[household] = summed(days[household])
+        for household in sorted(found.keys() - self._faulty):
+            tariffs = found[household]
+            if self._keep:
+                self._keep(self._households.name(household), self._rules, tariffs)
+            else:
+                self.days[household] = summed([daily_kwh(each, self._rules) for each in tariffs.values()])
 
     def _dated(self, records: Records) -> Records:
         """Without those whose date cannot be read. They belong to no day, so in a study they spoil none."""
@@ -250,7 +257,8 @@ class SortedHouseholds:
     def _distinct(self, household: int, keys: Integers, offsets: Integers, values: Doubles) -> Readings:
         """A row that is given twice counts once. A register or a power may be read several times a minute."""
         kind, missing = self._rules.kind, np.isnan(values).sum()
-        values = without_failures(values, self._layouts[0].unit)
+        # What is kept for any later window must not depend on other days, so each value is then judged alone.
+        values = without_failures(values[:, None] if self._keep else values, self._layouts[0].unit).ravel()
         self.counts["missing_values"] += int(np.isnan(values).sum() - missing)
         if not (keys[1:] > keys[:-1]).all():
             rows = np.lexsort((values, keys))

@@ -14,7 +14,8 @@ import numpy as np
 
 from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.store import retention
-from wattveil_edge.readings.store.reading import GAP, Moment, Reading
+from wattveil_edge.readings.store.inbox import erase_from_inbox
+from wattveil_edge.readings.store.reading import GAP, SLOT_S, Feed, Moment, Reading
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError
@@ -25,8 +26,6 @@ from wattveil_protocol.storage.database import Database, Format, mark_used
 
 MAX_SERIES = 50_000
 _PAGE_ROWS = 5000
-# One reading is kept of each span of this many seconds, the same whatever the order of arrival.
-_SLOT_S = {"register": 900, "power": 60, "signals": 60, "energy": 1}
 _VERSION_1 = """
 CREATE TABLE feeds (number INTEGER PRIMARY KEY, about TEXT NOT NULL UNIQUE);
 CREATE TABLE series (
@@ -53,6 +52,8 @@ CREATE TABLE arrivals (
 CREATE TABLE history_pins (file TEXT PRIMARY KEY, given TEXT NOT NULL, pinned TEXT NOT NULL);
 CREATE TABLE counts (name TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
 """
+# It adds no table. History may now be a file's own readings, which earlier releases would misread.
+_VERSION_3 = ""
 _ADD = """
 INSERT INTO readings VALUES (?, ?, ?, ?, ?) ON CONFLICT (series, slot) DO UPDATE
 SET time = excluded.time, offset = excluded.offset, value = excluded.value WHERE
@@ -64,32 +65,11 @@ _PREVAILS = {
     **dict.fromkeys(("power", "signals", "energy"), "excluded.time >= time"),
 }
 _FORMAT = Format(
-    (_VERSION_1, _VERSION_2),
+    (_VERSION_1, _VERSION_2, _VERSION_3),
     "Restore it from a backup. Or, to start with no readings, delete it and the file of that name with .used "
     "at its end.",
     busy=True,
 )
-
-
-@dataclass(frozen=True)
-class Feed:
-    """A source of readings.
-
-    How to understand a set of series.
-
-    A changed mapping makes a new feed, and the old ones stay readable.
-    """
-
-    values: str
-    channels: tuple[str, ...]
-    imported: bool = False
-    stamped_at_end: bool = False
-    interval_minutes: int | None = None
-    least_coverage: float = 1.0
-
-    @property
-    def slot_s(self) -> int:
-        return _SLOT_S[self.values]
 
 
 @dataclass(frozen=True)
@@ -121,6 +101,15 @@ class ReadingStore:
 
     def transaction(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
         return self._database.transaction()
+
+    @contextlib.contextmanager
+    def syncing(self) -> Iterator[None]:
+        """A block whose transactions are on the disk when they end, so that no power cut undoes them."""
+        self._database.rows("PRAGMA synchronous = FULL")
+        try:
+            yield
+        finally:
+            self._database.rows("PRAGMA synchronous = NORMAL")
 
     def add(self, feed: Feed, readings: Iterable[Reading]) -> list[Reading]:
         """In one transaction. It returns those that could not be kept: with no time, or past MAX_SERIES."""
@@ -158,17 +147,27 @@ class ReadingStore:
     def erase(self, household: str) -> int:
         """Removes all that it holds of a household, and returns the number of its readings."""
         own = "series IN (SELECT number FROM series WHERE id = ?)"
+        count = erase_from_inbox(self.path, household)
         with self._database.transaction() as sql:
-            count = sql.execute(f"DELETE FROM readings WHERE {own}", (household,)).rowcount
+            count += sql.execute(f"DELETE FROM readings WHERE {own}", (household,)).rowcount
             sql.execute(f"DELETE FROM arrivals WHERE {own}", (household,))
             for table in ("series", "clocks", "labels"):
                 sql.execute(f"DELETE FROM {table} WHERE id = ?", (household,))
         self._database.compact()
         return count
 
-    def label(self, labels: Iterable[tuple[str, float]]) -> None:
+    def remove(self, feed: Feed, series: int, times_s: Iterable[int]) -> None:
+        """Deletes a series' readings at these Unix times."""
         with self._database.transaction() as sql:
-            sql.executemany("REPLACE INTO labels VALUES (?, ?)", labels)
+            slots = ((series, time_s // feed.slot_s) for time_s in times_s)
+            sql.executemany("DELETE FROM readings WHERE series = ? AND slot = ?", slots)
+
+    def label(self, labels: Iterable[tuple[str, float]]) -> None:
+        """Stores households' labels, apart from NaN and those of the forgotten."""
+        with self._database.transaction() as sql:
+            forgotten = read_forgotten(self.path.parent)
+            known = ((name, label) for name, label in labels if not (math.isnan(label) or name in forgotten))
+            sql.executemany("REPLACE INTO labels VALUES (?, ?)", known)
 
     def save_counts(self, counts: Mapping[str, int]) -> None:
         """Stores the counts that `status` shows. Here they cost less than in a file of their own."""
@@ -177,6 +176,11 @@ class ReadingStore:
 
     def counts(self) -> dict[str, int]:
         return dict(self._database.parsed(lambda name, count: (name, int(count)), "SELECT * FROM counts"))
+
+    def count_undated(self) -> int:
+        """The number of readings with no stamp, from boots in which the clock has never been credible."""
+        query = "SELECT count(*) FROM arrivals WHERE boot IN (SELECT number FROM boots WHERE began_s IS NULL)"
+        return self._database.parsed(int, query)[0]
 
     def expire(self, keep_days: int) -> None:
         for (name,) in self._database.rows("SELECT DISTINCT id FROM series"):
@@ -262,7 +266,9 @@ class ReadingStore:
         feeds = self._feeds()
         rows = self._database.rows("SELECT number, feed, channel FROM series WHERE id = ?", name)
         return [
-            retention.StoredSeries(number, feeds[feed].slot_s, is_setpoint(feeds[feed], channel))
+            retention.StoredSeries(
+                number, feeds[feed].slot_s, is_setpoint(feeds[feed], channel), feeds[feed].imported
+            )
             for number, feed, channel in rows
         ]
 
@@ -279,7 +285,7 @@ def put(sql: sqlite3.Connection, feed: Feed, series: int, moment: Moment, value:
 @functools.lru_cache
 def _numbered_feed(number: int, about: str) -> tuple[int, Feed]:
     feed = converter.structure(json.loads(about), Feed)
-    if feed.values not in _SLOT_S:
+    if feed.values not in SLOT_S:
         raise ValueError(f"a feed holds {feed.values!r}")
     return number, feed
 

@@ -96,7 +96,14 @@ def forecast_path(model: Model, query: PredictionRequest) -> LoadForecasts:
         wanted = line.places(hours.local[places])
         # After a clock change in spring, the last hour is one past those of the local two days.
         rows = np.minimum(np.searchsorted(forecast, wanted), forecast.size - 1)
-        sites.append(_SiteForecast(meter.name, hours, places, np.round(with_band(kwh[rows]), 4) + 0.0))
+        # The hours before the forecast are let go, or memory would grow with every meter's history.
+        first = int(places[0])
+        later = Hours(
+            int(hours.instants[first]), hours.kwh[first:].copy(), hours.offsets[first:].copy(), hours.zoned
+        )
+        sites.append(
+            _SiteForecast(meter.name, later, places - first, np.round(with_band(kwh[rows]), 4) + 0.0)
+        )
         unweathered += int(np.isnan(line.outdoor_c[wanted]).sum())
         if not backtest and _lacks_past_weather(line, wanted):
             no_past_weather.append(meter.name)

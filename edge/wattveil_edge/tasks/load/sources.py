@@ -10,7 +10,6 @@ import numpy as np
 from wattveil_edge.readings.holidays import read_holidays
 from wattveil_edge.readings.live.weather import is_awaited
 from wattveil_edge.readings.meters.hourly import Hours, read_hours
-from wattveil_edge.readings.meters.households import forgotten_at
 from wattveil_edge.readings.tables.sheet import is_store
 from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.readings.weather import NO_WEATHER, read_weather
@@ -42,8 +41,7 @@ class Sources:
     def __init__(
         self, path: Path, data: Data, last_day: date | None = None, tolerance: Tolerance | None = None
     ) -> None:
-        hours, forgotten = read_hours(path, data, last_day, tolerance), forgotten_at(path, tolerance)
-        self.hours = {name: each for name, each in hours.items() if name not in forgotten}
+        self.hours = read_hours(path, data, last_day, tolerance)
         self.warnings: list[str] = []
         self.weather, self.holidays = NO_WEATHER, np.zeros(0, np.int64)
         zoned = any(each.zoned for each in self.hours.values())
