@@ -61,10 +61,7 @@ def import_file(path: Path, data: Data, into: Path, building: str | None) -> tup
             found = SortedHouseholds(
                 path, source.layouts, pin.pinned, None, tolerance, labelled=True, keep=keep
             )
-            labels = (
-                (found.shown.get(key, key), found.labels.get(at, math.nan)) for key, at in found.ids.items()
-            )
-            store.label(labels)
+            store.label((name, found.labels.get(at, math.nan)) for name, at in found.ids.items())
         else:
             stored.import_history(store, source.batches())
     return tolerance.warnings
