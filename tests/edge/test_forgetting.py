@@ -22,10 +22,12 @@ from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Guarantee
+from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.model_file import load_model, save_model
+from wattveil_server.engine.budget_estimate import first_plans
 
 
 @pytest.fixture
@@ -101,8 +103,8 @@ def test_a_model_that_was_trained_here_without_noise_is_removed(trial, device):
 
 @pytest.mark.parametrize(("epsilon", "said"), [(8.0, "ε bounds"), (None, "No ε bounds")])
 def test_a_studys_model_stays_and_is_said_to_be_bounded_only_if_it_is(device, epsilon, said):
-    settings = load_settings("load")
-    guarantee = Guarantee(epsilon, 1e-5, "device", "distributed" if epsilon else "none", "")
+    settings = load_settings("load", overrides={"privacy.noise": "distributed" if epsilon else "none"})
+    guarantee = Guarantee(epsilon, 1e-5, "device", settings.privacy.noise, "")
     save_model(
         TASKS["load"].first_model(TASKS["load"].usual_schema(settings), settings, guarantee), device / MODEL
     )
@@ -111,6 +113,27 @@ def test_a_studys_model_stays_and_is_said_to_be_bounded_only_if_it_is(device, ep
     result = wattveil.forget(device, "a")
     assert result["has_model"] and said in result["remains"]
     assert ("No ε" in result["remains"]) == (epsilon is None)
+
+
+def test_a_pooled_model_goes_although_the_gateway_has_been_in_a_study(trial, device):
+    with contextlib.closing(open_ledger(open_device_folder(device), writable=True)) as ledger:
+        ledger.note_end(FinishedStudy(0.0, bytes(16), Settings()))
+    wattveil.train(trial.data("gw0"), device / MODEL, settings={"model.hidden": [4]})
+    assert not wattveil.forget(device, "a")["has_model"]
+
+
+def test_a_private_head_is_forgotten_in_the_ledger_and_in_the_running_gateway(device, tmp_path):
+    gateway, settings = Gateway(tmp_path), load_settings("load", overrides={"site.residual_head": True})
+    two_meters(gateway.path)
+    gateway.join(settings)
+    plan = first_plans(settings, TASKS["load"])["training"]
+    (entry,) = gateway.contributor.contribute(plan, Stream(bytes(32))).entries
+    with contextlib.closing(open_ledger(open_device_folder(device), writable=True)) as ledger:
+        ledger.keep(entry)
+        assert ledger.memory().head.any()
+        wattveil.forget(device, "south")
+        gateway.contributor.forget(read_forgotten(device))
+        assert ledger.memory().head.size == gateway.contributor.learner.memory.head.size == 0
 
 
 ODD_IDS = ["O'Brien", "back\\slash", "long" * 20]

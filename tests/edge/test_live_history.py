@@ -148,6 +148,17 @@ def test_no_reading_outside_the_charged_days_affects_a_window(tmp_path, case):
     assert found[0] == found[1] != []
 
 
+def test_nor_does_an_export_on_another_day_of_a_wide_file(tmp_path):
+    found = []
+    for at, outside in enumerate([5, -600]):
+        (path := tmp_path / "history.csv").write_text(
+            f"id,2026-03-02,2026-03-03,2026-03-04\na,{outside},-999,7"
+        )
+        import_file(path, Data(), store := tmp_path / f"{at}.sqlite", None)
+        found.append(days_in_window(store))
+    assert found == [[7], [7]]
+
+
 def test_days_that_an_earlier_release_worked_out_from_the_whole_file_are_replaced(tmp_path):
     data, store = Data(values="register", least_coverage=1), tmp_path / "readings.sqlite"
     (path := tmp_path / "history.csv").write_text("\n".join(["id,time,value", *register([1] * 120)]))

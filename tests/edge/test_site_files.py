@@ -8,6 +8,7 @@ import pytest
 
 from tests.buildings import BuildingStudy, building
 from tests.studies import OpenStudy
+from wattveil_edge.engine.budget import Joined
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway.ledger import DeviceLedger, Pin
 from wattveil_edge.gateway.site_files import SiteFiles
@@ -398,3 +399,18 @@ def test_a_task_that_finds_no_rows_does_not_excuse_a_fault_at_the_start(tmp_path
         Gateway(tmp_path, on_top(long("bc"), "a,maybe,2024-01-01 00:00,day,kWh,1")).files.check(
             variants=False
         )
+
+
+@pytest.mark.parametrize(("name", "text"), [("b.csv", "error,message\n404,not found"), ("b.csv.gz", "")])
+def test_one_households_file_does_not_keep_a_gateway_out_of_the_next_study(tmp_path, name, text):
+    gateway = Gateway(tmp_path)
+    gateway.path.mkdir()
+    for each in "abc":
+        (gateway.path / f"{each}.csv").write_text("\n".join(["id,label,date,value,unit", *long_rows(each)]))
+    gateway.store.keep(Joined(STUDY, Settings()))
+    declared = gateway.join()
+    (gateway.path / name).write_text(text)
+    assert gateway.restart().join(study=b"next") == declared
+    assert {each for part in vars(gateway.contributor.learner.split).values() for each in part.ids} == set(
+        "ac"
+    )

@@ -521,6 +521,29 @@ def test_the_readings_of_a_broken_entry_go_to_no_other_meter(tmp_path, kind):
     assert days_of(path, Data(), Tolerance(pinned))["b"] == two_days(12)
 
 
+@pytest.mark.parametrize("name", "bc")
+@pytest.mark.parametrize(
+    ("tag", "damaged"),
+    [
+        ("<entry>", "<etnry>"),
+        ("</entry>", "</entry>&"),
+        ("</entry>", "</entry></x>"),
+        ("</entry>", "</etnry>"),
+    ],
+)
+@pytest.mark.parametrize("which", [0, -1])
+def test_damage_to_the_tags_around_an_entry_costs_no_other_meter(tmp_path, name, tag, damaged, which):
+    parts = {
+        each: green_button_of({each: 250}).removeprefix("<feed>").removesuffix("</feed>") for each in "abc"
+    }
+    (path := tmp_path / "m.xml").write_text(f"<feed>{''.join(parts.values())}</feed>")
+    pinned = Theft().pinned(path, Data())
+    parts[name] = damaged.join(parts[name].rsplit(tag, 1) if which else parts[name].split(tag, 1))
+    (path := tmp_path / "later.xml").write_text(f"<feed>{''.join(parts.values())}</feed>")
+    days = days_of(path, Data(), Tolerance(pinned))
+    assert all(days[other] == two_days(12) for other in "abc" if other != name)
+
+
 def test_a_feed_may_have_prefixes_and_comments_but_must_be_whole(read):
     a, b = (green_button_of({name: 250}).removeprefix("<feed>").removesuffix("</feed>") for name in "ab")
     entries = f"<!--{a}-->{b}<!--{a}-->".replace("value>", "e:value>").replace("entry>", "atom:entry>")
@@ -528,6 +551,12 @@ def test_a_feed_may_have_prefixes_and_comments_but_must_be_whole(read):
     assert read(head, entries, "</feed>", name="m.xml") == {"b": two_days(12)}
     with pytest.raises(InputError, match="not valid"):
         read(head, entries, name="half.xml")
+
+
+def test_a_gateway_too_refuses_a_feed_that_lacks_its_end(tmp_path):
+    (path := tmp_path / "m.xml").write_text(green_button_of({"a": 250}).removesuffix("</feed>"))
+    with pytest.raises(InputError, match="not valid"):
+        days_of(path, Data(), Tolerance())
 
 
 @pytest.mark.parametrize("kind", [pyarrow.binary(), pyarrow.string()], ids=str)

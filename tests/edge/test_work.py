@@ -1,6 +1,7 @@
 """What a gateway declares, and the work that it does for a plan, say nothing of its data."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests.buildings import building
 from tests.studies import OpenStudy, some_examples
 from wattveil_edge.engine.contributor import TaskContributor
+from wattveil_edge.gateway import joining
 from wattveil_edge.learning.network import Network
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet, in_memory_contributor
@@ -115,3 +117,21 @@ def test_under_the_device_unit_gateways_with_gaps_declare_what_the_others_do(tas
     fleet = VirtualFleet(FleetSpec(settings, Planner(settings, TASKS[task], no_step), gateways, Record(None)))
     fleet.run()
     assert len({member.declaration for member in fleet.coordinator.fleet.members.values()}) == 1
+
+
+def test_a_join_takes_one_of_few_times_and_never_less_than_before(monkeypatch):
+    clock, durations = SimpleNamespace(now=0.0), []
+    clock.monotonic, clock.sleep = (
+        lambda: clock.now,
+        lambda seconds: setattr(clock, "now", clock.now + seconds),
+    )
+    monkeypatch.setattr(joining, "time", clock)
+    reading_s = iter([0.1, 0.4, 1.3, 0.0, 1.9])
+    gateway = joining.PacedContributor(
+        TASKS, lambda *_: (clock.sleep(next(reading_s)) or some_examples(60), 100)
+    )
+    for _ in range(5):
+        started = clock.now
+        gateway.join(bytes(8), load_settings())
+        durations.append(clock.now - started)
+    assert durations == pytest.approx([0.5, 0.5, 2, 2, 2])

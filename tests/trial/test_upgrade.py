@@ -40,15 +40,15 @@ class OldTrial:
         command = [sys.executable, "-m", "wattveil", *map(str, arguments)]
         subprocess.run(command, cwd=self.trial.folder, env=self.environment, check=True, capture_output=True)
 
-    def train_once(self):
+    def train_half(self):
         trial = self.trial
         for name in NAMES:
             trial.edge_process(name, env=self.environment)
         # The pause between rounds leaves time to stop the old server once it has trained.
         trial.command(
-            "old server", "serve", trial.study, "--set", "rounds.interval_s=3", env=self.environment
+            "old server", "serve", trial.study, "--set", "rounds.interval_s=2", env=self.environment
         )
-        trial.await_log("old server", "trained 1 of 4", seconds=120)
+        trial.await_log("old server", "trained 2 of 4", seconds=120)
         self.end("old server")
         assert wattveil.status(trial.study)["state"] == "stopped"
 
@@ -87,7 +87,7 @@ def assert_it_finishes_with_all_counted(trial, task, epsilon):
 def test_a_trial_finishes_once_the_server_and_all_gateways_are_upgraded(trial, release):
     old = OldTrial(trial, release, *THEFT)
     write_meters(trial)
-    old.train_once()
+    old.train_half()
 
     rounds = len(trial.rounds())
     with pytest.raises(wattveil.InputError, match=f"too few gateways accept(?s:.*){release}, is too old"):
@@ -105,7 +105,7 @@ def test_so_does_a_trial_with_a_custodian(trial):
     old = OldTrial(trial, "0.2.0", *THEFT, "--set", "privacy.noise=custodian")
     write_meters(trial)
     trial.command("keeper", "custodian", trial.custodian, env=old.environment)
-    old.train_once()
+    old.train_half()
     old.end("keeper", *NAMES)
     trial.thread("keeper", wattveil.custodian, trial.custodian)
     assert_it_finishes_with_all_counted(trial, "theft", 2.31)
@@ -117,7 +117,7 @@ def test_an_hvac_trial_keeps_its_recorded_settings_though_the_preset_has_changed
     )
     for number, name in enumerate(NAMES):
         building(8, number).write(trial.data(name))
-    old.train_once()
+    old.train_half()
     old.end(*NAMES)
 
     with pytest.raises(wattveil.InputError, match=r"^clip\.bound cannot change"):

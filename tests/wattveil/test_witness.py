@@ -12,6 +12,7 @@ from tests.trials import Trial
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_server.engine.state import RoundOpened, SurvivorsFixed
 from wattveil_server.record.privacy import describe_privacy
+from wattveil_server.record.signatures import SignedEvent
 from wattveil_server.record.store import Record
 from wattveil_server.report.summary import write_results
 from wattveil_server.trial.folder import StudyFolder
@@ -123,19 +124,24 @@ def test_a_custodians_rounds_recorded_as_other_gateways_cohorts_fail(with_custod
     assert "that the record lacks" in fault_in_ledger(forged(with_custodian, tmp_path, invite))
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_a_summary_with_less_than_the_witness_paid_fails(with_custodian, tmp_path, version):
+@pytest.mark.parametrize("as_release_0_2_0", [False, True])
+def test_a_summary_with_less_than_the_witness_paid_fails(with_custodian, tmp_path, as_release_0_2_0):
     trial, _ = with_custodian
     forged(with_custodian, tmp_path, under_other_names)
     with contextlib.closing(Record(tmp_path)) as false:
         study, settings = false.study()
         false.resume(study, settings, StudyFolder(trial.study).identity())
+        if as_release_0_2_0:  # It signed no metrics.
+            false._sign(
+                sql := false._database._connection, SignedEvent(0, "ended", false.signed_model(), b""), None
+            )
+            sql.commit()
         summary = write_results(tmp_path, false, settings, false.state(), {})
         # The most that any one name on those lists was charged.
         named = [replace(row, invited=row.payers) for row in false.rounds() if row.payers]
         summary["privacy"] = describe_privacy(false.state().model.guarantee, settings, named)
     assert summary["privacy"]["epsilon_spent"] < 1.5
-    (tmp_path / "summary.json").write_text(json.dumps(summary | {"format": version}))
+    (tmp_path / "summary.json").write_text(json.dumps(summary | {"format": 2}))
     assert "epsilon_spent" in wattveil.verify(tmp_path, devices=[trial.device("gw0")])["checks"]["summary"]
-    # Release 0.2.0 counted in that way, and only a witness can show that its lists are false.
-    assert wattveil.verify(tmp_path)["passed"] is (version == 2)
+    # That release counted in this way, so only a witness can show that its lists are false.
+    assert wattveil.verify(tmp_path)["passed"] is as_release_0_2_0

@@ -117,6 +117,8 @@ class TaskContributor:
             # Rows that are not named cannot be told apart, so none of them may stay.
             return rows.where(np.array([rows.named and each not in forgotten for each in rows.ids], np.bool_))
 
+        if self._study is not None:
+            self.learner.memory = self.learner.memory.unlearnt()
         try:
             self.reload()
         except InputError:

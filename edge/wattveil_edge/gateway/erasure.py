@@ -16,6 +16,7 @@ from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import MAX_TEXT_CHARACTERS
 from wattveil_protocol.model import Guarantee
+from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.enrolment import ENROLMENT
 from wattveil_protocol.storage.files import remove_drafts
 from wattveil_protocol.storage.lock import locked
@@ -60,6 +61,7 @@ def forget_household(folder: DeviceFolder, household: str) -> dict[str, Any]:
         stored = _erase_readings(folder, [household]) + _erase_scores(folder)
         if (path / LEDGER).exists():
             with contextlib.closing(open_ledger(folder, writable=True)) as ledger:
+                ledger.erase_learning()
                 ledger.erase_seats(household)
         derived = _remove_derived_files(folder)
         scrub_status(path)
@@ -86,6 +88,8 @@ def finish_erasures(folder: DeviceFolder) -> None:
         forgotten_ns = (folder.path / FORGOTTEN_FILE).stat().st_mtime_ns
         if any(each.stat().st_mtime_ns <= forgotten_ns for each in (folder.path / SITE).glob("*")):
             _remove_derived_files(folder)
+        if any(each.stat().st_mtime_ns <= forgotten_ns for each in folder.path.glob(MODEL)):
+            _remove_local_model(folder)
 
 
 def _stored_households(folder: DeviceFolder) -> list[str]:
@@ -123,7 +127,7 @@ def _remove_local_model(folder: DeviceFolder) -> list[str]:
     """Removes a model that was trained without noise, unless it may be a study's, which would come back."""
     if (guarantee := _guarantee(folder)) is None or guarantee.epsilon is not None:
         return []
-    if guarantee.statement != PRIVATE and _has_met_a_study(folder):
+    if guarantee.statement != PRIVATE and not all(each.has_guarantee for each in _studies_met(folder)):
         return []
     remove_drafts(model := folder.path / MODEL)
     model.unlink()
@@ -134,7 +138,7 @@ def _what_remains(folder: DeviceFolder) -> str:
     guarantee = _guarantee(folder)
     if guarantee and guarantee.epsilon is None:
         return _UNBOUNDED_MODEL_REMAINS + _COPIES_REMAIN
-    return _SHARE_REMAINS + _COPIES_REMAIN if guarantee or _has_met_a_study(folder) else _COPIES_REMAIN
+    return _SHARE_REMAINS + _COPIES_REMAIN if guarantee or _studies_met(folder) else _COPIES_REMAIN
 
 
 def _guarantee(folder: DeviceFolder) -> Guarantee | None:
@@ -144,9 +148,10 @@ def _guarantee(folder: DeviceFolder) -> Guarantee | None:
     return None
 
 
-def _has_met_a_study(folder: DeviceFolder) -> bool:
+def _studies_met(folder: DeviceFolder) -> list[Settings]:
+    """The settings of the studies that it has joined, and of the one whose model it holds."""
     with contextlib.closing(open_ledger(folder)) as ledger:
-        return ledger.has_pins() or ledger.latest_end() is not None
+        return [each.settings for each in (*ledger.joined(), ledger.latest_end()) if each]
 
 
 def _files_holding(household: str, sources: list[Path]) -> list[Path]:

@@ -195,6 +195,14 @@ class DeviceLedger:
                 seats = b"".join(sorted(pin.seats))
                 sql.execute("REPLACE INTO seats VALUES (?, ?, ?)", (study, seats, pin.span_days))
 
+    def erase_learning(self) -> None:
+        """Overwrites what each study's local state has learnt from the rows without noise."""
+        with self._database.transaction() as sql:
+            sql.execute("PRAGMA secure_delete = ON")
+            for study, memory in sql.execute("SELECT study, memory FROM memories").fetchall():
+                unlearnt = encode(decode(memory, LocalState).unlearnt())
+                sql.execute("UPDATE memories SET memory = ? WHERE study = ?", (unlearnt, study))
+
     def erase_seats(self, household: str) -> None:
         """Overwrites a household's digest. Its seat stays taken, so that its leaving lets no other in."""
         with self._database.transaction() as sql:
@@ -203,6 +211,13 @@ class DeviceLedger:
                 seats = b"".join(sorted(without_name(_seats(packed), household)))
                 sql.execute("UPDATE seats SET seats = ? WHERE study = ?", (seats, study))
         self._database.compact()
+
+    def latest_pin(self, task_key: str) -> Pin | None:
+        """What it declared to the last study of this task that it joined."""
+        pins = (
+            self.pinned(each.study) for each in reversed(self.joined()) if each.settings.task_key == task_key
+        )
+        return next(filter(None, pins), None)
 
     def has_pins(self) -> bool:
         """Whether it has ever joined a study."""

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wattveil_edge.engine.budget import Refused
-from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.engine.device import Device, Host, ModelHeldBack, ModelReceived
 from wattveil_edge.gateway.erasure import finish_erasures
 from wattveil_edge.gateway.faults import find_fault
 from wattveil_edge.gateway.folder import DeviceFolder, open_ledger
+from wattveil_edge.gateway.joining import PacedContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.settings import READINGS_VARIABLE
@@ -97,7 +97,7 @@ class _Service:
             name,
         )
         self._models = Models(folder, self._files, store, logger.write)
-        self._contributor = TaskContributor(TASKS, self._files.load, name, store.memory)
+        self._contributor = PacedContributor(TASKS, self._files.load, name, store.memory)
         self._device = Device(
             name,
             identity,
@@ -197,6 +197,7 @@ class _Service:
             self._status.clear_last_error()  # It may name the household.
             self._models.flags, self._score_at = [], 0.0
             self._contributor.forget(forgotten)
+            self._store.erase_learning()  # A round may have stored it again since the command ran.
 
     def _import_history(self) -> None:
         if self._live and (source := self._files.source):

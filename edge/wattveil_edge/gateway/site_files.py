@@ -125,7 +125,7 @@ class SiteFiles:
                     warnings += (
                         f"study {study.hex()} has no seat for {(~seated).sum():,} of the {seated.size:,} "
                         f"households, so it does not train on them. This gateway declared {size:,} when it "
-                        "joined: to leave more room in the next study, set declared_rows in device.toml",
+                        "joined: to leave more room in the next study, set declared_rows in policy.toml",
                     )
                 examples = examples.where(seated)
             self._warn(warnings)
@@ -140,7 +140,14 @@ class SiteFiles:
 
     def _survey(self, task: Task, settings: Settings) -> Pin:
         """A new pin. Of the study's settings only the task counts, as the server could vary the others."""
-        data = task.pinned(self.readings, settings.data, read_forgotten(self._folder))
+        try:
+            data = task.pinned(self.readings, settings.data, read_forgotten(self._folder))
+        except InputError as error:
+            # One household's fault may have caused this, and the server would see the gateway stay away.
+            if (earlier := self._store.latest_pin(settings.task_key)) is None:
+                raise
+            self._note(LogMessage(f"the data is read as it was for the last study: {error}", warning=True))
+            data = earlier.data
         self._check_source(data, settings)
         defaults = load_settings(preset=preset_for(settings.task_key)).with_data(self.data)
         examples, _ = self._read(task, defaults, data)

@@ -37,6 +37,10 @@ class LocalState:
     control_variate: Floats = field(default_factory=no_floats)
     remainder: Floats = field(default_factory=no_floats)
 
+    def unlearnt(self) -> "LocalState":
+        """Without the arrays that training left."""
+        return LocalState(self.enrolled_days, self.descriptors, self.newcomer)
+
     @property
     def stage(self) -> str:
         if self.newcomer is None or not self.newcomer.cold:

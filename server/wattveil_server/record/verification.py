@@ -99,7 +99,7 @@ def _verify(
         paid = max((each.mu_squared for each in witnesses), default=0.0)
         summary = folder / SUMMARY_FILE
         checks["summary"] = (
-            _wrong_summary(summary, settings, state, rounds, paid) if ended and state else _NO_END
+            _wrong_summary(summary, record, settings, state, paid) if ended and state else _NO_END
         )
     checks |= {f"ledger in {each.folder.path}": _wrong_ledger(each, record, settings) for each in witnesses}
     return {
@@ -165,15 +165,16 @@ def _wrong_model(path: Path, digest: str | None) -> str | None:
 
 
 def _wrong_summary(
-    path: Path, settings: Settings, state: StudyState, rounds: Sequence[RoundRow], witnessed_mu_squared: float
+    path: Path, record: Record, settings: Settings, state: StudyState, witnessed_mu_squared: float
 ) -> str | None:
     try:
         summary = dict(json.loads(path.read_bytes()))
         claimed, is_early = dict(summary["privacy"]), summary["format"] < 3
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return f"{path} cannot be read"
-    counted = [row for row in rounds if row.charged]
-    # Such a summary charged a custodian's round only to its list. That stands, unless a witness paid more.
+    counted = [row for row in record.rounds() if row.charged]
+    # Release 0.2.0 charged a custodian's round only to its list. That stands, unless a witness paid more.
+    is_early &= not any(event.event == signatures.MEASURED for event in record.signed())
     listed = [replace(row, invited=row.cohort) for row in counted if row.cohort]
     if is_early and witnessed_mu_squared <= max(spent_by_device(listed).values(), default=0.0) * (1 + 1e-9):
         counted = listed if settings.has_custodian else counted

@@ -29,6 +29,9 @@ _MAX_HEAD_BYTES = _PIECE_BYTES = 1 << 16
 _PREFIX = rb"(?:[\w.-]{1,40}:)?"
 _ENTRY_START = re.compile(rb"<%bentry[\s>]" % _PREFIX)
 _WHOLE_ENTRY = re.compile(rb".*</%bentry\s*>" % _PREFIX, re.DOTALL)
+# An entry whose first tag is garbled follows the end of the one before it, and still has its links.
+_GARBLED_ENTRY = re.compile(rb"(.*?</%bentry\s*>)(.*<%blink\s.*)" % (_PREFIX, _PREFIX), re.DOTALL)
+_FEED_END = re.compile(rb"</%bfeed\s*>.*" % _PREFIX, re.DOTALL)
 _ODD_VALUE = re.compile(rb"(<(%bvalue)>)(?![-+.\w\s]*</\2>).{0,200}?(</\2>)" % _PREFIX, re.DOTALL)
 _KIND = re.compile(rf"<(?:[\w.-]+:)?({'|'.join(_DESCRIPTIONS)}|IntervalBlock)\b")
 
@@ -108,7 +111,7 @@ def _entries(path: Path, opener: Opener, tolerant: bool) -> Iterator[tuple[_Reso
         if len(head) > _MAX_HEAD_BYTES:
             raise ValueError(f"it has no entry in its first {_MAX_HEAD_BYTES:,} bytes")
         feed.feed(between := head)
-        is_comment = False
+        segment, is_comment = b"", False
         for segment in segments:
             if (opened := between.rfind(b"<!--")) != (closed := between.rfind(b"-->")):
                 is_comment = opened > closed
@@ -117,11 +120,16 @@ def _entries(path: Path, opener: Opener, tolerant: bool) -> Iterator[tuple[_Reso
                 between = segment
             else:
                 end = whole.end() if (whole := _WHOLE_ENTRY.match(segment)) else len(segment)
-                yield _entry(head, segment[:end], tolerant)
+                texts = two.groups() if (two := _GARBLED_ENTRY.match(segment, 0, end)) else (segment[:end],)
+                yield from (_entry(head, text, tolerant) for text in texts)
                 between = b"<entry/>" + segment[end:]
-            feed.feed(between)
+            if not tolerant:
+                feed.feed(between)
             for element in feed.open:
                 element.clear()
+        if tolerant:  # What lies between entries is nobody's, so only the feed's end must be sound.
+            feed = _Parser()
+            feed.feed(head + b"<entry/>" + b"".join(_FEED_END.findall(segment)))
         feed.events.close()
 
 

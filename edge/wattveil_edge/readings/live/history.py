@@ -63,7 +63,7 @@ def import_file(path: Path, data: Data, into: Path, building: str | None) -> tup
             )
             store.label((name, found.labels.get(at, math.nan)) for name, at in found.ids.items())
         else:
-            stored.import_history(store, source.batches())
+            stored.import_history(store, source.batches(), next(iter(source.layouts.values())).unit)
     return tolerance.warnings
 
 

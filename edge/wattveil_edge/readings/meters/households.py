@@ -46,7 +46,12 @@ class Meters:
         files = (
             sheets_in(path) if path.is_dir() else [] if is_store(path) else [(path.name.split(".")[0], path)]
         )
-        if path.is_dir() and (not files or len(dict(files)) < len(files)):
+        for name in [name for name, count in Counter(name for name, _ in files).items() if count > 1]:
+            report(
+                InputError(f"{path} has two files named {name}: give each a name of its own"), tolerance, name
+            )
+            files = [each for each in files if each[0] != name]
+        if path.is_dir() and not files:
             raise InputError(f"{path} must hold CSV files, each with a name of its own")
         self.layouts = _open_layouts(files, data, wanted, tolerance)
         layouts = list(self.layouts.values())

@@ -20,6 +20,7 @@ from wattveil_edge.readings.meters.daily import (
     daily_kwh,
     summed,
 )
+from wattveil_edge.readings.meters.quantities import without_failures
 from wattveil_edge.readings.meters.reader import Batch
 from wattveil_edge.readings.store.database import MAX_SERIES, ReadingStore
 from wattveil_edge.readings.store.reading import GAP, Feed, Moment, Reading
@@ -77,10 +78,11 @@ def stored_energy(
     return days, clocks
 
 
-def import_history(store: ReadingStore, batches: Iterable[Batch]) -> None:
+def import_history(store: ReadingStore, batches: Iterable[Batch], unit: str = "kWh") -> None:
     """Adds the days and labels of a file that has a value for each day to the store, as history."""
     for batch in batches:
-        rows, days = np.nonzero(~np.isnan(batch.values))
+        # No day may depend on another, so each is judged alone.
+        rows, days, _ = np.nonzero(~np.isnan(without_failures(batch.values[..., None], unit)))
         times = (days.astype(np.int64) + batch.first_day - EPOCH_DAY) * 86_400
         triples = zip(rows.tolist(), times.tolist(), batch.values[rows, days].tolist(), strict=True)
         _add(
