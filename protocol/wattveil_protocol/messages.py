@@ -99,11 +99,11 @@ class Hello:
     """
 
     challenge: bytes
-    session: bytes
-    beat: int
-    done_with: int
-    version: str
-    declaration: Declaration | None
+    session: bytes = b""
+    beat: int = 0
+    done_with: int = 0
+    version: str = ""
+    declaration: Declaration | None = None
     revision: int = 1
     instance: bytes = b""
     serial: int = 0

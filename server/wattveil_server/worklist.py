@@ -210,7 +210,7 @@ class Inspected:
                 meanings[name, typed] = devices[0], found[0]
         if not (meanings or self.has_id_heading):
             raise InputError(
-                f"{self.path} seems to have no column of ids, as it names none of these households: "
+                f"{self.path} has no heading of ids, and names none of the households that would be listed: "
                 "head the households' ids with `id`"
             )
         return meanings

@@ -12,7 +12,7 @@ from tests.trials import replace_in
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import Release
 from wattveil_edge.engine.budget import Charged, DeviceBudget, Joined
-from wattveil_edge.gateway.folder import open_device_folder, open_ledger
+from wattveil_edge.gateway.folder import open_device_folder, store_policy
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.settings import OwnersPolicy
 from wattveil_protocol.settings.table import from_table
@@ -113,7 +113,7 @@ def test_an_unedited_policy_of_an_earlier_release_names_the_tasks_in_its_ledger(
     path.write_text(path.read_text().replace("epsilon_per_day = { theft = 4.0 }", ""))
     before = path.read_text()
     assert open_device_folder(released).policy.epsilon == caps and path.read_text() == before
-    open_ledger(open_device_folder(released), writable=True).close()
+    store_policy(open_device_folder(released))
     assert tomllib.loads(path.read_text())["epsilon"] == caps == open_device_folder(released).policy.epsilon
     changed = set(before.splitlines()) - set(path.read_text().splitlines())
     assert {line.split()[0] for line in changed} == {"epsilon", "unit"}
@@ -121,7 +121,7 @@ def test_an_unedited_policy_of_an_earlier_release_names_the_tasks_in_its_ledger(
 
 def test_caps_that_the_owner_has_edited_stay(released):
     replace_in(released / "policy.toml", "5.1025", "3")
-    open_ledger(open_device_folder(released), writable=True).close()
+    store_policy(open_device_folder(released))
     assert open_device_folder(released).policy.epsilon == {"theft": 3.0, "hvac": 19.1212}
 
 
@@ -145,5 +145,5 @@ def test_serve_exits_with_the_reasons_of_gateways_that_are_for_another_task(tria
     with pytest.raises(wattveil.InputError) as raised:
         trial.serve(second).result(60)
     assert "5 of 5 decline" in str(raised.value) and "does not name the task load" in str(raised.value)
-    assert "epsilon = {theft = 19.13, load = 19.13}" in str(raised.value)
+    assert "epsilon = {theft = 19.13, load = 8}" in str(raised.value)
     assert wattveil.status(trial.device("gw0"))["rounds_answered"] == 0

@@ -9,8 +9,10 @@ from tests.studies import OpenStudy, Scripted, zeros
 from wattveil_edge.engine import privatize
 from wattveil_protocol import codec
 from wattveil_protocol.machine import SERVER, LogMessage, device_of
-from wattveil_protocol.messages import Hello, Roster, StudyConfig
+from wattveil_protocol.messages import Declaration, Hello, Plan, Roster, StudyConfig
+from wattveil_protocol.model import Schema
 from wattveil_protocol.transport.frames import Signer, read_label
+from wattveil_protocol.transport.memory_link import at_once
 from wattveil_protocol.transport.reliable import ReliableChannel
 from wattveil_server.engine.state import History, RoundClosed
 
@@ -154,3 +156,16 @@ def test_a_study_that_too_few_accept_stops_with_their_reasons_and_no_charge():
         ("gw0:", 'noise = ["local", "distributed"]'),
         ("gw1:", 'noise = ["central", "distributed"]'),
     ]
+
+
+def test_a_size_that_grows_while_a_plan_is_on_its_way_counts_in_that_round():
+    growing = Scripted(lambda block: np.eye(block.values)[0] * 20_000 * block.bound)
+    study = OpenStudy(devices=[growing, *(Scripted(zeros) for _ in range(4))])
+
+    def route(sender, receiver, message, now):
+        if receiver == "gw0" and read_label(message.payload).kind is Plan:
+            study.fleet.nodes[1].machine.declare(Declaration(20_000, Schema("readings")))
+        return at_once(sender, receiver, message, now)
+
+    study.run(route, until=lambda: study.entries(RoundClosed))
+    assert study.entries(RoundClosed)[0].failure is None

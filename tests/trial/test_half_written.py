@@ -1,10 +1,14 @@
 """A gateway whose file of readings is being written just as it starts, scores or joins a study."""
 
+import contextlib
 import os
 import time
 
+import pytest
+
 from tests.brokers import wait_for
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
+from wattveil_server.trial.register import Register
 
 
 def whole_file(trial):
@@ -42,3 +46,21 @@ def test_a_first_start_waits_for_a_file_that_is_being_copied_but_not_for_one_tha
             file.write("".join(lines[at : at + 20]))
         wait_for(lambda: file.write("\n") and "joined study" in trial.log("gw0"), 60)
     assert "with up to 400 rows" in trial.log("gw0")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_size_that_was_declared_while_the_writer_had_stalled_grows_with_the_file(trial, restarts):
+    lines, path = whole_file(trial.create(5).start_broker())
+    path.write_text("".join(lines[:31]))
+    served = trial.edges("gw0").serve()
+    trial.await_log("gw0", "with up to 100 rows")
+    if restarts:
+        trial.stop("gw0")
+    path.write_text("".join(lines))
+    if restarts:
+        trial.edges("gw0")
+    trial.await_log("gw0", "now has up to 400 rows")
+    trial.edges(*trial.names[1:])
+    assert served.result(60)["rounds_aborted"] == 0 and "no seat" not in trial.log("gw0")
+    with contextlib.closing(Register(trial.study / "fleet")) as register:
+        assert register.sightings()["gw0"].declaration.rows == 400

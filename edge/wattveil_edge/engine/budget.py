@@ -133,7 +133,8 @@ class DeviceBudget:
     def _caps_for(self, settings: Settings) -> dict[str, Cap]:
         caps = self.policy.caps
         delta = next((cap.delta for cap in caps.values()), settings.privacy.delta)
-        return {**caps, settings.task: caps.get(settings.task, Cap("household", 0.0, delta=delta))}
+        nothing = Cap(self.policy.units.get(settings.task, settings.privacy.unit), 0.0, delta=delta)
+        return {**caps, settings.task: caps.get(settings.task, nothing)}
 
     def _under(self, task: str, cap: Cap) -> OwnerBudget:
         charges = tuple(
@@ -196,7 +197,8 @@ class DeviceBudget:
         for task, cap in caps.items():
             budget, rate = self._under(task, cap), _rate(task, cap, settings)
             if rate and math.isinf(rate + budget.spent):
-                return [f'unit.{task} = "household"']
+                units = {name: each.unit for name, each in caps.items()} | {task: "household"}
+                return ["unit = {" + ", ".join(f'{name} = "{unit}"' for name, unit in units.items()) + "}"]
             in_total[task] = budget.spent + rate * unpaid if rate else 0.0
             on_a_day[task] = budget.spent_on_a_day(days) + rate * unpaid if rate else 0.0
         totals = {task: cap.mu_squared for task, cap in caps.items()}

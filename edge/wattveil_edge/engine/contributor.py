@@ -94,7 +94,7 @@ class TaskContributor:
         recall: Callable[[bytes], LocalState | None] = lambda study: None,
     ) -> None:
         self._tasks, self._load, self._name, self._recall = tasks, load, name, recall
-        self._study: bytes | None = None
+        self.study: bytes | None = None
 
     @property
     def learner(self) -> Learner:
@@ -102,7 +102,7 @@ class TaskContributor:
 
     def reload(self) -> None:
         """Take the rows anew. After an InputError the old ones stay."""
-        if self._study is not None:
+        if self.study is not None:
             own = self.participant
             self._take_rows(
                 own.study,
@@ -117,7 +117,7 @@ class TaskContributor:
             # Rows that are not named cannot be told apart, so none of them may stay.
             return rows.where(np.array([rows.named and each not in forgotten for each in rows.ids], np.bool_))
 
-        if self._study is not None:
+        if self.study is not None:
             self.learner.memory = self.learner.memory.unlearnt()
         try:
             self.reload()
@@ -127,8 +127,8 @@ class TaskContributor:
 
     def leave(self, study: bytes) -> None:
         """Frees the rows of a study that has ended."""
-        if study == self._study:
-            self._study = None
+        if study == self.study:
+            self.study = None
             del self.participant, self._rounds
 
     def join(self, study: bytes, settings: Settings) -> Declaration:
@@ -138,7 +138,7 @@ class TaskContributor:
             self._take_rows(study, settings, *self._load(study, self._tasks[settings.task_key], settings))
         except UnreadableError as error:
             # A file that has gone bad must not take the device out of a study that it is already in.
-            if study != self._study:
+            if study != self.study:
                 self._take_rows(study, settings, error.examples, error.declaration)
         return self.participant.declaration
 
@@ -148,24 +148,24 @@ class TaskContributor:
         task, used = self._tasks[settings.task_key], examples.usable
         if isinstance(declared, int) and examples.times is None and len(examples.ids) > declared:
             used &= are_seated(fill_seats(frozenset(), examples.ids, declared), examples.ids)
-        memory = self.learner.memory if study == self._study else self._recall(study)
+        memory = self.learner.memory if study == self.study else self._recall(study)
         learner = Learner(task, settings, examples.where(used), memory)
         if isinstance(declared, int):
             declared = Declaration(declared, examples.schema)
         if settings.privacy.unit == "device":  # The sum needs no size, which would show gaps in the data.
             declared = Declaration(1, declared.schema)
-        if study == self._study:  # A round under way must still reach the new learner.
+        if study == self.study:  # A round under way must still reach the new learner.
             own = self.participant
             own.settings, own.declaration, own.learner = settings, declared, learner
         else:
-            self._study = study
+            self.study = study
             self.participant: Participant = Participant(
                 self._name, study, settings, task, declared, learner, self.train
             )
             self._rounds = _rounds_for(self.participant)
 
     def check_plan(self, plan: Plan) -> str | None:
-        if self._study is None:
+        if self.study is None:
             return "the study has ended"
         model, own = plan.model, self.participant
         if (model.task, model.schema) != (own.settings.task, own.declaration.schema):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wattveil_edge.engine.budget import DeviceBudget, Refused
 from wattveil_edge.engine.contributor import Contributor
@@ -170,6 +170,11 @@ class Device:
             HEARTBEAT_S if self._member else _FIRST_HELLO_S,
         )
 
+    def declare(self, declaration: Declaration) -> None:
+        """Tells the server at once if its size has grown."""
+        if (member := self._member) and member.declaration not in (None, declaration):
+            member.declaration, self._hello_at = declaration, 0.0
+
     def farewell(self) -> Publish:
         """The message that says that it has gone."""
         return self._channel.post(Farewell(), bytes(STUDY_BYTES), 0)[0]
@@ -261,28 +266,26 @@ class Device:
         self._hello_at = now + wait_s
         self._hello_wait_s = min(2 * wait_s, MAX_HEARTBEAT_S)
         held = self._host.held_model()
+        hello = Hello(
+            challenge=self._challenge,
+            version=RELEASE,
+            revision=PROTOCOL_VERSION,
+            serial=held.serial if held else 0,
+            report=self._report(held),
+        )
         if member is None:
-            serial, report = held.serial if held else 0, self._report(held)
-            hello = Hello(
-                self._challenge, b"", 0, 0, RELEASE, None, PROTOCOL_VERSION, serial=serial, report=report
-            )
             return self._channel.post(hello, bytes(STUDY_BYTES), greeting_number())
         member.beat += 1
-        done_with = member.last_round - bool(self._round)
-        hello = Hello(
-            self._challenge,
-            member.session,
-            member.beat,
-            done_with,
-            RELEASE,
-            member.declaration,
-            PROTOCOL_VERSION,
-            self._instance,
-            held.serial if held else 0,
-            member.objection,
-            wait_s,
-            self._report(held),
-            member.stamp,
+        hello = replace(
+            hello,
+            session=member.session,
+            beat=member.beat,
+            done_with=member.last_round - bool(self._round),
+            declaration=member.declaration,
+            instance=self._instance,
+            objection=member.objection,
+            next_hello_s=wait_s,
+            stamp=member.stamp,
         )
         return self._channel.post(hello, member.study, greeting_number())
 
@@ -348,6 +351,8 @@ class Device:
 
     def _answer(self, member: _Membership, label: Label, message: Message, now: float) -> Sequence[Effect]:
         self._channel.settle()
+        # The server must know a new size before it takes this answer.
+        greeting = [] if self._hello_at else self._hello(now)
         try:
             if isinstance(message, Plan):
                 entries, reply = self._consider(member, label.number, message, now)
@@ -369,7 +374,7 @@ class Device:
             entries.append(LogMessage(f"the server asked for a worklist: refused, as {reply.reason}"))
         elif isinstance(reply, Refusal):
             entries.append(Refused(member.study, label.number, reply.reason))
-        effects: list[Effect] = [*entries]
+        effects: list[Effect] = [*greeting, *entries]
         if reply is not None:
             effects += self._send(member, label.number, reply, now)
         if isinstance(message, Plan) and message.weight_bits and message.model.trained_rounds:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wattveil_accounting.gaussian import epsilon_for
 from wattveil_protocol.identity import PublicIdentity
@@ -43,7 +43,10 @@ class Cap:
 
 @dataclass(frozen=True)
 class Policy:
-    """What the owner allows. The device takes part only in the tasks that have one of the `caps`."""
+    """What the owner allows. The device takes part only in the tasks that have one of the `caps`.
+
+    `units` says whom a cap would protect, also for the other tasks.
+    """
 
     caps: Mapping[str, Cap]
     least_cohort: int = 5
@@ -51,6 +54,7 @@ class Policy:
     in_clear: bool = False
     least_colluders: int = 0
     custodian: PublicIdentity | None = None
+    units: Mapping[str, Unit] = field(default_factory=dict)
 
     def trusts(self, custodian_key: bytes) -> bool:
         return self.custodian is not None and self.custodian.exchange == custodian_key
@@ -97,7 +101,9 @@ def raised_caps(
     for task, cap in present.items():
         if needed[task] > cap * (1 + 1e-9):
             is_raised = True
-            cells.append(f"{task} = {math.ceil(100 * epsilon_for(math.sqrt(needed[task]), delta)) / 100:g}")
+            cells.append(
+                f"{task} = {math.ceil(round(100 * epsilon_for(math.sqrt(needed[task]), delta), 8)) / 100:g}"
+            )
         elif math.isfinite(cap):
             cells.append(f"{task} = {round(epsilon_for(math.sqrt(cap), delta), 6):.10g}")
     return [f"{setting} = {{{', '.join(cells)}}}"] if is_raised else []

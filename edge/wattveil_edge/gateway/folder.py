@@ -85,16 +85,17 @@ def _read_policy(path: Path) -> OwnersPolicy:
     )
 
 
-def _store_policy(folder: DeviceFolder) -> None:
-    """Writes the tasks of a migrated policy into its file, so that the owner sees them."""
+def store_policy(folder: DeviceFolder) -> bool:
+    """Writes the tasks of a migrated policy into its file, and tells whether there was one."""
     path = folder.path / POLICY
     if load_file(OwnersPolicy, path).epsilon == folder.policy.epsilon:
-        return
+        return False
     text = with_lines(
         path.read_text(encoding="utf-8-sig"), {"epsilon": folder.policy.epsilon, "unit": folder.policy.unit}
     )
     with contextlib.suppress(InputError):  # The owner may keep the gateway from writing to it.
         write_file(path, text)
+    return True
 
 
 def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceLedger:
@@ -109,5 +110,4 @@ def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceLedger
     store = DeviceLedger(path if writable or path.exists() else None, writable=writable)
     if writable:
         mark_used(path)
-        _store_policy(folder)
     return store

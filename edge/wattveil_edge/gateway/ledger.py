@@ -55,7 +55,7 @@ FORMAT = Format(
 
 @dataclass(frozen=True)
 class Pin:
-    """What a device declared to a study, and how it reads its file for it. Neither changes afterwards.
+    """What a device declared to a study, and how it reads its file for it. Only the size can change.
 
     `seats` are the households inside the declared size. A pin of release 0.1.0 has none.
     `span_days` is the longest record that a household had in the study's window.

@@ -159,10 +159,10 @@ class Models:
         return (last - first).days + 1 if first and last else None
 
     def _predictions(self) -> tuple[Predictions | None, str]:
-        """The scores or forecasts, and a word on where they come from. A building has no starter."""
+        """The scores or forecasts, and a word on where they come from. A forecast has no starter."""
         path, model = self._folder.path / MODEL, self._usable_model()
         if model is None:
-            if any(each.settings.task not in RANKINGS for each in self._store.joined()[-1:]):
+            if (tasks := self._folder.policy.tasks) and RANKINGS.keys().isdisjoint(tasks):
                 return None, ""
             try:
                 return default_ranking().starter(self._files.query(STARTER)), f" from the {STARTER}"

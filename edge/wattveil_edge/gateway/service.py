@@ -12,7 +12,7 @@ from wattveil_edge.engine.budget import Refused
 from wattveil_edge.engine.device import Device, Host, ModelHeldBack, ModelReceived
 from wattveil_edge.gateway.erasure import finish_erasures
 from wattveil_edge.gateway.faults import find_fault
-from wattveil_edge.gateway.folder import DeviceFolder, open_ledger
+from wattveil_edge.gateway.folder import DeviceFolder, open_ledger, store_policy
 from wattveil_edge.gateway.joining import PacedContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
@@ -58,7 +58,10 @@ def run_device(
         StatusFile(folder.path) as status,
         contextlib.closing(open_ledger(folder, writable=True)) as store,
     ):
-        service = _Service(folder, source, labels, store, status, ServiceLogger("wattveil.edge", log, status))
+        logger = ServiceLogger("wattveil.edge", log, status)
+        if store_policy(folder):
+            logger.info(f"policy.toml now names only these tasks: {', '.join(folder.policy.epsilon)}")
+        service = _Service(folder, source, labels, store, status, logger)
         service.take_in_files(stop)
         service.run(stop, once=once)
 
@@ -123,6 +126,7 @@ class _Service:
         if self._store.has_pins():  # Whether it comes back to a study must not depend on its rows.
             self._attempt(self._import_history, "the history is not imported")
             self._attempt(check, "the data has a fault")
+            self._attempt(self._make_room, "the declared size stays as it was")
         else:
             self._files.wait_while_copied(stop)
             self._import_history()
@@ -277,5 +281,15 @@ class _Service:
         self._status.clear_last_error()  # It may be mended.
         self._attempt(self._import_history, "the history is not imported")
         self._device.try_again()
+        self._attempt(self._make_room, "the declared size stays as it was")
         self._contributor.reload()
+        if self._contributor.study:
+            self._device.declare(self._contributor.participant.declaration)
         self._logger.info("took in the changed data")
+
+    def _make_room(self) -> None:
+        """In the last study that it joined, unless it holds that study's model."""
+        ended = self._store.latest_end()
+        for each in self._store.joined()[-1:]:
+            if not (ended and ended.study == each.study):
+                self._files.make_room(each.study, each.settings)

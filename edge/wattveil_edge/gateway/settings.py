@@ -118,6 +118,14 @@ class OwnersPolicy:
                 "custodian must be the 128 hex digits that `wattveil status` shows on the custodian"
             ) from None
 
+    @property
+    def tasks(self) -> list[str]:
+        """The tasks that the gateway takes part in."""
+        return list(self.epsilon | self.epsilon_per_day)
+
+    def _unit(self, task: str) -> Unit:
+        return self.unit.get(task) or load_settings(task).privacy.unit
+
     def naming(self, tasks: Iterable[str]) -> "OwnersPolicy":
         """This policy for these tasks alone, with a cap of four default studies for each that had none."""
         epsilon, unit = {}, {}
@@ -125,7 +133,7 @@ class OwnersPolicy:
             default = load_settings(task).privacy
             mu = math.sqrt(_DEFAULT_STUDIES) * mu_for(default.epsilon, default.delta)
             epsilon[task] = self.epsilon.get(task, math.ceil(epsilon_for(mu, self.delta) * 1e4) / 1e4)
-            unit[task] = self.unit.get(task, default.unit)
+            unit[task] = self._unit(task)
         return replace(self, epsilon=epsilon, unit=unit)
 
     def _cap(self, task: str) -> Cap:
@@ -134,10 +142,10 @@ class OwnersPolicy:
             math.inf if epsilon is None else epsilon and mu_for(epsilon, self.delta) ** 2
             for epsilon in (self.epsilon.get(task), self.epsilon_per_day.get(task))
         )
-        return Cap(self.unit.get(task, load_settings(task).privacy.unit), in_total, on_a_day, self.delta)
+        return Cap(self._unit(task), in_total, on_a_day, self.delta)
 
     def binding(self) -> Policy:
-        caps = {task: self._cap(task) for task in self.epsilon | self.epsilon_per_day}
+        caps = {task: self._cap(task) for task in self.tasks}
         return Policy(
             caps,
             self.least_cohort,
@@ -145,4 +153,5 @@ class OwnersPolicy:
             self.paper_presets,
             self.least_colluders or 0,
             self.pinned_custodian(),
+            {task: self._unit(task) for task in TASKS},
         )

@@ -19,7 +19,7 @@ from wattveil_edge.readings.meters.labels import read_labels
 from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_edge.readings.tables.sheet import is_store
 from wattveil_edge.readings.tables.tolerance import Tolerance
-from wattveil_edge.tasks.registry import preset_for, read_by_any_task
+from wattveil_edge.tasks.registry import preset_for, read_by_any_task, task_named
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.messages import Declaration
@@ -138,6 +138,19 @@ class SiteFiles:
             if pin != stored:
                 self._store.pin(study, pin)
 
+    def make_room(self, study: bytes, settings: Settings) -> None:
+        """Raises the size that is declared to a study if the file now has more households.
+
+        The file may have been half written when the gateway joined. Only ids count, and never a reading.
+        """
+        pin = self._store.pinned(study)
+        if pin is None or settings.privacy.unit != "household" or is_store(self.readings):
+            return
+        rows = self._count(self._read_whole(task_named(settings.task_key), settings, pin.data))
+        if rows > pin.declaration.rows and not self._declared_rows:
+            self._store.pin(study, replace(pin, declaration=replace(pin.declaration, rows=rows)))
+            self._note(LogMessage(f"the file has grown: study {study.hex()} now has up to {rows} rows"))
+
     def _survey(self, task: Task, settings: Settings) -> Pin:
         """A new pin. Of the study's settings only the task counts, as the server could vary the others."""
         try:
@@ -149,15 +162,22 @@ class SiteFiles:
             self._note(LogMessage(f"the data is read as it was for the last study: {error}", warning=True))
             data = earlier.data
         self._check_source(data, settings)
-        defaults = load_settings(preset=preset_for(settings.task_key)).with_data(self.data)
-        examples, _ = self._read(task, defaults, data)
+        examples = self._read_whole(task, settings, data)
         # A forecast's schema only repeats which inputs the study asks for.
         schema = task.usual_schema(settings) if task.histories else examples.schema
+        rows = self._declared_rows or self._count(examples)
+        return Pin(Declaration(rows, schema, self._baseline_days(data)), data, frozenset())
+
+    def _read_whole(self, task: Task, settings: Settings, pinned: Data) -> Examples:
+        defaults = load_settings(preset=preset_for(settings.task_key)).with_data(self.data)
+        return self._read(task, defaults, pinned)[0]
+
+    def _count(self, examples: Examples) -> int:
+        """The size to declare."""
         is_by_place = examples.ids and not examples.named and examples.times is None
         count = int(examples.ids[-1]) if is_by_place else len(examples.ids)
         # It does not wait for the file to be whole, because when it speaks must not depend on its readings.
-        rows = self._declared_rows or default_declared_rows(max(count, self.expected_households()))
-        return Pin(Declaration(rows, schema, self._baseline_days(data)), data, frozenset())
+        return default_declared_rows(max(count, self.expected_households()))
 
     def _check_source(self, pinned: Data, settings: Settings) -> None:
         """Refuses households that share their lines: a stray separator in one's cell would cost them all."""

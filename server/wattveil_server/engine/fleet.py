@@ -35,12 +35,17 @@ _MAX_MISSED = 2
 # A device is offline once this many of the gaps that it announced have passed with no Hello.
 _MAX_QUIET_GAPS = 3.5
 _MAX_LISTED = 10
-_CONFIG_GAP_S, _MAX_OBJECTION_CHARACTERS = 0.5, 600
+_CONFIG_GAP_S, _MAX_REASON_CHARACTERS = 0.5, 600
 # The test for an impossible sum trusts the declared sizes, so one far above the others is not believed.
 _MAX_ROWS_OVER_MEDIAN, _ALWAYS_CREDIBLE_ROWS = 20, 30_000
 # How much longer a device's own topic may be than the server's.
 _LONGEST_NAME = 64 + len("from") - len("to") - len(SERVER)
 _FIRST_CALL_GAP_S, _LONGEST_CALL_GAP_S = 1.0, MAX_HEARTBEAT_S
+
+
+def printable(text: str) -> str:
+    """A peer's text, made fit for one line of a log."""
+    return "".join(filter(str.isprintable, text[:_MAX_REASON_CHARACTERS]))
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,6 @@ class Member:
     next_config_at: float = 0.0
     # It has been sent a StudyConfig, and has not yet answered it.
     rejoining: bool = False
-    revision: int = 1
     serial: int = 0
     objection: str = ""
     # The latest starts of the device that it has heard from, each other than the one before.
@@ -250,19 +254,17 @@ class Fleet:
     def take_hello(self, name: str, hello: Hello, now: float) -> bool:
         """Whether this is news that the device is there, and no repeat or request for a StudyConfig."""
         member = self.members[name]
-        is_news = (hello.session, hello.revision) == (
-            self._session,
-            PROTOCOL_VERSION,
-        ) and hello.beat > member.beat
+        is_own = hello.session == self._session and hello.revision == PROTOCOL_VERSION
+        is_news = is_own and hello.beat > member.beat
         if is_news or not member.beat:  # One that cannot join may still tell of its fault.
-            member.version = "".join(filter(str.isprintable, hello.version[:40]))
+            member.version = printable(hello.version[:40])
             member.report, member.heard_at, member.has_left = hello.report, now, False
-            member.revision, member.serial = hello.revision, hello.serial
+            member.serial = hello.serial
             self.news.add(name)
         if not is_news:
             return False
         member.beat, member.declaration, member.missed = hello.beat, hello.declaration, 0
-        member.objection = "".join(filter(str.isprintable, hello.objection[:_MAX_OBJECTION_CHARACTERS]))
+        member.objection = printable(hello.objection)
         member.next_hello_s = (
             min(hello.next_hello_s, MAX_HEARTBEAT_S) if hello.next_hello_s > HEARTBEAT_S else HEARTBEAT_S
         )

@@ -232,7 +232,9 @@ class _Service:
         self._is_new = False
         self._sightings.store(at_once=True)
         members = self._coordinator.fleet.members
-        known = {name: each for name, each in self._sightings.known.items() if name in members}
+        # One of another protocol has an objection, and never joins.
+        able = {name for name, each in members.items() if each.beat or not each.objection}
+        known = {name: each for name, each in self._sightings.known.items() if name in able}
         if found := affordability(known, len(members), self.settings):
             self.logger.info(found["text"])
 

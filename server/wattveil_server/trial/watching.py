@@ -19,7 +19,7 @@ from wattveil_protocol.storage.log import ServiceLogger
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.mqtt_link import MqttLink
-from wattveil_server.engine.fleet import Study
+from wattveil_server.engine.fleet import Study, printable
 from wattveil_server.engine.shortlists import Shortlists
 from wattveil_server.engine.state import StudyEnded
 from wattveil_server.engine.watch import ErrandDone, FleetWatch
@@ -185,7 +185,7 @@ class _Watch:
             self._logger.write(entry)
         elif isinstance(entry, ErrandDone):
             if isinstance(entry.answer, Refusal):
-                reason = "".join(filter(str.isprintable, entry.answer.reason[:300]))
+                reason = printable(entry.answer.reason)
                 self.refusals[entry.name] = reason
                 self._logger.info(f"{entry.name} refused, as {reason}")
             elif isinstance(entry.answer, WorklistAnswer):

@@ -11,7 +11,7 @@ from wattveil_protocol.messages import Declaration, Hello, Message, Plan, Result
 from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.transport.frames import Label
 from wattveil_server.engine.budget import BudgetSchedule
-from wattveil_server.engine.fleet import Fleet, Study
+from wattveil_server.engine.fleet import Fleet, Study, printable
 from wattveil_server.engine.gate import GateDecision, Reports
 from wattveil_server.engine.release import AbortError, ImpossibleSumError
 from wattveil_server.engine.rounds.base import ReleasedSum
@@ -20,7 +20,6 @@ from wattveil_server.engine.state import Attendance, RoundOpened, StudyState
 Outcome: TypeAlias = ReleasedSum | AbortError | ImpossibleSumError
 # The gate: from each device's units and diagnostics, to who enters the sum.
 Admit: TypeAlias = Callable[[Mapping[str, int], Reports], GateDecision]
-_MAX_REASON_CHARACTERS = 600
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Driver(ABC):
         return self.number
 
     def note_refusal(self, name: str, reason: object) -> None:
-        self.attendance.refused[name] = "".join(filter(str.isprintable, str(reason)))[:_MAX_REASON_CHARACTERS]
+        self.attendance.refused[name] = printable(str(reason))
 
 
 class Summation(ABC):

@@ -1,6 +1,5 @@
 """The way to sum with pairwise masks. It needs a cohort that is online together."""
 
-import functools
 import math
 from dataclasses import replace
 
@@ -57,9 +56,12 @@ class PairwiseSummation(Summation):
         in_sum = plan.sum_releases(settings.privacy.noise) if plan.charged else ()
         at_once = [each for each in releases if each not in in_sum]
         self.budget.charge(plan.cohort, cost(at_once))
-        units = {name: self._fleet.units(name) for name in plan.cohort}
-        judge = functools.partial(admit, units)
-        round_ = Round(self._study.id, number, plan, units, judge, settings, self._randomness)
+        max_rows = self._fleet.max_rows(self.available())
+
+        def units(name: str) -> int:
+            return min(self._fleet.units(name), max_rows)
+
+        round_ = Round(self._study.id, number, plan, units, admit, settings, self._randomness)
         driver = ScriptDriver(
             round_, self._study, self._fleet, lambda names: self.budget.charge(names, cost(in_sum))
         )

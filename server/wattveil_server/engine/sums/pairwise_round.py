@@ -18,11 +18,12 @@ from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
 from wattveil_protocol.secure_sum.ring import MAX_BITS
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import round_context
-from wattveil_server.engine.gate import GateDecision, Reports
+from wattveil_server.engine.gate import GateDecision
 from wattveil_server.engine.groups import assign_groups, combine
 from wattveil_server.engine.release import AbortError, ImpossibleSumError, release_sum, unwrapped
 from wattveil_server.engine.rounds.base import ReleasedSum
 from wattveil_server.engine.state import Attendance, SumCharged, SurvivorsFixed
+from wattveil_server.engine.sums.base import Admit
 
 _MAX_DIAGNOSTIC = 1e100
 _MIN_SHARE_OF_GROUPS = 1 / 3
@@ -76,7 +77,8 @@ class _Group:
 class Round:
     """One round with a pairwise secure sum, as a script of steps.
 
-    `units` is the most terms that each device of the cohort may add. `judge` is the gate.
+    `units_of` gives the most terms that a device may add, which can grow until its offer.
+    `admit` is the gate.
     """
 
     def __init__(
@@ -84,13 +86,13 @@ class Round:
         study: bytes,
         number: int,
         plan: messages.Plan,
-        units: Mapping[str, int],
-        judge: Callable[[Reports], GateDecision],
+        units_of: Callable[[str], int],
+        admit: Admit,
         settings: Settings,
         randomness: Randomness,
     ) -> None:
         self.number, self.plan, self.attendance = number, plan, Attendance()
-        self._study, self._units, self._judge, self._settings = study, units, judge, settings
+        self._study, self._units_of, self._admit, self._settings = study, units_of, admit, settings
         self._randomness = randomness
         self._mechanism = MECHANISMS[settings.privacy.noise]
         self.survivors: tuple[str, ...] = ()
@@ -104,7 +106,8 @@ class Round:
             if self.plan.clear_values:
                 self._require(offered)
             return ReleasedSum({}, len(offered), reports, cold=cold)
-        decision = self._judge(reports) if reports else GateDecision(set(offered))
+        self._units = {name: self._units_of(name) for name in offered}
+        decision = self._admit(self._units, reports) if reports else GateDecision(set(offered))
         self._blocks = decision.blocks or self.plan.blocks
         self.attendance.deferred.extend(name for name in offered if name not in decision.admitted)
         yield Tell(self.attendance.deferred, messages.Deferral())
