@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from tests.brokers import mosquitto_running
 from tests.trials import Trial
+from wattveil_edge.gateway.joining import PacedContributor
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -46,6 +47,7 @@ def mosquitto(tmp_path):
 
 
 @pytest.fixture
-def trial(tmp_path):
+def trial(tmp_path, monkeypatch):
+    monkeypatch.setattr(PacedContributor, "join_s", 0.02)  # A test may wake its gateways dozens of times.
     with Trial(tmp_path) as made:
         yield made

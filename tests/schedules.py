@@ -151,7 +151,6 @@ def shortcuts():
     return [
         remembering(Channel, "_verified", lambda channel, payload: (channel._signer is None, payload)),
         remembering(frames, "agree", lambda key, public: (id(key), public)),
-        remembering(codec, "from_table", lambda cls, table: repr(table)),
         remembering(ledger, "from_table", lambda cls, table: (cls, repr(table))),
         remembering(budget, "fixed_differences", lambda one, other: (id(one), id(other))),
     ]

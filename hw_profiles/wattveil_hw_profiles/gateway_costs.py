@@ -22,7 +22,7 @@ from wattveil_hw_profiles.watched_study import WATCHED, WatchedStudy
 from wattveil_protocol.machine import SERVER, Entry
 from wattveil_protocol.model import Model
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.storage.enrolment import Enrolment
+from wattveil_protocol.storage.enrolment import ENROLMENT, Enrolment, save
 from wattveil_protocol.storage.files import make_folder
 
 # The size of a page in SQLite, and of a block in ext4.
@@ -65,6 +65,7 @@ def measure_gateway(
     make_folder(path)
     keys = (study.fleet.identities[name].public.hex() for name in (WATCHED, SERVER))
     folder = DeviceFolder(path, Enrolment(WATCHED, *keys), DeviceSettings(data=settings.data), OwnersPolicy())
+    save(folder.enrolment, path / ENROLMENT)
     task, study_id, writes = (
         task_named(settings.task_key),
         study.fleet.study.id,

@@ -67,3 +67,8 @@ def test_on_windows_a_command_points_to_wsl():
     )
     done = subprocess.run([sys.executable, "-c", program, "demo"], capture_output=True, text=True)
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and "WSL" in done.stderr
+
+
+def test_the_command_line_loads_no_numpy_until_a_command_needs_it():
+    program = "import sys, wattveil.cli; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -12,7 +12,6 @@ from typing import IO, Any
 import click
 
 import wattveil
-from wattveil._inputs import data_inputs
 from wattveil.cli import options
 from wattveil.cli.terminal import print_json, print_table, progress_line
 from wattveil_protocol.storage.files import replacing
@@ -61,6 +60,8 @@ def predict(model: Path, data: Path, out: Path | None, as_json: bool, **argument
     MODEL is a model's file, or the word starter, which ranks households by plain rules and needs no study.
     """
     named = filter(None, (model, arguments["weather"], arguments["holidays"]))
+    from wattveil._inputs import data_inputs
+
     inputs = data_inputs(data, arguments["study"], arguments["settings"])
     with output(out, *named, *inputs) as file, progress_line() as progress:
         scored = wattveil.predict(model, data, **arguments, progress=progress)
@@ -119,6 +120,8 @@ def inspect(data: Path, as_json: bool, **arguments: Any) -> None:
 @options.as_json
 def features(data: Path, out: Path | None, as_json: bool, **arguments: Any) -> None:
     """Write the model's inputs, before scaling, as a table."""
+    from wattveil._inputs import data_inputs
+
     inputs = data_inputs(data, arguments["study"], arguments["settings"])
     with output(out, *inputs) as file, progress_line() as progress:
         progress(f"reading {data.name}")

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 import wattveil
-from wattveil._inputs import source_inputs
 from wattveil.cli import options
 from wattveil.cli.data import output
 from wattveil.cli.terminal import print_json, progress_line
@@ -37,6 +36,8 @@ def worklist(out: Path | None, as_json: bool, **arguments: Any) -> None:
     A source is a scores file, a gateway's folder, or a study's folder, whose gateways are then asked.
     An earlier file under the name of --out is kept beside it, with a number in its name.
     """
+    from wattveil._inputs import source_inputs
+
     read = (path for source in arguments["sources"] for path in source_inputs(source))
     with output(out, *read, *filter(None, [arguments["inspected"]])) as file, progress_line() as progress:
         made = wattveil.worklist(**arguments, log=progress)

@@ -14,7 +14,7 @@ class PacedContributor(TaskContributor):
     for a join, so it could otherwise map the gaps in the data.
     """
 
-    _join_s = 0.5
+    join_s = 0.5
 
     def join(self, study: bytes, settings: Settings) -> Declaration:
         started = time.monotonic()
@@ -22,6 +22,6 @@ class PacedContributor(TaskContributor):
             return super().join(study, settings)
         finally:
             taken_s = time.monotonic() - started
-            while self._join_s < taken_s:
-                self._join_s *= 2
-            time.sleep(self._join_s - taken_s)
+            while self.join_s < taken_s:
+                self.join_s *= 2
+            time.sleep(self.join_s - taken_s)

@@ -9,7 +9,6 @@ from wattveil_edge.learning.task import Examples
 from wattveil_protocol.arrays import Flags, Floats, Integers
 from wattveil_protocol.randomness import Stream
 
-_ROWS_AT_ONCE = 128
 # Its multiples never fall into step with the hours of a day or the days of a week.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -23,11 +22,11 @@ class Batch:
     real: Flags
 
 
-def in_order(examples: Examples, count: int) -> Iterator[Batch]:
+def in_order(examples: Examples, count: int, batch_size: int) -> Iterator[Batch]:
     """Batches of `count` rows in all: every example and then fillers, or an even sample of too many."""
     places = _places(len(examples.ids), count, 0.0)
-    for start in range(0, count, _ROWS_AT_ONCE):
-        yield _batch(examples, places[start : start + _ROWS_AT_ONCE])
+    for start in range(0, count, batch_size):
+        yield _batch(examples, places[start : start + batch_size])
 
 
 def shuffled(examples: Examples, batches: int, batch_size: int, stream: Stream) -> Iterator[Batch]:

@@ -20,6 +20,7 @@ from wattveil_protocol.settings.study import Settings, Unit
 
 # Under the device unit, a query takes the time of this many rows. Of more, it takes an even sample.
 _QUERIED_ROWS = 4096
+_TRAINING_BATCH, _QUERY_BATCH = 128, 512
 # Gradients are summed in float32 within a batch. Clipping this much short of the bound absorbs the error.
 _FLOAT32_MARGIN = 0.999
 # Far below this float32 loses digits, and could carry a clipped term past its bound.
@@ -89,7 +90,7 @@ class HouseholdUnit:
 
     def query(self, query: SumQuery, bound: float, examples: Examples, declared_rows: int = 0) -> Doubles:
         total = np.zeros(query.values, dtype=np.float64)
-        for batch in in_order(examples, max(declared_rows, len(examples.ids))):
+        for batch in in_order(examples, max(declared_rows, len(examples.ids)), _QUERY_BATCH):
             total += clipped_sum(_real_terms(query, batch), bound)
         return total
 
@@ -97,7 +98,7 @@ class HouseholdUnit:
         network, model = replace(job.network, row_by_row=True), job.model
         update = np.zeros(model.weights.size, dtype=np.float64)
         health, unusable = np.zeros(HEALTH_VALUES, dtype=np.float64), 0
-        for batch in in_order(examples, max(job.declared_rows, len(examples.ids))):
+        for batch in in_order(examples, max(job.declared_rows, len(examples.ids)), _TRAINING_BATCH):
             scaled = model.scaled(batch.features)
             done = network.backpropagate(model.weights, scaled, batch.targets, job.loss, stream)
             norms = network.row_norms(done, job.kept)
@@ -146,7 +147,7 @@ UNITS: dict[Unit, PrivacyUnit] = {"household": HouseholdUnit(), "device": Device
 def sum_of_terms(query: SumQuery, examples: Examples, count: int | None = None) -> Doubles:
     """The sum of a query's terms, with no clipping: over all the examples, or in the time of `count`."""
     total = np.zeros(query.values, dtype=np.float64)
-    for batch in in_order(examples, count or len(examples.ids)):
+    for batch in in_order(examples, count or len(examples.ids), _QUERY_BATCH):
         total += _real_terms(query, batch).sum(axis=0)
     return total
 

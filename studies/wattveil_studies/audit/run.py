@@ -22,6 +22,9 @@ _WORST_CASE = {
     "gate.rule": "off",
     "training.local_optimizer": "sgd",
     "training.local_learning_rate": 1.0,
+    # Under the device unit, a device holds one canary.
+    "training.batch_size": 1,
+    "training.most_batches": 1,
 }
 _MEANS_SHARE_OF_RISK = 0.2
 # Under local noise each further device in a sum would help to hide a fault.
