@@ -151,8 +151,8 @@ def shortcuts():
     return [
         remembering(Channel, "_verified", lambda channel, payload: (channel._signer is None, payload)),
         remembering(frames, "agree", lambda key, public: (id(key), public)),
-        remembering(ledger, "from_table", lambda cls, table: (cls, repr(table))),
-        remembering(budget, "fixed_differences", lambda one, other: (id(one), id(other))),
+        remembering(ledger, "from_stored", lambda cls, table: (cls, repr(table))),
+        remembering(budget, "broken_promises", lambda one, other: (id(one), id(other))),
     ]
 
 
@@ -463,9 +463,7 @@ class CustodianSchedule(Schedule):
             if type(request) is UnmaskRequest and number < _LIARS_OFFSET:
                 row, keys = self.rounds[number], request.keys
                 names = sorted(owners[keys[at : at + 32]] for at in range(0, len(keys), 32))
-                if names != list(self.lists.get(number, ())) or any(
-                    row.paid_by(each) != row.releases for each in names
-                ):
+                if not names == list(self.lists.get(number, ())) == row.payers:
                     return False
         return True
 

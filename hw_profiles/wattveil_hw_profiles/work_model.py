@@ -37,7 +37,8 @@ def rows_trained(rows: int, declared_rows: int, settings: Settings) -> int:
     if settings.privacy.unit == "household":
         return declared_rows
     recipe = local_epochs(rows, settings)
-    return recipe.steps * recipe.batch_size
+    in_epoch = recipe.epoch_steps * recipe.batch_size
+    return settings.training.local_epochs * (in_epoch if recipe.is_padded else min(rows, in_epoch))
 
 
 def work_of(

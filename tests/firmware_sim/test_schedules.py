@@ -264,7 +264,8 @@ def let_a_device_store_its_upload_without_the_charge(patch):
 )
 def test_breaking_a_guard_of_the_custodians_sum_fails_the_audit(sabotage, fault, monkeypatch):
     sabotage(monkeypatch)
-    assert any(fault in scheduled(seed).faults() for seed in range(300) if with_custodian(seed))
+    # In schedule 280 the custodian loses power at its one write, which is rare.
+    assert any(fault in scheduled(seed).faults() for seed in (280, *range(300)) if with_custodian(seed))
 
 
 def test_a_sparser_graph_fails_the_audit(monkeypatch):

@@ -53,7 +53,9 @@ def test_counted_flops_are_torchs(folder):
         network(torch.ones(1, 137))
     with FlopCounterMode(display=False) as training:
         network(torch.ones(result["training_rows"], 137)).sum().backward()
-    for step, counter in (("inference", inference), ("epoch", training), ("train_and_clip", training)):
+    with FlopCounterMode(display=False) as declared:  # A round takes the work of the declared size.
+        network(torch.ones(700, 137)).sum().backward()
+    for step, counter in (("inference", inference), ("epoch", training), ("train_and_clip", declared)):
         assert rows[step, "work"]["measured"] == rows[step, "work"]["modelled"] == counter.get_total_flops()
     assert (rows["inference", "work"]["paper"], rows["network", "parameters"]["paper"]) == (25_984, 68_480)
 

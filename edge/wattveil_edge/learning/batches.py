@@ -38,6 +38,11 @@ def shuffled(examples: Examples, batches: int, batch_size: int, stream: Stream) 
         yield _batch(examples, each)
 
 
+def without_fillers(batch: Batch) -> Batch:
+    """For work that nobody times."""
+    return Batch(batch.features[batch.real], batch.targets[batch.real], batch.real[batch.real])
+
+
 def resized(examples: Examples, count: int) -> Examples:
     """Exactly `count` rows, spread evenly over the examples. With no examples they are blank."""
     places = np.arange(count, dtype=np.int64) * len(examples.ids) // count

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wattveil_edge.learning.adam import Adam
-from wattveil_edge.learning.batches import shuffled
+from wattveil_edge.learning.batches import shuffled, without_fillers
 from wattveil_edge.learning.network import Loss, Network
 from wattveil_edge.learning.task import Examples
 from wattveil_protocol.arrays import Floats, no_floats
@@ -40,8 +40,8 @@ class Objective:
 class LocalSchedule:
     """The batches and learning rate of local training.
 
-    Rows are shuffled anew after `epoch_steps` batches. A batch for which no rows are left takes its time, and
-    changes nothing. A rate that `decays` ends at zero.
+    Rows are shuffled anew after `epoch_steps` batches. If it `is_padded`, every batch takes the time of
+    a full one, and one for which no rows are left changes nothing. A rate that `decays` ends at zero.
     """
 
     steps: int
@@ -50,6 +50,7 @@ class LocalSchedule:
     rate: float
     adam: bool = True
     decays: bool = False
+    is_padded: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,7 @@ def local_epochs(rows: int, settings: Settings) -> LocalSchedule:
         training.batch_size,
         training.local_learning_rate,
         adam=training.local_optimizer == "adam",
+        is_padded=settings.has_guarantee,
     )
 
 
@@ -105,7 +107,8 @@ def fit(
     useful_steps = min(-(-len(examples.ids) // recipe.batch_size), recipe.epoch_steps)
     nudges = recipe.steps * useful_steps / recipe.epoch_steps if useful_steps else 1.0
     epochs = (shuffled(examples, recipe.epoch_steps, recipe.batch_size, stream) for _ in range(recipe.steps))
-    for step, batch in enumerate(itertools.islice(itertools.chain.from_iterable(epochs), recipe.steps)):
+    batches = itertools.islice(itertools.chain.from_iterable(epochs), recipe.steps)
+    for step, batch in enumerate(batches if recipe.is_padded else map(without_fillers, batches)):
         count, inputs = int(batch.real.sum()), scaling.scaled(batch.features)
         done = network.backpropagate(with_head(weights, head), inputs, batch.targets, loss, stream)
         gradient = network.gradient(done, (batch.real / max(count, 1)).astype(np.float32))

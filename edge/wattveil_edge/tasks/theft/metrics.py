@@ -12,6 +12,7 @@ EDGES = np.array([-6, -4.5, -3.5, -3, -2.5, *np.arange(-2, 0.6, 0.25), 0.9, 1.5,
 BINS = EDGES.size + 1
 # What to expect of the log-odds of theft from one bin to the next: their slope, and its change.
 _USUAL_SLOPE, _USUAL_BEND = 1.0, 0.1
+_WITH_NEIGHBOURS = np.eye(BINS, k=-1) + np.eye(BINS) + np.eye(BINS, k=1)
 _FIT_STEPS = 30
 _RESAMPLES = 200
 # A 90% interval reaches this many deviations each way.
@@ -35,12 +36,13 @@ def denoise(counts: Counts, honest_deviation: float, thief_deviation: float) -> 
     """Estimates the true histograms from noised ones.
 
     Most bins hold nothing but noise. Empty those, and smooth the thieves' share across the rest.
+    The histograms may have a row for each of several tries.
     """
     if not honest_deviation:
         return Counts(np.maximum(counts.honest, 0), np.maximum(counts.thieves, 0))
     both, deviation = counts.honest + counts.thieves, float(np.hypot(honest_deviation, thief_deviation))
     # A bin counts as filled if it stands out with its neighbours, or far out alone.
-    around = np.convolve(both, np.ones(3), mode="same")
+    around = both @ _WITH_NEIGHBOURS
     filled = (around > 2.5 * np.sqrt(3) * deviation) | (both > 3 * deviation)
     both = np.where(filled, np.maximum(both, 0), 0.0)
     share = _fit_share(both, counts.thieves, thief_deviation)
@@ -51,13 +53,14 @@ def _fit_share(both: Doubles, thieves: Doubles, deviation: float) -> Doubles:
     """The most likely share of thieves in each bin, if its log-odds bend smoothly: damped Gauss-Newton."""
     slopes, bends = (np.diff(np.eye(BINS), order, axis=0) for order in (1, 2))
     prior = bends.T @ bends / _USUAL_BEND**2 + slopes.T @ slopes / _USUAL_SLOPE**2 / BINS
-    log_odds = np.full(BINS, -2.0)
+    log_odds = np.full(both.shape, -2.0)
     for _ in range(_FIT_STEPS):
         share: Doubles = (1 + np.tanh(log_odds / 2)) / 2
         slope = both * share * (1 - share) / deviation
-        pull = slope * (thieves - both * share) / deviation - prior @ log_odds
-        step = np.linalg.solve(np.diag(slope**2 + 0.01) + prior, pull)
-        log_odds += step / max(float(np.abs(step).max()) / 2, 1.0)
+        pull = slope * (thieves - both * share) / deviation - log_odds @ prior
+        curvature = np.eye(BINS) * (slope[..., None] ** 2 + 0.01) + prior
+        step = np.linalg.solve(curvature, pull[..., None])[..., 0]
+        log_odds += step / np.maximum(np.abs(step).max(axis=-1, keepdims=True) / 2, 1.0)
     return share
 
 
@@ -116,13 +119,12 @@ def noise_errors(
     counts: Counts, edge: int, honest_deviation: float, thief_deviation: float
 ) -> dict[str, float]:
     """How far each metric strays when the same noise is laid on these counts again. It costs no privacy."""
-    rng, exact, tries = np.random.default_rng(0), measure(counts, edge), []
-    for _ in range(_RESAMPLES):
-        noised = Counts(
-            rng.normal(counts.honest, honest_deviation), rng.normal(counts.thieves, thief_deviation)
-        )
-        if usable(again := denoise(noised, honest_deviation, thief_deviation)):
-            tries.append(list(measure(again, edge).values()))
+    rng, exact = np.random.default_rng(0), measure(counts, edge)
+    deviations = [[honest_deviation], [thief_deviation]]
+    noised = rng.normal([counts.honest, counts.thieves], deviations, (_RESAMPLES, 2, BINS))
+    again = denoise(Counts(noised[:, 0], noised[:, 1]), honest_deviation, thief_deviation)
+    each_try = map(Counts, again.honest, again.thieves)
+    tries = [list(measure(each, edge).values()) for each in each_try if usable(each)]
     if not tries:
         return dict.fromkeys(exact, 1.0)
     errors = _SMOOTHING * np.sqrt(np.mean((np.array(tries) - list(exact.values())) ** 2, axis=0))
