@@ -243,11 +243,15 @@ def test_each_flag_has_reasons_and_they_name_what_the_model_weighs(folder, tmp_p
 
 
 def test_predict_warns_of_another_span_or_scale(folder, tmp_path):
+    seeded = {"training.rounds": 1, "simulation.seed_noise": True}
+    study = tmp_path / "study"
+    wattveil.run(folder / "meters.csv", study, preset="lean", devices=10, transport="memory", settings=seeded)
+
     def warnings(days, factor):
         meters = synthetic_meters(200, days, 3)
         meters.readings_kwh[:] *= factor
         meters.write(tmp_path / "meters.csv")
-        return " ".join(wattveil.predict(folder / "theft/model.npz", tmp_path / "meters.csv").warnings)
+        return " ".join(wattveil.predict(study / "model.npz", tmp_path / "meters.csv").warnings)
 
     assert not warnings(30, 1.3) and "span is about 400 days" in warnings(400, 1)
     assert "data.unit" in warnings(28, 100) and "data.unit" in warnings(28, 0.001)
