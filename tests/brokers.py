@@ -20,11 +20,14 @@ def free_port():
 
 
 def wait_for(condition, seconds=60):
+    """A dear condition is tried less often, so that it leaves the cores to what it waits for."""
     give_up_at = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        began = time.thread_time()
+        if result := condition():
+            return result
         assert time.monotonic() < give_up_at, "waited in vain"
-        time.sleep(0.02)
-    return result
+        time.sleep(min(max(0.02, 5 * (time.thread_time() - began)), 0.5))
 
 
 def is_listening(port):
