@@ -17,11 +17,12 @@ from wattveil_protocol.fleet_messages import MAX_WORKLIST, Candidate, WorklistRe
 from wattveil_protocol.storage.enrolment import ENROLMENT
 from wattveil_protocol.storage.log import ServiceLogger
 from wattveil_server.engine.shortlists import Shortlists
+from wattveil_server.inspected import read_inspected
 from wattveil_server.trial import watching
 from wattveil_server.trial.events import listed
 from wattveil_server.trial.folder import StudyFolder, open_study_folder
 from wattveil_server.trial.register import Register
-from wattveil_server.worklist import Worklist, choose, read_inspected, read_scores
+from wattveil_server.worklist import Worklist, choose, read_scores
 
 __all__ = ["Worklist", "worklist"]
 

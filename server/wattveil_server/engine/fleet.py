@@ -35,7 +35,8 @@ _MAX_MISSED = 2
 # A device is offline once this many of the gaps that it announced have passed with no Hello.
 _MAX_QUIET_GAPS = 3.5
 _MAX_LISTED = 10
-_CONFIG_GAP_S, _MAX_REASON_CHARACTERS = 0.5, 600
+_MAX_REASON_CHARACTERS = 600
+_CONFIG_GAP_S = 0.5
 # The test for an impossible sum trusts the declared sizes, so one far above the others is not believed.
 _MAX_ROWS_OVER_MEDIAN, _ALWAYS_CREDIBLE_ROWS = 20, 30_000
 # How much longer a device's own topic may be than the server's.
