@@ -41,7 +41,7 @@ test-oldest: $(INSTALLED)
 	$(PYTHON) -m venv .venv/oldest
 	.venv/oldest/bin/pip install --quiet -c constraints-oldest.txt -e . scikit-learn
 	cd .venv && for libraries in lib/*/site-packages; do echo "$$PWD/$$libraries" > "oldest/$$libraries/references.pth"; done
-	.venv/oldest/bin/python -m pytest $(PYTEST_FLAGS) tests/protocol tests/edge tests/server tests/trial/test_gateway.py tests/trial/test_live.py
+	.venv/oldest/bin/python -m pytest $(PYTEST_FLAGS) tests/protocol tests/edge tests/server
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -21,7 +21,7 @@ from tests.trials import Trial, replace_in
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.mechanism import ROUNDING_SHARE
 from wattveil_protocol.settings.toml_file import load_settings
-from wattveil_server.engine.planner import Planner
+from wattveil_server.study.planner import Planner
 
 SETTINGS = {"model.hidden": [256, 128], "training.rounds": 2, "rounds.deadline_s": 120}
 WHO = "import platform, numpy; print(platform.machine(), 'with numpy', numpy.__version__, end='')"

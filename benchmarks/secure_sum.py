@@ -39,9 +39,9 @@ from wattveil_protocol.randomness import Stream
 from wattveil_protocol.secure_sum.pairwise.sizing import size_round
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.transport.memory_link import MemoryLink
-from wattveil_server.engine.planner import Planner
-from wattveil_server.engine.state import RoundClosed
 from wattveil_server.record.store import Record
+from wattveil_server.study.planner import Planner
+from wattveil_server.study.state import RoundClosed
 
 DEVICES, DROPPED, VALUES, ROUNDS = 100, 10, 68_482, 9
 DEGREE = size_round(DEVICES, DROPPED / DEVICES, 0.05).degree

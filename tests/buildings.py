@@ -12,8 +12,8 @@ from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.synthetic_buildings import FIRST_TIME, synthetic_building
 from wattveil_protocol.machine import SERVER
 from wattveil_protocol.settings.toml_file import load_settings
-from wattveil_server.engine.state import RoundClosed
 from wattveil_server.record.store import Record
+from wattveil_server.study.state import RoundClosed
 from wattveil_server.torch_optimizer import torch_step
 
 START = int((FIRST_TIME - datetime(1970, 1, 1)).total_seconds() // 60)

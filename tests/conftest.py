@@ -20,7 +20,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """Puts the trials first. They are long, so one that began last would leave the other workers idle."""
-    items.sort(key=lambda item: item.path.parent.name != "trial")
+    items.sort(key=lambda item: item.path.parent.name != "trials")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -12,7 +12,7 @@ import networkx
 import numpy as np
 from networkx.algorithms.connectivity import local_node_connectivity
 
-from tests.studies import OpenStudy, some_examples
+from tests.small_studies import OpenStudy, some_examples
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import cost
 from wattveil_edge.custodian import machine as custodian_machine
@@ -42,9 +42,9 @@ from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
 from wattveil_protocol.transport import frames
 from wattveil_protocol.transport.frames import Channel, cut, read_label
-from wattveil_server.engine.planner import Planner
-from wattveil_server.engine.state import SurvivorsFixed
-from wattveil_server.engine.sums.custodian_round import CustodianRound
+from wattveil_server.study.planner import Planner
+from wattveil_server.study.state import SurvivorsFixed
+from wattveil_server.study.sums.custodian_round import CustodianRound
 from wattveil_server.torch_optimizer import torch_step
 
 # A lying server adds this to a round's number in its frames, so that the honest one ignores the replies.

@@ -12,22 +12,22 @@ from wattveil_protocol import RELEASE as __version__
 from wattveil_protocol.errors import InputError
 
 if TYPE_CHECKING:
-    from wattveil._budget import budget
-    from wattveil._checks import audit, verify
-    from wattveil._data import features, inspect
-    from wattveil._device import custodian, edge, forget, keygen
-    from wattveil._export import export, firmware
-    from wattveil._model import Model, Predictions, load_model, predict
-    from wattveil._profile import measure, profile
-    from wattveil._replay import replay
-    from wattveil._report import report
-    from wattveil._simulate import demo, run
-    from wattveil._status import status
-    from wattveil._study import study, tune
-    from wattveil._task import Task, add_task
-    from wattveil._train import train
-    from wattveil._trial import enrol, init, promote, renew, revoke, serve
-    from wattveil._worklist import Worklist, worklist
+    from wattveil.api.budget import budget
+    from wattveil.api.checks import audit, verify
+    from wattveil.api.data import features, inspect
+    from wattveil.api.device import custodian, edge, forget, keygen
+    from wattveil.api.export import export, firmware
+    from wattveil.api.model import Model, Predictions, load_model, predict
+    from wattveil.api.profile import measure, profile
+    from wattveil.api.replay import replay
+    from wattveil.api.report import report
+    from wattveil.api.simulate import demo, run
+    from wattveil.api.status import status
+    from wattveil.api.study import study, tune
+    from wattveil.api.task import Task, add_task
+    from wattveil.api.train import train
+    from wattveil.api.trial import enrol, init, promote, renew, revoke, serve
+    from wattveil.api.worklist import Worklist, worklist
 
 __all__ = [
     "InputError",
@@ -70,22 +70,22 @@ __all__ = [
 ]
 
 _MODULES = {
-    "_budget": ("budget",),
-    "_checks": ("audit", "verify"),
-    "_data": ("features", "inspect"),
-    "_device": ("custodian", "edge", "forget", "keygen"),
-    "_export": ("export", "firmware"),
-    "_model": ("Model", "Predictions", "load_model", "predict"),
-    "_profile": ("measure", "profile"),
-    "_replay": ("replay",),
-    "_report": ("report",),
-    "_simulate": ("demo", "run"),
-    "_status": ("status",),
-    "_study": ("study", "tune"),
-    "_task": ("Task", "add_task"),
-    "_train": ("train",),
-    "_trial": ("enrol", "init", "promote", "renew", "revoke", "serve"),
-    "_worklist": ("Worklist", "worklist"),
+    "budget": ("budget",),
+    "checks": ("audit", "verify"),
+    "data": ("features", "inspect"),
+    "device": ("custodian", "edge", "forget", "keygen"),
+    "export": ("export", "firmware"),
+    "model": ("Model", "Predictions", "load_model", "predict"),
+    "profile": ("measure", "profile"),
+    "replay": ("replay",),
+    "report": ("report",),
+    "simulate": ("demo", "run"),
+    "status": ("status",),
+    "study": ("study", "tune"),
+    "task": ("Task", "add_task"),
+    "train": ("train",),
+    "trial": ("enrol", "init", "promote", "renew", "revoke", "serve"),
+    "worklist": ("Worklist", "worklist"),
 }
 
 
@@ -100,5 +100,5 @@ def __getattr__(name: str) -> object:
                 raise InputError(
                     "Wattveil does not run on Windows itself. Run `wsl --install`, and use it inside WSL"
                 )
-            return getattr(importlib.import_module(f"wattveil.{module}"), name)
+            return getattr(importlib.import_module(f"wattveil.api.{module}"), name)
     raise AttributeError(f"module 'wattveil' has no attribute {name!r}")

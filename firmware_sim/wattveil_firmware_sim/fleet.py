@@ -29,11 +29,11 @@ from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.memory_link import MemoryLink, Route
 from wattveil_protocol.transport.mqtt_link import MqttLink
-from wattveil_server.engine.coordinator import Coordinator
-from wattveil_server.engine.fleet import EnrolledCustodian, Study
-from wattveil_server.engine.planner import Planner
-from wattveil_server.engine.state import RoundClosed, RoundOpened, StudyState
 from wattveil_server.record.store import Record
+from wattveil_server.study.coordinator import Coordinator
+from wattveil_server.study.fleet import EnrolledCustodian, Study
+from wattveil_server.study.planner import Planner
+from wattveil_server.study.state import RoundClosed, RoundOpened, StudyState
 
 _MAX_REHEARSALS = 8
 _MAX_IDLE_S = 3 * 86_400

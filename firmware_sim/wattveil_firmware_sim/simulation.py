@@ -17,10 +17,10 @@ from wattveil_protocol.machine import Entry
 from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.engine.planner import Planner
-from wattveil_server.engine.rounds.base import Optimizer
-from wattveil_server.engine.state import RoundClosed
 from wattveil_server.record.store import Record
+from wattveil_server.study.planner import Planner
+from wattveil_server.study.rounds.base import Optimizer
+from wattveil_server.study.state import RoundClosed
 
 _MANY_ROWS = 5000
 

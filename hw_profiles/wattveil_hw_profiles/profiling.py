@@ -36,7 +36,7 @@ from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Model, count_parameters
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.broker_settings import Broker
-from wattveil_server.engine.rounds.training import TrainingRound
+from wattveil_server.study.rounds.training import TrainingRound
 
 VERSION = 2
 # With a custodian, a device's work depends on the fleet only through the ring's width.

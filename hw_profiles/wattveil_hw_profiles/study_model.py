@@ -9,9 +9,9 @@ from wattveil_hw_profiles import hardware
 from wattveil_hw_profiles.traffic_model import model_traffic
 from wattveil_hw_profiles.work_model import rows_trained, training_flops
 from wattveil_protocol.messages import Declaration
-from wattveil_server.engine.rounds.training import TrainingRound
-from wattveil_server.report.progress import Modelled
-from wattveil_server.report.study import StudyFacts
+from wattveil_server.study.rounds.training import TrainingRound
+from wattveil_server.views.progress import Modelled
+from wattveil_server.views.study import StudyFacts
 
 
 def model_study(study: StudyFacts) -> Modelled | None:

@@ -19,11 +19,11 @@ from wattveil_protocol.secure_sum.ring import MAX_BITS, packed_bytes
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.broker_address import DEFAULT_KEEPALIVE_S
 from wattveil_protocol.transport.frames import frame_sizes
-from wattveil_server.engine.budget import EVALUATION_TRIES
-from wattveil_server.engine.budget_estimate import first_plans, training_turns
-from wattveil_server.engine.groups import assign_groups
-from wattveil_server.engine.rounds.queries import EvaluationRound
-from wattveil_server.engine.rounds.training import TrainingRound
+from wattveil_server.study.budget import EVALUATION_TRIES
+from wattveil_server.study.budget_estimate import first_plans, training_turns
+from wattveil_server.study.groups import assign_groups
+from wattveil_server.study.rounds.queries import EvaluationRound
+from wattveil_server.study.rounds.training import TrainingRound
 
 # TLS 1.3 adds a header, a type and a tag to each record (RFC 8446, §5.2).
 _RECORD_BYTES, _RECORD_OVERHEAD = 16_384, 22

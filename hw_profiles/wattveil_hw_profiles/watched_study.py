@@ -24,10 +24,10 @@ from wattveil_protocol.settings.simulation import Attack, Faults, Simulation
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import Channel, Label
 from wattveil_protocol.transport.memory_link import MemoryLink
-from wattveil_server.engine.planner import Planner
-from wattveil_server.engine.rounds.base import no_step
-from wattveil_server.engine.state import RoundClosed, RoundOpened
 from wattveil_server.record.store import Record
+from wattveil_server.study.planner import Planner
+from wattveil_server.study.rounds.base import no_step
+from wattveil_server.study.state import RoundClosed, RoundOpened
 
 WATCHED = "gw0"
 

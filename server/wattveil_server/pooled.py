@@ -13,7 +13,7 @@ from wattveil_edge.learning.task import Examples, Metrics, NoisedSum, Split, Sum
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.model import Guarantee, Model
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.engine.initial_model import check_size
+from wattveil_server.study.initial_model import check_size
 
 _STATEMENT = "No guarantee: it was trained on pooled data, with no noise."
 _MIN_STEPS = 200

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from tests.brokers import capturing
-from tests.studies import OpenStudy, examples_from
+from tests.small_studies import OpenStudy, examples_from
 from wattveil_edge.engine import privatize
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.identity import Identity
@@ -15,7 +15,7 @@ from wattveil_protocol.machine import SERVER, Publish, device_of, packet_bytes
 from wattveil_protocol.messages import KINDS, Upload
 from wattveil_protocol.transport.frames import Channel, Signer, read_label
 from wattveil_server.embedded_broker import embedded_broker
-from wattveil_server.engine.state import RoundClosed
+from wattveil_server.study.state import RoundClosed
 
 CHUNKED = {"link.chunk_bytes": 2000, "gate.rule": "majority", "sparsity.keep": 0.9}
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.schedules import scheduled, survives_removing, with_custodian
-from tests.studies import OpenStudy
+from tests.small_studies import OpenStudy
 from wattveil_edge.custodian.machine import Custodian
 from wattveil_edge.custodian.store import CustodianStore
 from wattveil_edge.engine.budget import DeviceBudget, Uploaded
@@ -24,10 +24,10 @@ from wattveil_protocol.secure_sum import ring
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
 from wattveil_protocol.secure_sum.pairwise.sizing import size_round
-from wattveil_server.engine.fleet import Fleet
-from wattveil_server.engine.state import RoundClosed, RoundOpened, SumCharged, SurvivorsFixed
-from wattveil_server.engine.sums.custodian_round import CustodianRound
 from wattveil_server.record.store import Record
+from wattveil_server.study.fleet import Fleet
+from wattveil_server.study.state import RoundClosed, RoundOpened, SumCharged, SurvivorsFixed
+from wattveil_server.study.sums.custodian_round import CustodianRound
 
 SEEDS_IN_A_SHARE = 50
 

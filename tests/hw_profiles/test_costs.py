@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import wattveil
 from tests.brokers import throttling
 from tests.buildings import building
-from tests.studies import OpenStudy
+from tests.small_studies import OpenStudy
 from wattveil_edge.engine.device import Device
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
@@ -99,7 +99,7 @@ def test_a_machine_that_keeps_the_profile_waiting_changes_no_verdict(monkeypatch
         perf_counter=lambda: time.perf_counter() + sum(waits), process_time=time.process_time
     )
     monkeypatch.setattr(measuring, "time", clocks)
-    monkeypatch.setattr("wattveil._profile.run_in_subprocess", lambda call: call())
+    monkeypatch.setattr("wattveil.api.profile.run_in_subprocess", lambda call: call())
     result = wattveil.profile(preset="lean", households=50, devices=5, repeat=1)
     assert waits and result["projection"]["fits"]
 
@@ -109,7 +109,7 @@ def test_more_threads_change_the_measurements_and_no_model(monkeypatch):
         row = dict.fromkeys(("modelled", "measured", "least", "most"), threads)
         return {"rows": [row], "projection": threads, "throttling": None}
 
-    monkeypatch.setattr("wattveil._profile.run_in_subprocess", profiled)
+    monkeypatch.setattr("wattveil.api.profile.run_in_subprocess", profiled)
     result = wattveil.profile(threads=4)
     assert result["rows"] == [{"modelled": 1, "measured": 4, "least": 4, "most": 4}]
     assert result["projection"] == 1

@@ -17,9 +17,9 @@ from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.html.charts import Band, Curve, lines, stacked
 from wattveil_protocol.html.page import name_order
 from wattveil_protocol.storage.model_file import load_model, save_model
-from wattveil_server.report import progress
-from wattveil_server.report.page import study_report
-from wattveil_server.report.study import read_study
+from wattveil_server.views import progress
+from wattveil_server.views.page import study_report
+from wattveil_server.views.study import read_study
 
 ODD = ["<script>alert(1)</script>", "=1+1", "../x", "a/#"]
 STUDIES = ["theft", "no-noise", "unfinished", "hvac", "not-begun", "custodian"]

@@ -60,7 +60,7 @@ def predict(model: Path, data: Path, out: Path | None, as_json: bool, **argument
     MODEL is a model's file, or the word starter, which ranks households by plain rules and needs no study.
     """
     named = filter(None, (model, arguments["weather"], arguments["holidays"]))
-    from wattveil._inputs import data_inputs
+    from wattveil.api.inputs import data_inputs
 
     inputs = data_inputs(data, arguments["study"], arguments["settings"])
     with output(out, *named, *inputs) as file, progress_line() as progress:
@@ -120,7 +120,7 @@ def inspect(data: Path, as_json: bool, **arguments: Any) -> None:
 @options.as_json
 def features(data: Path, out: Path | None, as_json: bool, **arguments: Any) -> None:
     """Write the model's inputs, before scaling, as a table."""
-    from wattveil._inputs import data_inputs
+    from wattveil.api.inputs import data_inputs
 
     inputs = data_inputs(data, arguments["study"], arguments["settings"])
     with output(out, *inputs) as file, progress_line() as progress:

@@ -36,7 +36,7 @@ def worklist(out: Path | None, as_json: bool, **arguments: Any) -> None:
     A source is a scores file, a gateway's folder, or a study's folder, whose gateways are then asked.
     An earlier file under the name of --out is kept beside it, with a number in its name.
     """
-    from wattveil._inputs import source_inputs
+    from wattveil.api.inputs import source_inputs
 
     read = (path for source in arguments["sources"] for path in source_inputs(source))
     with output(out, *read, *filter(None, [arguments["inspected"]])) as file, progress_line() as progress:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from wattveil_accounting.ledger import Release, cost
 from wattveil_protocol.round_kinds import ROUND_TRAITS, RoundTraits
-from wattveil_server.engine.state import EVERY_DEVICE, Health
+from wattveil_server.study.state import EVERY_DEVICE, Health
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from wattveil_accounting.ledger import Release
 from wattveil_protocol.model import Model
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.engine.state import Health, StudyState
+from wattveil_server.study.state import Health, StudyState
 
 OPENED, CHARGED, CLOSED, MEASURED, ENDED = "opened", "charged", "closed", "measured", "ended"
 

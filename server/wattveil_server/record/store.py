@@ -23,8 +23,11 @@ from wattveil_protocol.settings.stored import from_stored
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import to_table
 from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format, is_marked
-from wattveil_server.engine.fleet import EnrolledCustodian
-from wattveil_server.engine.state import (
+from wattveil_server.record import signatures
+from wattveil_server.record.rounds import RoundRow, spent_by_device
+from wattveil_server.record.signatures import SignedEvent
+from wattveil_server.study.fleet import EnrolledCustodian
+from wattveil_server.study.state import (
     AnswersStored,
     Attendance,
     Health,
@@ -37,9 +40,6 @@ from wattveil_server.engine.state import (
     SumCharged,
     SurvivorsFixed,
 )
-from wattveil_server.record import signatures
-from wattveil_server.record.rounds import RoundRow, spent_by_device
-from wattveil_server.record.signatures import SignedEvent
 
 # The files of a study's folder.
 FILE_NAME, STUDY_FILE, MODEL_FILE, SUMMARY_FILE = "record.sqlite", "study.toml", "model.npz", "summary.json"

@@ -17,8 +17,6 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.model_file import load_model
-from wattveil_server.engine.initial_model import state_guarantee
-from wattveil_server.engine.state import StudyState
 from wattveil_server.record import signatures
 from wattveil_server.record.privacy import (
     NOT_INDEPENDENT,
@@ -28,6 +26,8 @@ from wattveil_server.record.privacy import (
 )
 from wattveil_server.record.rounds import RoundRow, spent_by_device
 from wattveil_server.record.store import FILE_NAME, FORMAT, MODEL_FILE, SUMMARY_FILE, Record
+from wattveil_server.study.initial_model import state_guarantee
+from wattveil_server.study.state import StudyState
 
 CANNOT_PROVE = (
     "That the noise was really drawn and each update clipped: `wattveil audit` tests the code for that.",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.engine.state import RoundClosed, RoundOpened
+from wattveil_server.study.state import RoundClosed, RoundOpened
 
 _MAX_NAMED = 20
 

@@ -11,8 +11,8 @@ from wattveil_protocol.clock import timestamp
 from wattveil_protocol.fleet_messages import FAULTS
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.engine.fleet import Fleet
 from wattveil_server.record.privacy import Json
+from wattveil_server.study.fleet import Fleet
 from wattveil_server.trial.register import Register, Sighting
 
 # Storing takes at most this share of a server's time, however large the fleet.

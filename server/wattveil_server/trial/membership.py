@@ -21,8 +21,8 @@ from wattveil_protocol.storage.keys import make_keys
 from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.transport.broker_address import parse_url
 from wattveil_protocol.transport.broker_settings import BrokerFile
-from wattveil_server.engine.fleet import EnrolledCustodian
 from wattveil_server.record.store import STUDY_FILE
+from wattveil_server.study.fleet import EnrolledCustodian
 from wattveil_server.trial import mosquitto
 from wattveil_server.trial.authority import DEFAULT_DAYS, MAX_DAYS, Authority, is_usable_tls_key
 from wattveil_server.trial.drafts import Drafts, drafting

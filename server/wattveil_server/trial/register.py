@@ -15,8 +15,8 @@ from wattveil_protocol.model import Model
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format
 from wattveil_protocol.storage.enrolment import Request
-from wattveil_server.engine.fleet import EnrolledCustodian
-from wattveil_server.engine.state import StudyEnded
+from wattveil_server.study.fleet import EnrolledCustodian
+from wattveil_server.study.state import StudyEnded
 
 FILE_NAME = "register.sqlite"
 # `clients` also has the broker, the server and the custodian, whose `identity` is empty.

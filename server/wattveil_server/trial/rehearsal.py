@@ -1,10 +1,10 @@
 """What a rehearsal showed of each device."""
 
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.engine.coordinator import Coordinator
-from wattveil_server.engine.state import Attendance
 from wattveil_server.record.privacy import Json
 from wattveil_server.record.store import Record
+from wattveil_server.study.coordinator import Coordinator
+from wattveil_server.study.state import Attendance
 
 _PLAN_STEP, _UPLOAD_STEP, _STEPS = 0, 2, 4
 

@@ -19,11 +19,11 @@ from wattveil_protocol.storage.log import ServiceLogger
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.mqtt_link import MqttLink
-from wattveil_server.engine.fleet import Study, printable
-from wattveil_server.engine.shortlists import Shortlists
-from wattveil_server.engine.state import StudyEnded
-from wattveil_server.engine.watch import ErrandDone, FleetWatch
 from wattveil_server.record.store import STUDY_FILE, SUMMARY_FILE, open_record
+from wattveil_server.study.fleet import Study, printable
+from wattveil_server.study.shortlists import Shortlists
+from wattveil_server.study.state import StudyEnded
+from wattveil_server.study.watch import ErrandDone, FleetWatch
 from wattveil_server.trial.folder import StudyFolder
 from wattveil_server.trial.gateways import SightingLog
 from wattveil_server.trial.register import Handout, Register

@@ -22,11 +22,11 @@ from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import INPUT_LIMIT, Guarantee, Model, Schema, count_parameters
 from wattveil_protocol.randomness import Randomness, Stream
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.engine.initial_model import state_guarantee
-from wattveil_server.engine.planner import Planner
-from wattveil_server.engine.rounds.base import ReleasedSum, no_step
-from wattveil_server.engine.state import Health, StudyState
 from wattveil_server.record.store import Record
+from wattveil_server.study.initial_model import state_guarantee
+from wattveil_server.study.planner import Planner
+from wattveil_server.study.rounds.base import ReleasedSum, no_step
+from wattveil_server.study.state import Health, StudyState
 
 _PUSH_IN_BOUNDS = 4.0
 _SCHEMA = Schema("canaries")

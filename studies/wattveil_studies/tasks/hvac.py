@@ -23,10 +23,10 @@ from wattveil_protocol.model import Model
 from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
-from wattveil_server.engine.initial_model import first_model, state_guarantee
-from wattveil_server.engine.state import RoundClosed
 from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.record.store import Record
+from wattveil_server.study.initial_model import first_model, state_guarantee
+from wattveil_server.study.state import RoundClosed
 from wattveil_studies.plan import Setup
 from wattveil_studies.portfolio import Portfolio, building_files
 from wattveil_studies.sweep import Result

@@ -21,10 +21,10 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Model
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import to_table
-from wattveil_server.engine.initial_model import state_guarantee
 from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.record.rounds import RoundRow
 from wattveil_server.record.store import Record
+from wattveil_server.study.initial_model import state_guarantee
 from wattveil_studies.plan import Setup
 from wattveil_studies.sweep import Result
 from wattveil_studies.task_study import TaskStudy

@@ -1,0 +1,193 @@
+"""What a study would release, worked out by its own planner before any device is there."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from wattveil_accounting.ledger import cost
+from wattveil_edge.learning.privacy_units import UNITS
+from wattveil_edge.learning.task import ServerTask
+from wattveil_protocol.custodian_terms import CustodianTerms, plan_for
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.mechanism import MECHANISMS, size_sum, study_cap
+from wattveil_protocol.messages import MAX_DECLARED_ROWS, Declaration, Plan
+from wattveil_protocol.model import Schema
+from wattveil_protocol.randomness import system_randomness
+from wattveil_protocol.round_kinds import RoundKind
+from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.study.budget import EVALUATION_TRIES, BudgetSchedule
+from wattveil_server.study.gate import rounds_to_detect
+from wattveil_server.study.groups import assign_groups, too_few_groups
+from wattveil_server.study.initial_model import state_guarantee
+from wattveil_server.study.planner import Planner
+from wattveil_server.study.rounds.base import RoundContext, no_step
+from wattveil_server.study.rounds.queries import EvaluationRound, StatisticsRound
+from wattveil_server.study.rounds.training import TrainingRound, gate_noise
+from wattveil_server.study.schedules import turns_left
+from wattveil_server.study.sums.custodian_round import DEFAULT_QUORUM
+
+_USUAL_ROWS = 1000
+# A pairwise sum suits devices that are awake for at least this share of the time.
+_MOSTLY_AWAKE = 0.8
+
+
+def first_plans(
+    settings: Settings,
+    task: ServerTask,
+    devices: int | None = None,
+    households: int | None = None,
+    schema: Schema | None = None,
+) -> dict[RoundKind, Plan]:
+    """The first round of each kind. Without a count of `devices`, every device is in every round."""
+    schema = schema or task.usual_schema(settings)
+    fleet, rows = (
+        devices or settings.rounds.cohort or settings.rounds.least_cohort,
+        _rows(devices, households),
+    )
+    # With a custodian, the server plans for one device that answers every plan.
+    names = [f"gw{at}" for at in range(1 if settings.has_custodian else fleet)]
+    planner = _planner(settings, task, schema)
+    budget = BudgetSchedule(settings, {}, min_cohort=1 if settings.has_custodian else None)
+    state = planner.first_state(schema)
+    online = dict.fromkeys(names, Declaration(rows, state.model.schema))
+    context, plans = RoundContext(state, budget, names, online, system_randomness("estimate")), {}
+    for each in planner.scheduled[state.calibrated :]:
+        if allocation := each.allocate(context):
+            plan = replace(each.plan(context, allocation), enrolled=fleet)
+            budget.charge(names, cost(plan.releases(settings)))
+            if settings.has_custodian:
+                units = fleet * (1 if UNITS[settings.privacy.unit].whole_device else rows)
+                terms = plan_for(plan.blocks, bytes(KEY_BYTES), fleet, units, settings.secure_sum.ring_bits)
+                plan = replace(plan, cohort=(), custodian=terms)
+            plans[each.kind] = plan
+    return plans
+
+
+def training_turns(plan: Plan, settings: Settings, devices: int) -> float:
+    """How many training rounds like this one a device is in. A plan with no cohort is open to all."""
+    rounds = settings.training.rounds
+    return rounds * len(plan.cohort) / devices if plan.cohort else rounds
+
+
+def estimate_channels(
+    settings: Settings, task: ServerTask, devices: int | None, households: int | None
+) -> list[dict[str, Any]]:
+    """Each channel's share of the budget, and its noise.
+
+    `releases` counts those that one device pays for. The multiplier is the first round's.
+    """
+    cap, plans = study_cap(settings.privacy), first_plans(settings, task, devices, households)
+    rounds = settings.training.rounds
+    turns = math.ceil(
+        training_turns(plans[TrainingRound.kind], settings, len(plans[EvaluationRound.kind].cohort))
+    )
+    counts = {StatisticsRound.kind: 1, TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES}
+    weights = counts | {TrainingRound.kind: turns / rounds * turns_left(settings, rounds)}
+    return [
+        {
+            "channel": release.channel,
+            "releases": counts[kind],
+            "share": weights[kind] * release.mu_squared / cap,
+            "noise_multiplier": release.deviation / release.sensitivity,
+        }
+        for kind, plan in plans.items()
+        for release in plan.releases(settings)
+    ]
+
+
+def estimate_gate(
+    settings: Settings, task: ServerTask, devices: int | None, households: int | None
+) -> dict[str, Any]:
+    """What the gate's share of the budget could detect, whether or not it is spent."""
+    plan = first_plans(settings, task, devices, households)[TrainingRound.kind]
+    noise = gate_noise(settings, cost(plan.releases(settings)), _rows(devices, households))
+    return {
+        "on": plan.gate is not None,
+        "available": not settings.has_custodian,
+        "share": settings.gate.share,
+        "direction_noise": noise,
+        "rounds_to_detect_a_sign_flip": math.ceil(
+            rounds_to_detect(noise, settings.privacy.unit, settings.gate)
+        ),
+    }
+
+
+def _planner(settings: Settings, task: ServerTask, schema: Schema) -> Planner:
+    """A study with no statistics round starts from a model that has its scaling."""
+    start = task.first_model(schema, settings, state_guarantee(settings))
+    return Planner(
+        settings,
+        task,
+        no_step,
+        None if settings.privacy.statistics_share else start,
+    )
+
+
+def _rows(devices: int | None, households: int | None) -> int:
+    return min(max(households // devices, 1), MAX_DECLARED_ROWS) if devices and households else _USUAL_ROWS
+
+
+def custodian_advice(
+    settings: Settings, devices: int | None, households: int | None, awake: float
+) -> str | None:
+    """Why this fleet would be better served by a custodian, if it would."""
+    if settings.has_custodian or settings.in_clear:
+        return None
+    reasons = {
+        "it has about one household a device": devices and households and households < 2 * devices,
+        f"its devices are awake {awake:.0%} of the time": awake < _MOSTLY_AWAKE,
+    }
+    found = " and ".join(reason for reason, holds in reasons.items() if holds)
+    if not found:
+        return None
+    return f"a custodian would suit this fleet, as {found}: add --set privacy.noise=custodian"
+
+
+def estimate_fleet(
+    settings: Settings, task: ServerTask, devices: int, households: int | None, awake: float = 1.0
+) -> dict[str, Any]:
+    """The noise that this fleet will face, as deviations on one coordinate over the clip bound.
+
+    A pairwise sum has those that are `awake`, if none falls asleep in it. A custodian's waits for a quorum.
+    """
+    rounds = settings.rounds
+    quorum = rounds.quorum or (DEFAULT_QUORUM if settings.has_custodian else 0.0)
+    present = max(round(devices * max(awake, quorum)), rounds.least_cohort)
+    plan = first_plans(settings, task, devices, households)[TrainingRound.kind]
+    block, cohort = plan.blocks[0], min(len(plan.cohort) or devices, present)
+    if plan.custodian:
+        sums, dropouts, colluders = 1, None, None
+        in_sum = CustodianTerms(b"", 0, plan.blocks, plan.custodian).released_deviations(cohort)[0]
+    else:
+        groups = assign_groups(plan.cohort[:cohort], settings.groups.size)
+        sizing = size_sum(len(groups[-1]), devices, settings)
+        sums, dropouts, colluders = len(groups), sizing.dropouts, sizing.colluders
+        in_sum = MECHANISMS[settings.privacy.noise].device_deviation(block, sizing) * math.sqrt(cohort)
+        in_sum = in_sum or block.deviation * math.sqrt(sums)
+    in_sum /= block.bound
+    units: float = cohort
+    if not UNITS[settings.privacy.unit].whole_device:
+        if households is None:
+            raise InputError("the noise depends on the size of the whole fleet: give --households too")
+        units = households * (1 - settings.window.holdout) * cohort / devices
+    in_mean = in_sum / (units * math.sqrt(settings.training.rounds))
+    excess, warning = in_mean / settings.training.hopeless_noise, None
+    if excess > 1:
+        warning = (
+            f"this fleet is too small to learn at ε = {settings.privacy.epsilon:g}: it faces "
+            f"{excess:.1f} times the noise that training can bear. Add {settings.privacy.unit}s, or raise ε"
+        )
+    return {
+        "devices": devices,
+        "households": households,
+        "cohort": cohort,
+        "groups": sums,
+        "awake": awake,
+        "dropouts_tolerated": dropouts,
+        "colluders_tolerated": colluders,
+        "noise_in_sum": in_sum,
+        "noise_in_mean_update": in_mean,
+        "too_small": warning is not None,
+        "warning": warning or too_few_groups(cohort, settings.groups),
+    }

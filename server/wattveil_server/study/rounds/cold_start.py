@@ -1,0 +1,185 @@
+"""The two rounds that serve newcomers: one collects descriptors, and one sums its neighbours' heads."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from wattveil_edge.learning.task import NoisedSum
+from wattveil_protocol.arrays import Floats
+from wattveil_protocol.mechanism import study_cap
+from wattveil_protocol.messages import Plan
+from wattveil_protocol.settings.study import DESCRIBED_VALUES, DESCRIPTORS, ColdStart, Settings
+from wattveil_server.study.budget import Allocation
+from wattveil_server.study.rounds.base import ReleasedSum, RoundContext, ServerRound, full_weight_bits
+from wattveil_server.study.rounds.queries import is_training
+from wattveil_server.study.state import Health, StudyState
+
+# With more noise than this share of their range, descriptors would pick neighbours at random.
+_MAX_USEFUL_MULTIPLIER = 0.25
+# Heads are asked for once this share of the training is done: until then they have little to tell.
+_SETTLED_SHARE = 0.5
+
+
+class ColdStartRound(ServerRound):
+    """A round that may run between training rounds, for the sake of newcomers."""
+
+    def is_due(self, context: RoundContext) -> bool:
+        return is_training(context, self.settings) and not self.settings.has_custodian
+
+    def _is_time_for_neighbours(self, context: RoundContext) -> bool:
+        settings = self.settings
+        is_settled = context.state.trained_rounds >= _SETTLED_SHARE * settings.training.rounds
+        return is_settled and settings.cold_start.least_days > 0 and _asks_neighbours(settings)
+
+    def _allocate(self, context: RoundContext, names: Sequence[str], min_cohort: int) -> Allocation | None:
+        """Never more than half of what is left, however many newcomers there are."""
+        budget, share = context.budget, self.settings.cold_start.share
+        return budget.allocate(budget.able_to_pay(names), share=share, turns=2, min_cohort=min_cohort)
+
+
+class DescriptorsRound(ColdStartRound):
+    """A round with no secure sum, in which each device sends its noised descriptors."""
+
+    kind = "descriptors"
+
+    def is_needed(self, context: RoundContext) -> bool:
+        return self._is_time_for_neighbours(context)
+
+    def multiplier(self, mu_squared: float) -> float:
+        return math.sqrt(DESCRIBED_VALUES / mu_squared)
+
+    def allocate(self, context: RoundContext) -> Allocation | None:
+        names = tuple(name for name in sorted(context.candidates) if name not in context.state.descriptors)
+        if not (names and self.is_needed(context)) or (self.kind, names) in context.tried:
+            return None
+        context.tried.add((self.kind, names))
+        return self._allocate(context, names, 1)
+
+    def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
+        multiplier = self.multiplier(allocation.mu_squared)
+        return Plan(
+            self.kind,
+            allocation.cohort,
+            (),
+            context.state.model,
+            descriptor_multiplier=multiplier,
+            weight_bits=0,
+        )
+
+    def absorb(
+        self, state: StudyState, plan: Plan, released: ReleasedSum
+    ) -> tuple[StudyState, Health | None]:
+        """A device that did not answer has been charged, and is not asked again."""
+        described = {name: released.reports.get(name, ()) for name in plan.cohort}
+        return replace(state, descriptors=state.descriptors | described), None
+
+
+class PaperDescriptorsRound(DescriptorsRound):
+    """The variant of the PortfolioFL-B paper: every device is asked at once, and adds no noise."""
+
+    def is_needed(self, context: RoundContext) -> bool:
+        return self.settings.cold_start.least_days > 0
+
+    def multiplier(self, mu_squared: float) -> float:
+        return 0.0
+
+
+class NeighboursRound(ColdStartRound):
+    """A secure sum of the personal heads of one newcomer's nearest neighbours."""
+
+    kind = "neighbours"
+
+    def allocate(self, context: RoundContext) -> Allocation | None:
+        rules, min_cohort = self.settings.cold_start, self.settings.rounds.least_cohort
+        if not self._is_time_for_neighbours(context):
+            return None
+        state, candidates = context.state, sorted(context.candidates)
+        for newcomer in (
+            name for name in candidates if is_newcomer(name, state) and name not in state.guides
+        ):
+            names = nearest(newcomer, state, candidates, rules, max(rules.neighbours, min_cohort))
+            if len(names) >= min_cohort and (self.kind, newcomer) not in context.tried:
+                context.tried.add((self.kind, newcomer))
+                if allocation := self._allocate(context, names, min_cohort):
+                    return replace(allocation, newcomer=newcomer)
+        return None
+
+    def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
+        model, bound = context.state.model, self.settings.cold_start.head_bound
+        block = self.mechanism.block("heads", model.head_size, bound, allocation.mu_squared)
+        bits = full_weight_bits(self.settings)
+        return Plan(
+            self.kind, allocation.cohort, (block,), model, newcomer=allocation.newcomer, weight_bits=bits
+        )
+
+    def absorb(
+        self, state: StudyState, plan: Plan, released: ReleasedSum
+    ) -> tuple[StudyState, Health | None]:
+        guide = mean_head(released.totals["heads"], released.survivors)
+        return replace(state, guides=state.guides | {plan.newcomer: guide}), None
+
+
+def distance(one: Sequence[float], other: Sequence[float], weights: Sequence[float]) -> float | None:
+    """The distance between two devices' descriptors, over the components that both have (§5 of the
+    PortfolioFL-B paper).
+    """
+    shared = [
+        (weight, a - b) for weight, a, b in zip(weights, one, other, strict=False) if not math.isnan(a - b)
+    ]
+    total = sum(weight for weight, _ in shared)
+    return math.sqrt(sum(weight * gap * gap for weight, gap in shared) / total) if total else None
+
+
+def is_newcomer(name: str, state: StudyState) -> bool:
+    """Whether a device has said so, after its descriptors and with the same noise."""
+    return sum(state.descriptors.get(name, ())[DESCRIPTORS:]) > 0.5
+
+
+def nearest(
+    newcomer: str, state: StudyState, online: Iterable[str], rules: ColdStart, count: int
+) -> list[str]:
+    """A newcomer's nearest neighbours.
+
+    Among the others that are `online`. By the paper's rules, one that has left cold start counts.
+    """
+    own, found = state.descriptors.get(newcomer, ()), []
+    for name in online:
+        eligible = not is_newcomer(name, state) or (rules.in_clear and name not in state.cold)
+        apart = distance(own, state.descriptors.get(name, ()), rules.descriptor_weights)
+        if eligible and name != newcomer and apart is not None:
+            found.append((apart, name))
+    return [name for _, name in sorted(found)[:count]]
+
+
+def guides_for(
+    state: StudyState, cohort: Sequence[str], online: Collection[str], rules: ColdStart, size: int
+) -> dict[str, Floats]:
+    """The head that each newcomer in the cohort is pulled to.
+
+    By the paper's letter neighbours lend their global heads, which are all the one that is sent anyway.
+    """
+    by_letter = {
+        name: np.zeros(size, dtype=np.float32)
+        for name in cohort
+        if rules.in_clear and name in state.cold and nearest(name, state, online, rules, rules.neighbours)
+    }
+    return by_letter | {name: guide for name, guide in state.guides.items() if name in cohort}
+
+
+def mean_head(total: NoisedSum, survivors: int) -> Floats:
+    """The neighbours' mean head.
+
+    Shrunk toward the global head by the share of it that is noise (James and Stein 1961).
+    """
+    noise = total.values.size * total.deviation**2
+    shrink = max(1 - noise / max(float(total.values @ total.values), 1e-30), 0.0)
+    return (shrink * total.values / survivors).astype(np.float32)
+
+
+def _asks_neighbours(settings: Settings) -> bool:
+    rules = settings.cold_start
+    if rules.anchor != "auto" or settings.privacy.noise == "none":
+        return rules.anchor != "global"
+    return DESCRIBED_VALUES / (rules.share * study_cap(settings.privacy)) <= _MAX_USEFUL_MULTIPLIER**2

@@ -1,0 +1,116 @@
+"""The statistics and evaluation rounds. Each sums the task's queries over the devices' rows."""
+
+from abc import abstractmethod
+from collections import Counter
+from dataclasses import replace
+
+from wattveil_edge.learning.screening import PRESENT, Screening, evaluation_queries
+from wattveil_edge.learning.task import SumQuery
+from wattveil_protocol.messages import Plan
+from wattveil_protocol.model import Model
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.study.budget import EVALUATION_TRIES, Allocation
+from wattveil_server.study.rounds.base import ReleasedSum, RoundContext, ServerRound, full_weight_bits
+from wattveil_server.study.state import Health, StoredTotal, StudyState
+
+
+class QueryRound(ServerRound):
+    """A round with one block for each of the task's queries."""
+
+    @abstractmethod
+    def queries(self, model: Model, present: Model | None = None) -> tuple[SumQuery, ...]: ...
+
+    @abstractmethod
+    def weight_bits(self) -> int: ...
+
+    def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
+        model = context.state.model
+        blocks = tuple(
+            self.mechanism.block(query.name, query.values, query.bound, query.share * allocation.mu_squared)
+            for query in self.queries(model, context.present)
+        )
+        return Plan(self.kind, allocation.cohort, blocks, model, weight_bits=self.weight_bits())
+
+
+class StatisticsRound(QueryRound):
+    """The first round, which gives the model its scaling. It needs no weights."""
+
+    kind = "statistics"
+
+    def queries(self, model: Model, present: Model | None = None) -> tuple[SumQuery, ...]:
+        return self.task.statistics(model, self.settings)
+
+    def weight_bits(self) -> int:
+        return 0
+
+    def is_due(self, context: RoundContext) -> bool:
+        return not context.state.calibrated
+
+    def allocate(self, context: RoundContext) -> Allocation | None:
+        """However often it is retried, half of what is left stays for training."""
+        cohort = context.budget.able_to_pay(context.candidates)
+        return context.budget.allocate(cohort, share=self.settings.privacy.statistics_share, turns=2)
+
+    def absorb(
+        self, state: StudyState, plan: Plan, released: ReleasedSum
+    ) -> tuple[StudyState, Health | None]:
+        model = self.task.calibrated(state.model, released.totals, self.settings)
+        state, task = replace(state, model=model, calibrated=True), self.task
+        # A device rounds its size up to the next hundred.
+        households = released.declared - 100 * released.survivors
+        if isinstance(task, Screening) and (why := task.futility(released.totals, households, self.settings)):
+            state = replace(state, futility=why, evaluated=True)
+        return state, None
+
+
+class EvaluationRound(QueryRound):
+    """The last round, which measures the finished model. The budget reserves two tries of it."""
+
+    kind = "evaluation"
+
+    def queries(self, model: Model, present: Model | None = None) -> tuple[SumQuery, ...]:
+        return evaluation_queries(self.task, model, present, self.settings)
+
+    def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
+        return replace(super().plan(context, allocation), present=context.present)
+
+    def weight_bits(self) -> int:
+        return full_weight_bits(self.settings)
+
+    def is_due(self, context: RoundContext) -> bool:
+        return context.state.calibrated
+
+    def allocate(self, context: RoundContext) -> Allocation | None:
+        cohort = context.budget.able_to_pay(context.candidates, from_reserve=True)
+        return context.budget.allocate(
+            cohort, share=self.settings.privacy.evaluation_share, from_reserve=True
+        )
+
+    def absorb(
+        self, state: StudyState, plan: Plan, released: ReleasedSum
+    ) -> tuple[StudyState, Health | None]:
+        latest = {
+            name: StoredTotal(tuple(each.values.tolist()), each.deviation)
+            for name, each in released.totals.items()
+        }
+        state = replace(state, evaluations=(*state.evaluations, latest))
+        totals = state.mean_evaluation()
+        model, metrics = self.task.concluded(state.model, totals, self.settings)
+        if plan.present:
+            own = {
+                name.removeprefix(PRESENT): each for name, each in totals.items() if name.startswith(PRESENT)
+            }
+            state = replace(state, present_metrics=self.task.concluded(plan.present, own, self.settings)[1])
+        return replace(state, model=model, metrics=metrics, evaluated=not self.settings.is_capped), None
+
+
+def has_concluded(state: StudyState, opened: Counter[str]) -> bool:
+    """Whether the model is final: it has been evaluated, or every try is used."""
+    return state.evaluated or opened[EvaluationRound.kind] >= EVALUATION_TRIES
+
+
+def is_training(context: RoundContext, settings: Settings) -> bool:
+    """Whether the study is past its statistics, has training rounds left, and has not begun to evaluate."""
+    state = context.state
+    has_rounds_left = state.trained_rounds < settings.training.rounds
+    return state.calibrated and has_rounds_left and not context.opened[EvaluationRound.kind]

@@ -1,0 +1,188 @@
+"""The training round: the clip bound, sparsity mask and gate of its plan, and the step that follows."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from wattveil_edge.learning.network import Network
+from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES, LOSS_LIMIT, UNITS
+from wattveil_edge.learning.task import NoisedSum
+from wattveil_protocol.arrays import Flags
+from wattveil_protocol.messages import GatePlan, Plan
+from wattveil_protocol.settings.study import DIAGNOSTICS, Settings
+from wattveil_server.study import gate, schedules, sparsity
+from wattveil_server.study.budget import Allocation
+from wattveil_server.study.gate import GateDecision, Reports
+from wattveil_server.study.rounds.base import ReleasedSum, RoundContext, ServerRound
+from wattveil_server.study.rounds.cold_start import guides_for
+from wattveil_server.study.rounds.queries import is_training
+from wattveil_server.study.state import Health, StudyState
+
+
+class TrainingRound(ServerRound):
+    """A round that sums the devices' clipped updates, and steps the model."""
+
+    kind = "training"
+
+    def is_due(self, context: RoundContext) -> bool:
+        return is_training(context, self.settings)
+
+    def allocate(self, context: RoundContext) -> Allocation | None:
+        """What is left is spread over the rounds that each device can expect to be in."""
+        rounds, able = self.settings.rounds, context.budget.able_to_pay(context.candidates)
+        cohort = _stratified(able, rounds.strata)[: rounds.cohort] if rounds.cohort else able
+        rounds_left = self.settings.training.rounds - context.state.trained_rounds
+        share = math.ceil(rounds_left * len(cohort) / max(len(able), 1)) / rounds_left
+        return context.budget.allocate(
+            cohort, turns=max(share * schedules.turns_left(self.settings, rounds_left), 1)
+        )
+
+    def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
+        state, online = context.state, context.online
+        settings, model, mu_squared = self.settings, state.model, allocation.mu_squared
+        groups, ratios = Network(model.widths).groups, schedules.retention(settings, state.trained_rounds)
+        kept = sparsity.choose_kept(state, ratios, settings.sparsity.top_share, groups, settings.seed)
+        counts = {
+            name: model.weights[at].size if kept is None else int(kept[at].sum())
+            for name, at in groups.items()
+        }
+        values, bound = sum(counts.values()), state.clip_bound
+        if settings.sparsity.order == "before-clipping":
+            # A part holds about that part of the squared norm.
+            bound *= math.sqrt(values / model.weights.size)
+        rows = statistics.median_low(online[name].rows for name in allocation.cohort)
+        if gate_plan := self._gate_plan(state, kept, mu_squared, rows):
+            mu_squared *= 1 - settings.gate.share
+        health_share = settings.privacy.health_share
+        update = self.mechanism.block("update", values, bound, (1 - health_share) * mu_squared)
+        if settings.privacy.group_noise:
+            factors = schedules.noise_factors(settings, state.trained_rounds)
+            update = replace(update, runs=tuple((counts[name], factors[name]) for name in groups))
+        blocks = (
+            update,
+            self.mechanism.block("health", HEALTH_VALUES, HEALTH_BOUND, health_share * mu_squared),
+        )
+        sparsity_mask = b"" if kept is None else np.packbits(kept).tobytes()
+        guides = guides_for(state, allocation.cohort, online, settings.cold_start, model.head_size)
+        return Plan(
+            self.kind,
+            allocation.cohort,
+            blocks,
+            model,
+            sparsity_mask,
+            gate_plan,
+            state.control_variate,
+            guides,
+            weight_bits=settings.link.weight_bits,
+        )
+
+    def admit(
+        self, state: StudyState, plan: Plan, units: Mapping[str, int], reports: Reports
+    ) -> GateDecision:
+        rules, training_round = self.settings.gate, state.trained_rounds + 1
+        if rules.rule == "majority" or plan.gate is None:
+            return GateDecision(gate.admitted(reports, rules, training_round))
+        noise = {name: _direction_noise(self.settings, plan.gate.multiplier, units[name]) for name in reports}
+        least = self.settings.rounds.least_cohort
+        return gate.weigh_evidence(reports, noise, state.suspicion, rules, training_round, least)
+
+    def absorb(
+        self, state: StudyState, plan: Plan, released: ReleasedSum
+    ) -> tuple[StudyState, Health | None]:
+        health = self._health(released, plan.blocks[0].bound)
+        return self._stepped(state, plan, released.totals["update"], health), health
+
+    def _gate_plan(
+        self, state: StudyState, kept: Flags | None, mu_squared: float, rows: int
+    ) -> GatePlan | None:
+        rules, direction = self.settings.gate, state.last_update
+        useful = gate.is_worth_its_share(
+            gate_noise(self.settings, mu_squared, rows), self.settings.privacy.unit, rules
+        )
+        if rules.rule == "off" or self.settings.has_custodian or (rules.rule == "auto" and not useful):
+            return None
+        if self.settings.sparsity.order == "after-noise":
+            # The paper's: the last aggregate, wherever it lay.
+            direction, kept = (
+                np.where(state.last_kept == state.trained_rounds, direction, np.float32(0)),
+                None,
+            )
+        anchors = gate.choose_anchors(direction, kept, rules.anchors)
+        return GatePlan(
+            math.sqrt(DIAGNOSTICS / (rules.share * mu_squared)), tuple(anchors), direction[anchors]
+        )
+
+    def _health(self, released: ReleasedSum, clip_bound: float) -> Health:
+        total = released.totals["health"]
+        count, clipped, loss = total.values.tolist()
+        # Devices can be counted in the open. A noised count of households must stay clear of zero.
+        units = released.survivors if self.whole_device else max(count, 3 * total.deviation, 1.0)
+        clipped_share, mean_loss = np.clip([0.5 + clipped / units, 0.5 + loss / units], 0, 1).tolist()
+        return Health(units, clipped_share, mean_loss * LOSS_LIMIT, clip_bound)
+
+    def _stepped(self, state: StudyState, plan: Plan, total: NoisedSum, health: Health) -> StudyState:
+        settings, training, clip = self.settings, self.settings.training, self.settings.clip
+        model, kept = state.model, plan.kept()
+        weight = health.units * (1.0 if self.whole_device else self.task.mean_weight(model))
+        where: Flags | slice = slice(None) if kept is None else kept
+        update, last_update, last_kept = (
+            np.zeros_like(model.weights),
+            state.last_update.copy(),
+            state.last_kept.copy(),
+        )
+        update[where] = last_update[where] = total.values / weight
+        last_kept[where] = state.trained_rounds + 1
+        contributors = sorted({*state.contributors, *plan.cohort}) if state.control_variate.size else []
+        # Each device's variate moves by its update less the fleet's variate, so their mean needs no release.
+        control_variate = state.control_variate.copy()
+        if control_variate.size:
+            control_variate[where] += (
+                health.units / len(contributors) * (update[where] - control_variate[where])
+            )
+        # A group that is trained in a share of the rounds takes steps that much longer.
+        groups = Network(model.widths).groups
+        if settings.sparsity.order == "before-clipping" and not settings.sparsity.carry:
+            for name, ratio in schedules.retention(settings, state.trained_rounds).items():
+                update[groups[name]] /= ratio
+        noise = total.deviation / (health.clip_bound * weight * math.sqrt(training.rounds))
+        rate = training.learning_rate / max(training.rounds / training.full_rate_rounds, 1)
+        rate /= max(noise / training.full_rate_noise, 1)
+        weights, memory = self.optimizer(model.weights, -update, state.optimizer, rate, training)
+        # The geometric rule of Andrew et al. 2021.
+        bound = state.clip_bound * math.exp(clip.rate * (clip.quantile - (1 - health.clipped_share)))
+        return replace(
+            state,
+            model=replace(model, weights=weights, trained_rounds=state.trained_rounds + 1),
+            clip_bound=min(max(bound, clip.least * clip.bound), clip.most * clip.bound),
+            last_update=last_update,
+            last_kept=last_kept,
+            optimizer=memory,
+            control_variate=control_variate,
+            contributors=tuple(contributors),
+        )
+
+
+def gate_noise(settings: Settings, mu_squared: float, rows: int) -> float:
+    """The deviation that the gate's share of a round of this cost leaves on one device's direction."""
+    return _direction_noise(settings, math.sqrt(DIAGNOSTICS / (settings.gate.share * mu_squared)), rows)
+
+
+def _direction_noise(settings: Settings, multiplier: float, rows: int) -> float:
+    return multiplier * (1.0 if UNITS[settings.privacy.unit].whole_device else 0.5 / rows)
+
+
+def _stratified(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """An order in which each stratum keeps its own order, and has its share of any first part.
+
+    A device is in the stratum of the first pattern that it matches. The rest form one more.
+    """
+    strata = defaultdict(list)
+    for name in names:
+        strata[next((each for each in patterns if fnmatchcase(name, each)), None)].append(name)
+    places = {name: (at + 0.5) / len(each) for each in strata.values() for at, name in enumerate(each)}
+    return sorted(names, key=places.__getitem__)

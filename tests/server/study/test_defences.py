@@ -1,0 +1,176 @@
+"""The strict gate, small groups, and the attacks that they face."""
+
+import math
+
+import numpy as np
+import pytest
+
+import wattveil
+from tests.buildings import BuildingStudy, hvac_settings
+from tests.small_studies import OpenStudy, Scripted
+from wattveil_edge.engine.policy import Policy
+from wattveil_firmware_sim.attacks import Oracle, choose_attackers, poisoned
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.messages import Revealed, Shares
+from wattveil_protocol.settings.simulation import Attack
+from wattveil_protocol.settings.study import Gate
+from wattveil_server.study.gate import weigh_evidence
+from wattveil_server.study.groups import assign_groups, multi_krum
+from wattveil_server.study.state import RoundClosed
+
+EXACT = {"privacy.noise": "none", "cold_start.anchor": "global"}
+GROUPED = {"groups.size": 3, "privacy.unit": "device", "gate.rule": "off"}
+
+
+def decision(agreement, suspicion=0.0, noise=0.1, least=3, training_round=9, others=(0.0, 1.0)):
+    reports = dict.fromkeys("abcde", (0.0, 0.6, 1.0)) | {"x": (others[0], agreement, others[1])}
+    return weigh_evidence(
+        reports, dict.fromkeys(reports, noise), {"x": suspicion}, Gate(), training_round, least
+    )
+
+
+def test_evidence_is_the_log_odds_of_a_flip_and_adds_up():
+    # Honest leans are N(0.1, 0.1²) and flipped ones N(−0.1, 0.1²): at −0.1 the densities differ by e².
+    first = decision(0.4)
+    assert (first.suspicion["x"], "x" in first.admitted) == (pytest.approx(2), True)
+    assert "x" not in decision(0.4, first.suspicion["x"]).admitted
+    assert "x" in decision(0.6, suspicion=4).admitted
+
+
+def test_a_failed_direction_alone_defers_unless_noise_explains_it():
+    assert "x" not in decision(0.4, noise=0).admitted
+    assert "x" in decision(-1.0, noise=2).admitted
+    assert "x" in decision(0.4, noise=0, training_round=3).admitted
+
+
+def test_a_zero_contribution_adds_no_evidence_and_is_admitted():
+    quiet = decision(0.5, suspicion=1.5, noise=0, others=(-6.0, 0.0))
+    assert (quiet.suspicion["x"], "x" in quiet.admitted) == (1.5, True)
+
+
+def test_a_large_and_lopsided_update_is_deferred_but_never_below_the_least_cohort():
+    assert "x" not in decision(0.6, others=(2.0, 30.0)).admitted
+    assert "x" in decision(0.6, others=(2.0, 1.0)).admitted
+    assert "x" in decision(0.0, least=6).admitted
+
+
+@pytest.mark.parametrize(
+    ("arguments", "on"),
+    [
+        ({"task": "hvac"}, False),
+        ({"task": "hvac", "epsilon": 1000, "rounds": 4, "settings": {"gate.share": 0.5}}, True),
+        ({"task": "theft", "devices": 50, "households": 25_000}, False),
+        ({"task": "theft", "devices": 10, "households": 1_000_000}, True),
+    ],
+)
+def test_the_gate_is_on_by_default_only_where_it_can_detect_a_flip(arguments, on):
+    budget = wattveil.budget(**arguments)
+    assert budget["gate"]["on"] == on == ("diagnostics" in [each["channel"] for each in budget["channels"]])
+    assert sum(each["share"] for each in budget["channels"]) == pytest.approx(1)
+
+
+def test_the_papers_three_attacks_by_hand():
+    update, oracle = np.array([3.0, 4.0]), Oracle({"a": 1.0, "b": 2.0, "c": 9.0}, np.float32([1, -1]))
+    assert poisoned(update, Attack("sign-flip"), oracle).tolist() == [-3, -4]
+    assert poisoned(update, Attack("norm-inflation", alpha=10), oracle).tolist() == [3 + 12, 4 + 16]
+    assert poisoned(update, Attack("drift-mimicking", beta=5), oracle).tolist() == [8, -1]
+    settings = [
+        hvac_settings({"attack.kind": "sign-flip", "attack.share": share, "attack.first_round": 1})
+        for share in (0.05, 0.1, 0.2)
+    ]
+    assert [len(choose_attackers(list(map(str, range(42))), each)) for each in settings] == [2, 4, 8]
+
+
+def test_the_default_gate_defers_flippers_of_the_linear_model():
+    settings = {"attack.kind": "sign-flip", "attack.share": 0.2, "model.hidden": [], "seed": 1}
+    study = BuildingStudy(
+        EXACT | settings | {"training.rounds": 8, "training.most_batches": 20}, (20,) * 10
+    ).run()
+    assert [entry.attendance.deferred for entry in study.trained()][4:] == [study.simulation.attackers] * 4
+
+
+def test_the_default_gate_defers_flippers_whose_updates_are_still_clipped():
+    attack = {"attack.kind": "sign-flip", "attack.share": 0.2, "training.rounds": 8, "gate.anchors": 64}
+    study = BuildingStudy(EXACT | attack, (8,) * 10).run()
+    assert [entry.attendance.deferred for entry in study.trained()][4:] == [study.simulation.attackers] * 4
+    inflation = {"attack.kind": "norm-inflation", "attack.alpha": 1e3, "clip.bound": 1}
+    inflated = BuildingStudy(EXACT | attack | inflation).run()
+    norms = [
+        np.linalg.norm(given.blocks[0]) for _, given in inflated.given[inflated.simulation.attackers[0]][3:5]
+    ]
+    assert norms[0] < 0.5 and norms[1] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", ["unclipped", "random"])
+def test_an_impossible_sum_never_reaches_the_model_and_groups_go_on_without_it(kind):
+    attack = EXACT | {"attack.kind": kind, "attack.first_round": 3, "attack.excess": 30}
+    study, calm = BuildingStudy(attack, (8,) * 12), BuildingStudy(EXACT, (8,) * 12).run()
+    with pytest.raises(InputError, match="3 sums were impossible"):
+        study.run()
+    np.testing.assert_array_equal(study.record.state().model.weights, calm.trained()[1].state.model.weights)
+    grouped = BuildingStudy(attack | {"groups.size": 3, "gate.rule": "off"}, (8,) * 12).run()
+    for entry in grouped.trained()[2:]:
+        assert (
+            len(entry.attendance.discarded) == 3
+            and grouped.simulation.attackers[0] in entry.attendance.discarded
+        )
+
+
+def test_groups_are_disjoint_and_none_is_too_small():
+    groups = assign_groups(list("abcdefghijk"), 3)
+    assert sorted(map(len, groups)) == [3, 4, 4] and sorted(name for each in groups for name in each) == list(
+        "abcdefghijk"
+    )
+    assert sorted(multi_krum(np.array([[0.0], [1], [50], [2], [3], [-9]]), 2).tolist()) == [0, 1, 3, 4]
+
+
+@pytest.mark.parametrize("combine", ["median", "multi-krum"])
+def test_a_liar_within_the_bound_is_outvoted(combine):
+    def constant(sign):
+        return Scripted(lambda block: np.full(block.values, sign * block.bound / math.sqrt(block.values)))
+
+    study = OpenStudy(
+        GROUPED | EXACT | {"groups.combine": combine}, [constant(-1)] + [constant(1)] * 14
+    ).run()
+    plan, released = study.planner.absorbed[1]
+    assert np.linalg.norm(released.totals["update"].values) == pytest.approx(
+        15 * plan.blocks[0].bound, rel=0.01
+    )
+
+
+def test_in_groups_of_three_each_of_42_gateways_adds_the_full_noise():
+    """Any group could hold the fleet's three colluders."""
+    zeros = [Scripted(lambda block: np.zeros(block.values))] * 42
+    study = OpenStudy(
+        GROUPED | {"groups.combine": "multi-krum", "groups.suspect_share": 0, "training.rounds": 1}, zeros
+    ).run()
+    plan, released = study.planner.absorbed[1]
+    total = released.totals["update"]
+    assert total.values.std() / plan.blocks[0].deviation == pytest.approx(math.sqrt(42), rel=0.06)
+    assert total.deviation == pytest.approx(total.values.std(), rel=0.06)
+    fleet = wattveil.budget(task="hvac", devices=42, settings={"groups.size": 3})
+    update = next(each for each in fleet["channels"] if each["channel"] == "update")
+    assert fleet["fleet"]["noise_in_sum"] / update["noise_multiplier"] == pytest.approx(6.48, abs=0.01)
+
+
+def test_a_group_that_loses_a_member_is_never_unmasked():
+    study = OpenStudy(GROUPED, 9, lambda name, number: Shares if (name, number) == ("gw0", 2) else None).run()
+    closed = study.entries(RoundClosed)[1]
+    assert (closed.failure, len(closed.attendance.discarded), study.planner.absorbed[1][1].survivors) == (
+        None,
+        2,
+        6,
+    )
+    for name in closed.attendance.discarded:
+        assert 2 not in [number for number, message in study.sent_by(name) if isinstance(message, Revealed)]
+
+
+def test_small_groups_need_each_owners_consent():
+    study = OpenStudy(GROUPED | EXACT)
+    study.fleet.policy = Policy(study.fleet.policy.caps, noise=("none",))
+    study.fleet.nodes[1] = study.fleet.start("gw0")
+    assert (
+        "needs a cohort of 5, and this one has 3"
+        in study.run().entries(RoundClosed)[0].attendance.refused["gw0"]
+    )
+    assert Policy({}, 3, ("none",)).objection_to_sum(3, 6, study.settings) is None

@@ -1,0 +1,32 @@
+"""How files are read."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from wattveil.api.arguments import Json, Overrides, PathLike, resolve
+from wattveil_edge.tasks.registry import task_named
+
+
+def inspect(
+    data: PathLike,
+    *,
+    task: str | None = None,
+    study: PathLike | None = None,
+    settings: Overrides | None = None,
+) -> Json:
+    """How a file is read: its layout, rows, dates, gaps and labels."""
+    resolved = resolve(task, None, study, settings, "inspect")
+    return task_named(resolved.task_key).inspect(Path(data), resolved)
+
+
+def features(
+    data: PathLike,
+    *,
+    task: str | None = None,
+    study: PathLike | None = None,
+    preset: str | None = None,
+    settings: Overrides | None = None,
+) -> Iterator[Sequence[str]]:
+    """The model's inputs before scaling, as the rows of a table. The first row is its header."""
+    resolved = resolve(task, preset, study, settings, "features")
+    return task_named(resolved.task_key).feature_rows(Path(data), resolved)

@@ -1,0 +1,76 @@
+"""What runs on a device, or on a custodian."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from wattveil.api.arguments import Json, Overrides, PathLike, Progress, never, silent
+from wattveil.api.unused import warn
+from wattveil_edge.custodian.service import run_custodian
+from wattveil_edge.gateway.folder import open_device_folder
+from wattveil_edge.gateway.service import run_device
+from wattveil_protocol.identity import check_name
+from wattveil_protocol.storage import enrolment
+from wattveil_protocol.storage.folders import whole_folder
+
+
+def edge(
+    folder: PathLike,
+    data: PathLike | None = None,
+    *,
+    labels: PathLike | None = None,
+    settings: Overrides | None = None,
+    log: Progress = silent,
+    stop: Callable[[], bool] = never,
+    once: bool = False,
+) -> None:
+    """Run the device in `folder` until `stop` is true: join its server's studies, and score `data`.
+
+    With live readings, `data` is history to add to them, and may be left out. With `once`, it answers the
+    open round or takes the finished model, and returns.
+    """
+    opened = open_device_folder(Path(folder), settings)
+    for name in settings or ():
+        if name.startswith("live.") and not opened.settings.live.url:
+            warn(name, "live.url is not set")
+    run_device(
+        opened,
+        None if data is None else Path(data),
+        None if labels is None else Path(labels),
+        log,
+        stop,
+        once=once,
+    )
+
+
+def forget(folder: PathLike, household: str) -> Json:
+    """Remove a household from all that the gateway in `folder` stores, and keep it out from now on.
+
+    The result names the owner's own files that it is `still_in`, and says what `remains` in a model.
+    """
+    from wattveil_edge.gateway.erasure import forget_household
+
+    return forget_household(open_device_folder(Path(folder)), household)
+
+
+def custodian(
+    folder: PathLike,
+    *,
+    settings: Overrides | None = None,
+    log: Progress = silent,
+    stop: Callable[[], bool] = never,
+) -> None:
+    """Run the custodian in `folder` until `stop` is true. It sees no reading, and no upload."""
+    run_custodian(Path(folder), settings or {}, log, stop)
+
+
+def keygen(folder: PathLike, *, name: str | None = None) -> Json:
+    """Make a device's keys in a new folder, and a request for `enrol` that holds only their public half."""
+    from wattveil_protocol.storage.keys import make_keys
+
+    path = Path(folder)
+    name = check_name(name or path.resolve().name)
+    with whole_folder(path, [enrolment.IDENTITY, enrolment.TLS_KEY], "request.json") as request_file:
+        path.chmod(0o700)
+        request = make_keys(path, name)
+        enrolment.save(request, request_file)
+    return {"name": name, "request": str(path / "request.json"), "fingerprint": request.fingerprint}

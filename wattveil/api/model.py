@@ -1,0 +1,103 @@
+"""A model file, opened."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from wattveil.api.arguments import Overrides, PathLike, Progress, check_ranges, resolve, silent
+from wattveil_edge.learning.task import PredictionRequest, Predictions, Runtime
+from wattveil_edge.tasks.ranking import STARTER, default_ranking
+from wattveil_edge.tasks.registry import task_named
+from wattveil_export.description import EXPORT_SUFFIXES, read_export
+from wattveil_export.runtimes import runtime_for
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.study import Window
+from wattveil_protocol.storage import model_file
+
+__all__ = ["Model", "Predictions", "load_model", "predict"]
+_ENDS = ("first_day", "last_day")
+
+
+class Model:
+    """What `load_model` gives. `epsilon` is None where there is no guarantee, and `guarantee` says why."""
+
+    task: str
+    layers: tuple[int, ...]
+    threshold: float | None
+    epsilon: float | None
+    guarantee: str
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = Path(path)
+        self._runtime: Runtime | None = None
+        if self._path.suffix.lower() in EXPORT_SUFFIXES:
+            content, description = read_export(self._path)
+            if description.head_only:
+                raise InputError(f"{path} is only a head: export the model without --head-only")
+            run = runtime_for(content)
+            self._model, self._runtime = description.shell(), lambda *inputs: run(inputs)[0]
+        else:
+            self._model = model_file.load_model(self._path)
+        self.task, self.layers = self._model.task, self._model.widths
+        self.threshold = self._model.constants.get("threshold")
+        self.epsilon, self.guarantee = self._model.guarantee.epsilon, self._model.guarantee.statement
+
+
+def load_model(path: PathLike) -> Model:
+    """Open a .npz model for numpy, or an .onnx or .tflite one for its runtime, to `predict` with often."""
+    return Model(path)
+
+
+def predict(
+    model: PathLike | Model,
+    data: PathLike,
+    *,
+    explain: bool = False,
+    latest: bool = False,
+    weather: PathLike | None = None,
+    holidays: PathLike | None = None,
+    backtest: bool = False,
+    last_days: int | None = None,
+    study: PathLike | None = None,
+    settings: Overrides | None = None,
+    progress: Progress = silent,
+) -> Predictions:
+    """Apply a model to `data`. The result's `columns()` are those of its CSV, which `write(file)` writes.
+
+    For theft it also has `ids`, `scores` and `flags`, in the file's order; with `explain`, each flagged
+    household gets three reasons. Households are scored on their `last_days`, or on all of them. The `model`
+    "starter" ranks by plain rules, and needs no study.
+    For hvac it has `timestamps` and `forecasts_w`, for every full window,
+    or with `latest` for each building's last one.
+    For load it forecasts the 48 hours after each meter's last reading or, with `backtest`, each day from
+    its midnight. `weather` and `holidays` are files of temperatures and of dates.
+    """
+    if last_days is not None:
+        check_ranges(last_days=(last_days, 1, 20_000))
+    is_starter = not isinstance(model, Model) and os.fspath(model) == STARTER and not Path(model).is_file()
+    opened = None if is_starter else model if isinstance(model, Model) else Model(model)
+    given: dict[str, object] = {
+        "latest": latest,
+        "backtest": backtest,
+        "weather": weather,
+        "holidays": holidays,
+    }
+    given |= {"explain": explain or is_starter, "last-days": last_days}
+    resolved = resolve(opened.task if opened else None, None, study, settings, "predict")
+    # A study's file has the window that was trained on, so only an override says which days to score.
+    days = (getattr(resolved.window, end) if f"window.{end}" in (settings or {}) else None for end in _ENDS)
+    files = {name: os.fspath(path) for name, path in (("weather", weather), ("holidays", holidays)) if path}
+    request = PredictionRequest(
+        str(opened._path) if opened else f"the {STARTER}",
+        Path(data),
+        replace(resolved.data, **cast(Any, files)),
+        progress,
+        opened._runtime if opened else None,
+        options=tuple(name for name, value in given.items() if value),
+        window=Window(next(days), next(days)),
+        last_days=last_days,
+    )
+    if opened is None:
+        return default_ranking().starter(request)
+    return task_named(opened._model.task_key).predict(opened._model, request)

@@ -1,0 +1,120 @@
+"""What a study, or any call, costs on this machine."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from wattveil.api.arguments import Json, Overrides, PathLike, check_ranges, resolve, warm_start
+from wattveil.api.budget import check_fleet_size
+from wattveil_edge.tasks.registry import preset_for
+from wattveil_export.description import EXPORT_SUFFIXES, read_export
+from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
+from wattveil_firmware_sim.worker import run_in_subprocess
+from wattveil_hw_profiles import hardware, profiling
+from wattveil_hw_profiles.measuring import Stopwatch
+from wattveil_hw_profiles.output import write_profile
+from wattveil_hw_profiles.profiling import Request
+from wattveil_hw_profiles.sensors import open_sensor, throttling
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.storage.files import new_folder
+from wattveil_protocol.storage.model_file import load_model
+
+_MEASUREMENT_VERSION = 2
+
+
+def profile(
+    out: PathLike | None = None,
+    *,
+    task: str | None = None,
+    study: PathLike | None = None,
+    preset: str | None = None,
+    settings: Overrides | None = None,
+    data: PathLike | None = None,
+    model: PathLike | None = None,
+    households: int | None = None,
+    devices: int = 50,
+    threads: int = 1,
+    repeat: int = 5,
+    sensor: str | None = None,
+    broker: str | None = None,
+    board: PathLike = "pi-4b",
+    link: PathLike = "ethernet",
+    radio_w: float | None = None,
+    studies_a_month: float = 1.0,
+) -> Json:
+    """Measure one device's rounds, and project a whole study and a month onto a board and a link.
+
+    The device holds `data`, or else synthetic readings of `households` (680) or of one building. Each of
+    the result's `rows` has a `paper`, a `modelled` and a `measured` figure, any of which may be None.
+    Each row of its `month` has one `value`, whose `kind` is "measured", "modelled" or "quoted".
+    """
+    path = Path(model) if model else None
+    exported = path if path and path.suffix.lower() in EXPORT_SUFFIXES else None
+    if path and not (task or preset or study):
+        loaded = read_export(exported)[1].shell() if exported else load_model(path)
+        task, preset = loaded.task, preset_for(loaded.task_key)
+    resolved, start = warm_start(
+        resolve(task, preset, study, settings, "profile"), None if exported else path
+    )
+    if resolved.task not in SYNTHETIC_DATA:
+        raise InputError(
+            f"only the tasks {' and '.join(SYNTHETIC_DATA)} can be profiled: for another, use `measure`"
+        )
+    if households is not None and (data or not SYNTHETIC_DATA[resolved.task].has_households):
+        raise InputError("--households sizes synthetic meter data: leave it out with --data or another task")
+    households = 680 if households is None else households
+    check_ranges(households=(households, 20, 1_000_000), threads=(threads, 1, 256), repeat=(repeat, 1, 1000))
+    check_fleet_size(resolved, devices, resolved.rounds.cohort or resolved.rounds.least_cohort)
+    check_ranges(radio_w=(radio_w or 0, 0, 1000), studies_a_month=(studies_a_month, 0, 1000))
+    parts = hardware.load(hardware.Board, os.fspath(board)), hardware.load(hardware.Link, os.fspath(link))
+    source = Path(data) if data else None
+    request = Request(
+        resolved,
+        source,
+        start,
+        exported,
+        households,
+        devices,
+        threads,
+        repeat,
+        sensor,
+        broker,
+        *parts,
+        radio_w,
+        studies_a_month,
+    )
+    with new_folder(Path(out)) if out else contextlib.nullcontext():
+        call = functools.partial(profiling.profile, request)
+        result = run_in_subprocess(call)
+        if threads > 1:
+            result = profiling.with_measurements(result, run_in_subprocess(call, threads))
+        if out:
+            write_profile(result, Path(out))
+    return result
+
+
+def measure(
+    function: Callable[[], object], *, repeat: int = 5, sensor: str | None = None, board: PathLike = "pi-4b"
+) -> Json:
+    """The `wall_s`, `cpu_s`, `peak_bytes` and `energy_j` of one call of `function`, which is called often.
+
+    Energy is above idle. Its `kind` is "measured" with a sensor, or else "modelled", from the board's power.
+    """
+    check_ranges(repeat=(repeat, 1, 1000))
+    work_w = hardware.load(hardware.Board, os.fspath(board)).work_w
+    stopwatch = Stopwatch(repeat, open_sensor(sensor) if sensor else None)
+    result = asdict(stopwatch.measure(function))
+    # Waiting costs nothing above idle, and the board's power under load already counts all its cores.
+    busy_s = {name: min(seconds, result["wall_s"][name]) for name, seconds in result["cpu_s"].items()}
+    energy_j = result["energy_j"] or {name: seconds * work_w for name, seconds in busy_s.items()}
+    kind = "measured" if sensor else "modelled"
+    return {
+        "format": _MEASUREMENT_VERSION,
+        **result,
+        "energy_j": energy_j | {"kind": kind},
+        "throttling": throttling(),
+        "warnings": stopwatch.warnings,
+    }

@@ -1,0 +1,31 @@
+"""A file as live readings."""
+
+from pathlib import Path
+
+from wattveil.api.arguments import Json, Overrides, PathLike
+from wattveil.api.unused import warn
+from wattveil_edge.gateway.settings import DeviceSettings
+from wattveil_firmware_sim.replay import publish_all, stream_of
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.table import from_table
+from wattveil_protocol.settings.toml_file import nested
+
+
+def replay(
+    data: PathLike, *, broker: str, mapping: str, per_s: float = 500.0, settings: Overrides | None = None
+) -> Json:
+    """Publish `data` in a mapping's format. `settings` are a device's, under `data` and `live`."""
+    if not 0.1 <= per_s <= 1e6:
+        raise InputError(f"--per-s must lie between 0.1 and 1,000,000, not {per_s}")
+    chosen = from_table(
+        DeviceSettings, nested({**(settings or {}), "live.url": broker, "live.mapping": mapping})
+    )
+    for name in settings or {}:
+        if not name.startswith(("data.", "live.")):
+            warn(name, "`wattveil replay` does not use it")
+    live = chosen.live.resolved()
+    return {
+        "messages": publish_all(
+            stream_of(Path(data), chosen.data, live), live.address(Path(), "replay"), per_s
+        )
+    }

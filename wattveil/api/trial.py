@@ -1,0 +1,230 @@
+"""A study with real devices: create it, enrol them, and serve it."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from wattveil.api.arguments import (
+    Json,
+    Overrides,
+    PathLike,
+    Progress,
+    check_ranges,
+    chosen_preset,
+    never,
+    require_extra,
+    resolve,
+    silent,
+    warm_start,
+)
+from wattveil.api.report import report
+from wattveil.api.unused import warn_of_unused
+from wattveil_edge.readings.tables.sheet import read_list
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.identity import check_name
+from wattveil_protocol.storage import enrolment
+from wattveil_protocol.storage.enrolment import Request
+from wattveil_protocol.storage.log import ServiceLogger
+from wattveil_server.record.privacy import describe_custodian
+from wattveil_server.record.store import STUDY_FILE
+from wattveil_server.study.rounds.base import Optimizer
+from wattveil_server.trial import create, membership, mosquitto, service, watching
+from wattveil_server.trial.authority import DEFAULT_DAYS
+from wattveil_server.trial.folder import StudyFolder, open_study_folder, split_overrides
+from wattveil_server.trial.status import study_status
+
+_NAME_HEADING = re.compile(
+    r"((?:device|gateway)[ _-]?names?)|(names?|devices?|gateways?)"
+    r"|((?:device|gateway)[ _-]?id|host[ _-]?(?:name)?)|(id)|(meters?|sites?|buildings?)",
+    re.IGNORECASE,
+)
+
+
+def init(
+    folder: PathLike,
+    *,
+    task: str | None = None,
+    host: str | None = None,
+    port: int | None = None,
+    broker: str | None = None,
+    fleet: PathLike | None = None,
+    same_settings: bool = False,
+    start: PathLike | None = None,
+    study: PathLike | None = None,
+    preset: str | None = None,
+    settings: Overrides | None = None,
+) -> Json:
+    """Make a study's folder.
+
+    Devices will reach a generated Mosquitto at `host` (127.0.0.1) and `port` (8883), or the fleet's own
+    `broker`, a URL. With `fleet`, an earlier study's folder, its devices and its broker serve again. With
+    `same_settings`, so do its settings, but for the window's days.
+    `start` is a model to go on from.
+    """
+    path = Path(folder)
+    of_study, of_broker = split_overrides(settings or {})
+    generated = host is not None or port is not None
+    if sum([generated, broker is not None, fleet is not None]) > 1 or (fleet is not None and of_broker):
+        raise InputError("name the broker in one way: by --host and --port, by --broker, or by --fleet")
+    if same_settings:
+        if fleet is None or task or preset or study:
+            raise InputError(
+                "--same-settings needs --fleet, and takes no --task, --preset or --study: use --set"
+            )
+        earlier = open_study_folder(Path(fleet))
+        resolved = create.settings_again(earlier, of_study, is_warm=start is not None)
+        warn_of_unused("init", of_study, resolved)
+        study = earlier.path / STUDY_FILE
+    else:
+        resolved = resolve(task, preset, study, of_study, "init")
+    (resolved, warm), preset = warm_start(resolved, start), chosen_preset(preset, study)
+    if fleet is not None:
+        create.create_study(path, resolved, preset, warm, open_study_folder(Path(fleet)))
+    elif broker is not None:
+        create.create_fleet(
+            path, resolved, preset, warm, create.own_broker(broker, of_broker), generate=False
+        )
+    else:
+        generated_broker = create.generated_broker(
+            "127.0.0.1" if host is None else host, 8883 if port is None else port, of_broker
+        )
+        create.create_fleet(path, resolved, preset, warm, generated_broker, generate=True)
+    made = open_study_folder(path)
+    return {
+        "folder": str(path),
+        "study_file": str(path / STUDY_FILE),
+        "keys": str(made.fleet.resolve().parent),
+        "broker": made.broker().url,
+        "noise": resolved.privacy.noise,
+        "mosquitto_configuration": str(made.mosquitto / mosquitto.CONFIGURATION)
+        if made.mosquitto.exists()
+        else None,
+    }
+
+
+def enrol(
+    folder: PathLike,
+    names: Sequence[str] = (),
+    *,
+    names_from: PathLike | None = None,
+    requests: Sequence[PathLike] = (),
+    custodian: str | None = None,
+) -> Json:
+    """Make a folder for each device, to copy to it. For one of `requests`, from `keygen`, it holds no key.
+
+    With `custodian`, a name, enrol the fleet's custodian instead. It is independent only if it brings a
+    request.
+    """
+    opened, listed = open_study_folder(Path(folder)), _listed(names)
+    if custodian is not None:
+        if listed or names_from or len(requests) > 1:
+            raise InputError("enrol the custodian by itself, and then the gateways")
+        return _enrol_custodian(
+            opened, custodian, enrolment.load(Request, Path(requests[0])) if requests else None
+        )
+    for line, name in read_list(Path(names_from), _NAME_HEADING) if names_from else ():
+        try:
+            listed.append(check_name(name))
+        except InputError as error:
+            raise InputError(f"{names_from}, line {line}: {error}") from None
+    enrolled = membership.enrol_devices(
+        opened, listed, [enrolment.load(Request, Path(each)) for each in requests]
+    )
+    return {
+        "devices": [
+            {"name": each.name, "folder": str(opened.devices / each.name), "fingerprint": each.fingerprint}
+            for each in enrolled
+        ]
+    }
+
+
+def _enrol_custodian(folder: StudyFolder, name: str, request: Request | None) -> Json:
+    if request and name not in ("", request.name):
+        raise InputError(f"that request is from {request.name}, not {name}: correct --custodian")
+    if not (name := name or (request.name if request else "")):
+        raise InputError("give the custodian a name, as in --custodian keeper, or its --request")
+    enrolled, request = membership.enrol_custodian(folder, name, request)
+    about = {"folder": str(folder.custodian), "request_fingerprint": request.fingerprint}
+    return {
+        "devices": [],
+        "custodian": (describe_custodian(enrolled) or {}) | about,
+        "reload_mosquitto": folder.mosquitto.exists(),
+    }
+
+
+def revoke(folder: PathLike, names: Sequence[str]) -> Json:
+    """Shut these devices out, from the next round of any study of this fleet."""
+    opened = open_study_folder(Path(folder))
+    membership.revoke_devices(opened, _listed(names))
+    return {"revoked": _listed(names), "reload_mosquitto": opened.mosquitto.exists()}
+
+
+def renew(folder: PathLike, names: Sequence[str] = (), *, days: int = DEFAULT_DAYS) -> Json:
+    """Issue new TLS certificates for these devices, or for every device, the server and the broker."""
+    written = membership.renew_certificates(open_study_folder(Path(folder)), _listed(names), days)
+    return {"certificates": list(map(str, written))}
+
+
+def serve(
+    folder: PathLike,
+    *,
+    rehearse: bool = False,
+    watch: bool = False,
+    settings: Overrides | None = None,
+    log: Progress = silent,
+    stop: Callable[[], bool] = never,
+) -> Json | None:
+    """Run or resume the study, and return its summary; None if `stop` came true first.
+
+    With `rehearse`, run one round on zeros instead, at no privacy cost, and return a report on each device.
+    With `watch`, stay up after the study until `stop` is true, to follow the gateways and hand out the model.
+    """
+    opened = open_study_folder(Path(folder))
+    require_extra("server")
+    if rehearse and watch:
+        raise InputError("a rehearsal is not watched: leave out --rehearse or --watch")
+    resolve(None, None, opened.path / STUDY_FILE, split_overrides(settings or {})[0], "serve")
+    options = service.ServiceOptions(
+        settings or {}, _torch_optimizer, log, stop, lambda: report(folder), watch
+    )
+    if rehearse:
+        return service.rehearse(opened, options)
+    if summary := service.serve_study(opened, options):
+        report(folder)
+        if watch:
+            service.watch(opened, options)
+    return summary
+
+
+def promote(folder: PathLike, *, wait_s: float = 60.0, log: Progress = silent) -> Json:
+    """Make a finished study's model the fleet's, which also rolls back from a later one.
+
+    Gateways that answer within `wait_s` take it and score again. The rest get it from `serve --watch`.
+    If the broker cannot be reached, the model is the fleet's all the same, and every gateway is `missing`.
+    """
+    check_ranges(wait=(wait_s, 0, 604_800))
+    opened = open_study_folder(Path(folder))
+    with watching.fleet_taken(opened):
+        gateways = [each["name"] for each in study_status(opened.path)["gateways"]]
+        handout = watching.promote_model(opened)
+        try:
+            missing = watching.run_errands(opened, ServiceLogger("wattveil.promote", log), wait_s)
+        except (InputError, OSError) as error:  # The model has changed, so the command has not failed.
+            missing = dict.fromkeys(gateways, f"the handout failed: {error}")
+    return {
+        "study": handout.name,
+        "serial": handout.serial,
+        "updated": [name for name in gateways if name not in missing],
+        "missing": missing,
+    }
+
+
+def _torch_optimizer() -> Optimizer:
+    from wattveil_server.torch_optimizer import torch_step
+
+    return torch_step
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    """One name is not a sequence of letters."""
+    return [names] if isinstance(names, str) else list(names)
