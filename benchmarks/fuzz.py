@@ -27,7 +27,7 @@ with atheris.instrument_imports(include=["wattveil_protocol", "wattveil_edge", "
     from wattveil_protocol.errors import InputError, PeerError
     from wattveil_protocol.identity import Identity
     from wattveil_protocol.mechanism import Block
-    from wattveil_protocol.model import Guarantee, Model, Schema
+    from wattveil_protocol.model import DenseModel, Guarantee, Schema
     from wattveil_protocol.settings.data import Data
     from wattveil_protocol.settings.study import Settings
     from wattveil_protocol.storage.model_file import parse_model, save_model
@@ -35,7 +35,7 @@ with atheris.instrument_imports(include=["wattveil_protocol", "wattveil_edge", "
     from wattveil_protocol.transport.reliable import ReliableChannel
 
 ONES = np.ones(6, dtype=np.float32)
-MODEL = Model(
+MODEL = DenseModel(
     "theft",
     Schema("table", ("a",)),
     (2, 2),

@@ -11,7 +11,7 @@ from wattveil_export.graph import Graph, representation_digest
 from wattveil_export.task_export import EXPORTS
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError, check_format
-from wattveil_protocol.model import MAX_PARAMETERS, Guarantee, Model, Schema, count_parameters
+from wattveil_protocol.model import MAX_PARAMETERS, DenseModel, Guarantee, Schema, count_parameters
 
 VERSION = 1
 KEY = "wattveil"
@@ -53,18 +53,18 @@ class Description:
             {"format": "wattveil-export", "sha256": _BLANK.decode(), **converter.unstructure(self)}
         )
 
-    def shell(self) -> Model:
+    def shell(self) -> DenseModel:
         """All that reading a file for this model needs. The weights are in the runtime."""
         if count_parameters(self.widths) > MAX_PARAMETERS:
             raise ValueError("its layers are too large")
         weights = np.zeros(count_parameters(self.widths), np.float32)
         centre, scale = (np.array(each, np.float32) for each in (self.centre, self.scale))
-        return Model(
+        return DenseModel(
             self.task, self.schema, self.widths, weights, centre, scale, self.guarantee, self.constants
         )
 
 
-def describe(model: Model, graph: Graph, precision: str) -> Description:
+def describe(model: DenseModel, graph: Graph, precision: str) -> Description:
     """The metadata for a model's export."""
     schema, inputs, outputs = model.schema, graph.inputs, graph.outputs
     units = {**_UNITS, **graph.postprocessing.units}

@@ -15,7 +15,7 @@ from wattveil_export.quantize import quantize
 from wattveil_export.runtimes import runtime_for
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 # Each format's file suffix.
 FORMATS = {"onnx": ".onnx", "tflite": ".tflite", "tflite-int8": ".tflite", "c": ".c", "c-int8": ".c"}
@@ -31,7 +31,9 @@ class Export:
     `inputs` are the whole model's. An int8 format is calibrated on them, and every format is checked.
     """
 
-    def __init__(self, model: Model, kind: str, inputs: Sequence[Floats], *, head_only: bool = False) -> None:
+    def __init__(
+        self, model: DenseModel, kind: str, inputs: Sequence[Floats], *, head_only: bool = False
+    ) -> None:
         self._model, self._kind, self._whole_inputs = model, kind, inputs
         self.graph, self.inputs = graph_of(model), list(inputs)
         if head_only and len(self.graph.layers) == 1:
@@ -80,7 +82,7 @@ class Export:
         return {"largest_difference": largest, "mean_difference": mean}
 
 
-def calibrated_on_real_rows(model: Model) -> Model:
+def calibrated_on_real_rows(model: DenseModel) -> DenseModel:
     """The model, marked as outside the guarantee because real rows set its int8 ranges."""
     guarantee = model.guarantee
     return replace(

@@ -9,7 +9,7 @@ import numpy as np
 from wattveil_edge.learning.network import Network, outputs_of
 from wattveil_export.task_export import EXPORTS, Postprocessing
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import INPUT_LIMIT, Model
+from wattveil_protocol.model import INPUT_LIMIT, DenseModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Graph:
         return Graph(zeros, zeros + 1, None, self.layers[-1:], self.postprocessing, head_only=True)
 
 
-def graph_of(model: Model) -> Graph:
+def graph_of(model: DenseModel) -> Graph:
     """The graph that computes a model's outputs."""
     *hidden, last = (
         Layer(np.ascontiguousarray(matrix.T), bias)
@@ -76,13 +76,13 @@ def graph_of(model: Model) -> Graph:
     return Graph(model.centre, np.reciprocal(model.scale), limit, (*hidden, last), postprocessing)
 
 
-def reference_outputs(model: Model, inputs: Sequence[Floats]) -> Floats:
+def reference_outputs(model: DenseModel, inputs: Sequence[Floats]) -> Floats:
     """A model's finished outputs by the code that trains and predicts, not by the graph's layers."""
     features, *others = inputs
     return EXPORTS[model.task].postprocessing(model).numpy(outputs_of(model, features), *others)
 
 
-def representation_digest(model: Model) -> str:
+def representation_digest(model: DenseModel) -> str:
     """A hash of a model's scaling and hidden layers. A head runs on any file with the same one."""
     weights = model.weights[Network(model.widths).groups["representation"]]
     return hashlib.sha256(

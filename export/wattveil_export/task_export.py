@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +35,8 @@ class Postprocessing:
 class TaskExport:
     """A task's part of an export. `c_features` fills in `c/readings.c`, if C can make its features."""
 
-    postprocessing: Callable[[Model], Postprocessing]
-    feature_names: Callable[[Model], Sequence[str]]
+    postprocessing: Callable[[DenseModel], Postprocessing]
+    feature_names: Callable[[DenseModel], Sequence[str]]
     c_features: Callable[[], dict[str, str]] | None = None
 
 

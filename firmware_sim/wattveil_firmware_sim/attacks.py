@@ -10,14 +10,14 @@ import numpy as np
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_edge.learning.privacy_units import TrainingJob, TrainingResult
-from wattveil_edge.learning.task import Examples, Task
+from wattveil_edge.learning.task import Examples, TaskPlugin
 from wattveil_protocol.arrays import Doubles, Floats, no_floats
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.simulation import Attack
 from wattveil_protocol.settings.study import Settings
 
-Load = Callable[[bytes, Task, Settings], tuple[Examples, int]]
+Load = Callable[[bytes, TaskPlugin, Settings], tuple[Examples, int]]
 
 
 @dataclass
@@ -51,7 +51,7 @@ def poisoned(update: Doubles, attack: Attack, oracle: Oracle) -> Doubles:
 class Watched(TaskContributor):
     """An honest device, whose raw norms the oracle sees."""
 
-    def __init__(self, tasks: Mapping[str, Task], load: Load, name: str, oracle: Oracle) -> None:
+    def __init__(self, tasks: Mapping[str, TaskPlugin], load: Load, name: str, oracle: Oracle) -> None:
         super().__init__(tasks, load, name)
         self._oracle = oracle
 
@@ -70,7 +70,7 @@ class Attacker(TaskContributor):
     Honest outside the attack's rounds. Each liar but the random one uploads its update's opposite.
     """
 
-    def __init__(self, tasks: Mapping[str, Task], load: Load, name: str, oracle: Oracle) -> None:
+    def __init__(self, tasks: Mapping[str, TaskPlugin], load: Load, name: str, oracle: Oracle) -> None:
         super().__init__(tasks, load, name)
         self._oracle = oracle
 

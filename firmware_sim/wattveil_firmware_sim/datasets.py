@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from wattveil_edge.learning.data_folder import SiteReader, find_files, read_files, read_sites
-from wattveil_edge.learning.task import Examples, Task
+from wattveil_edge.learning.task import Examples, TaskPlugin
 from wattveil_firmware_sim.partition import deal
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.mechanism import objection_to_fleet
@@ -12,7 +12,9 @@ from wattveil_protocol.settings.study import Settings
 DEFAULT_DEVICES = 50
 
 
-def read_datasets(data: Path, task: Task, settings: Settings, devices: int | None) -> dict[str, Examples]:
+def read_datasets(
+    data: Path, task: TaskPlugin, settings: Settings, devices: int | None
+) -> dict[str, Examples]:
     """Each simulated device's examples.
 
     A file is dealt out to the devices; a folder gives one device each file, or each owner's folder.

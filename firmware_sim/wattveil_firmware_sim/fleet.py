@@ -13,7 +13,7 @@ from wattveil_edge.engine.contributor import Contributor, TaskContributor, defau
 from wattveil_edge.engine.device import Device
 from wattveil_edge.engine.policy import Cap, Policy
 from wattveil_edge.gateway.ledger import DeviceLedger
-from wattveil_edge.learning.task import Examples, Task
+from wattveil_edge.learning.task import Examples, TaskPlugin
 from wattveil_firmware_sim.dropouts import DropoutScript, DroppingDevice, random_dropouts
 from wattveil_firmware_sim.link_faults import FaultyNetwork
 from wattveil_firmware_sim.power_cuts import PowerCutMachine
@@ -42,7 +42,7 @@ CUSTODIAN = "_custodian"
 
 
 def in_memory_contributor(
-    task: Task, settings: Settings, examples: Examples, name: str = ""
+    task: TaskPlugin, settings: Settings, examples: Examples, name: str = ""
 ) -> TaskContributor:
     """A device's data side, for rows that are already in memory."""
     return TaskContributor(

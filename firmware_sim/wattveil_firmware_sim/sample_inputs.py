@@ -9,14 +9,14 @@ from wattveil_edge.tasks.registry import task_named
 from wattveil_export.graph import reference_outputs
 from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.data import Data
 
 ROWS = 2000
 _MAX_REAL_ROWS = 20_000
 
 
-def real_inputs(model: Model, path: Path, data: Data) -> list[Floats]:
+def real_inputs(model: DenseModel, path: Path, data: Data) -> list[Floats]:
     """The inputs that `predict` would hand to a runtime. Of a long file, rows spread evenly over it."""
     batches = []
 
@@ -32,7 +32,7 @@ def real_inputs(model: Model, path: Path, data: Data) -> list[Floats]:
     return _thinned([np.concatenate(parts) for parts in zip(*batches, strict=True)], _MAX_REAL_ROWS)
 
 
-def made_up_inputs(model: Model) -> list[Floats]:
+def made_up_inputs(model: DenseModel) -> list[Floats]:
     """Synthetic inputs for a model, which need no data."""
     return _thinned(SYNTHETIC_DATA[model.task].model_inputs(model), ROWS)
 

@@ -9,12 +9,12 @@ import numpy as np
 from wattveil_edge.engine.contributor import TaskContributor, default_declared_rows
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.screening import PresentModel
-from wattveil_edge.learning.task import Examples, SiteModel, Task
+from wattveil_edge.learning.task import Examples, SiteModel, TaskPlugin
 from wattveil_firmware_sim.attacks import Attacker, Oracle, Watched, choose_attackers
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet
 from wattveil_firmware_sim.worker import usable_cores, worker_pool
 from wattveil_protocol.machine import Entry
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.record.store import Record
@@ -33,9 +33,9 @@ class Scenario:
     """
 
     settings: Settings
-    task: Task
+    task: TaskPlugin
     datasets: dict[str, Examples]
-    start: Model | None = None
+    start: DenseModel | None = None
     enters_after: Mapping[str, int] = field(default_factory=dict)
     present: PresentModel | None = None
 
@@ -70,10 +70,10 @@ class Simulation:
             device.join(self.fleet.study.id, self._scenario.settings)
         return device.learner
 
-    def site_model(self, name: str, shared: Model) -> SiteModel | None:
+    def site_model(self, name: str, shared: DenseModel) -> SiteModel | None:
         return _site_model(self.learner(name), shared, self._scenario.settings.seed, name)
 
-    def site_models(self, shared: Model) -> Iterator[tuple[str, SiteModel]]:
+    def site_models(self, shared: DenseModel) -> Iterator[tuple[str, SiteModel]]:
         """Sites with long histories train side by side, in a process for each core."""
         scenario = self._scenario
         names = sorted(self.devices) if scenario.task.histories else []
@@ -103,6 +103,6 @@ class Simulation:
         self._observe(name, entry)
 
 
-def _site_model(learner: Learner, shared: Model, seed: int, name: str) -> SiteModel | None:
+def _site_model(learner: Learner, shared: DenseModel, seed: int, name: str) -> SiteModel | None:
     """Its batches follow from the seed: nothing of it is released."""
     return learner.site_model(shared, seeded_randomness(seed, name)("site"))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class SyntheticData:
 
     demo: Callable[[Path, int], tuple[Path, Path]]
     device_file: Callable[[Path, int, int], None]
-    model_inputs: Callable[[Model], list[Floats]]
+    model_inputs: Callable[[DenseModel], list[Floats]]
     has_households: bool = False
     daily_readings: Callable[[int, int], tuple[Floats, int, Floats]] | None = None
     usual_rows: int = 1000

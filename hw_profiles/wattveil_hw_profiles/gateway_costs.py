@@ -20,7 +20,7 @@ from wattveil_edge.tasks.registry import task_named
 from wattveil_hw_profiles.measuring import Stopwatch
 from wattveil_hw_profiles.watched_study import WATCHED, WatchedStudy
 from wattveil_protocol.machine import SERVER, Entry
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.enrolment import ENROLMENT, Enrolment, save
 from wattveil_protocol.storage.files import make_folder
@@ -52,7 +52,7 @@ class GatewayCosts:
 def measure_gateway(
     study: WatchedStudy,
     settings: Settings,
-    model: Model,
+    model: DenseModel,
     rounds: float,
     readings: Path,
     path: Path,

@@ -33,7 +33,7 @@ from wattveil_hw_profiles.work_model import rows_trained, work_of
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER
 from wattveil_protocol.messages import Declaration
-from wattveil_protocol.model import Model, count_parameters
+from wattveil_protocol.model import DenseModel, count_parameters
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_server.study.rounds.training import TrainingRound
@@ -54,7 +54,7 @@ class Request:
 
     settings: Settings
     data: Path | None
-    start: Model | None
+    start: DenseModel | None
     exported: Path | None
     households: int
     devices: int

@@ -12,7 +12,7 @@ from wattveil_edge.engine import privatize
 from wattveil_edge.learning.local_training import LocalSchedule, Objective, fit
 from wattveil_edge.learning.network import Network
 from wattveil_edge.learning.privacy_units import UNITS, TrainingJob
-from wattveil_edge.learning.task import Task
+from wattveil_edge.learning.task import TaskPlugin
 from wattveil_export.exporting import Export
 from wattveil_export.runtimes import runtime_for
 from wattveil_firmware_sim.sample_inputs import made_up_inputs
@@ -21,7 +21,7 @@ from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.custodian_terms import CustodianTerms
 from wattveil_protocol.mechanism import MECHANISMS, size_sum
 from wattveil_protocol.messages import Plan, Roster, Shares
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.secure_sum.custodian import masks
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
@@ -38,7 +38,7 @@ _WRITERS = {
 class Steps:
     """The steps of a watched round, as calls that can be timed one by one."""
 
-    def __init__(self, study: WatchedStudy, task: Task) -> None:
+    def __init__(self, study: WatchedStudy, task: TaskPlugin) -> None:
         self._study, self._round, self._task = study, study.rounds[-1], task
         self._received = study.messages(self._round.received, study.channel())
         self._randomness = seeded_randomness(study.settings.seed, WATCHED)
@@ -134,7 +134,7 @@ def count_flops(network: Network, step: Callable[[Network], object]) -> int:
     return flops
 
 
-def exported_inference(model: Model) -> dict[str, Call]:
+def exported_inference(model: DenseModel) -> dict[str, Call]:
     """One row in each runtime for which this machine can also write the file."""
     kinds = [kind for kind, needs in _WRITERS.items() if all(map(importlib.util.find_spec, needs))]
     calls: dict[str, Call] = {}

@@ -12,13 +12,13 @@ import numpy as np
 
 from wattveil_edge.engine.contributor import TaskContributor, default_declared_rows
 from wattveil_edge.engine.device import ModelReceived
-from wattveil_edge.learning.task import Examples, Task
+from wattveil_edge.learning.task import Examples, TaskPlugin
 from wattveil_firmware_sim.fleet import CUSTODIAN, FleetSpec, VirtualFleet
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER, Effect, Entry, Node, Publish, packet_bytes
 from wattveil_protocol.messages import Message
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.round_kinds import ROUND_TRAITS
 from wattveil_protocol.settings.simulation import Attack, Faults, Simulation
 from wattveil_protocol.settings.study import Settings
@@ -54,7 +54,7 @@ class WatchedStudy:
     """
 
     def __init__(
-        self, settings: Settings, task: Task, examples: Examples, fleet: int, start: Model | None
+        self, settings: Settings, task: TaskPlugin, examples: Examples, fleet: int, start: DenseModel | None
     ) -> None:
         devices, rounds = settings.rounds.cohort or fleet, settings.rounds  # One cohort is enough.
         turns = math.ceil(settings.training.rounds * devices / fleet)

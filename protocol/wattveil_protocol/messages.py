@@ -38,7 +38,7 @@ from wattveil_protocol.arrays import Flags, Floats, no_floats
 from wattveil_protocol.custodian_terms import CustodianPlan, CustodianTerms
 from wattveil_protocol.fleet_messages import Farewell, GatewayReport, WorklistAnswer, WorklistRequest
 from wattveil_protocol.mechanism import MECHANISMS, Block
-from wattveil_protocol.model import MAX_PARAMETERS, Model, Schema
+from wattveil_protocol.model import MAX_PARAMETERS, DenseModel, Schema
 from wattveil_protocol.round_kinds import ROUND_TRAITS, RoundKind, RoundTraits
 from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES, MAX_FLEET
 from wattveil_protocol.secure_sum.pairwise.keys import RoundKeys
@@ -172,7 +172,7 @@ class Plan:
     kind: RoundKind
     cohort: tuple[str, ...]
     blocks: tuple[Block, ...]
-    model: Model
+    model: DenseModel
     sparsity_mask: bytes = b""
     gate: GatePlan | None = None
     control_variate: Floats = field(default_factory=no_floats)
@@ -182,7 +182,7 @@ class Plan:
     clear_values: int = 0
     weight_bits: int = 32
     custodian: CustodianPlan | None = None
-    present: Model | None = None
+    present: DenseModel | None = None
     enrolled: int = 0
     stamp: Stamp | None = None
 
@@ -352,7 +352,7 @@ class Result:
     its `study`.
     """
 
-    model: Model
+    model: DenseModel
     names: tuple[str, ...]
     ended: float
     serial: int = 0

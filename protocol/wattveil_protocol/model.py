@@ -43,7 +43,7 @@ def count_parameters(widths: tuple[int, ...]) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class DenseModel:
     """A network's weights, with its input scaling and its guarantee.
 
     Every value here is public or has been released. `constants` are the task's, such as a threshold.
@@ -79,7 +79,7 @@ class Model:
     def head_size(self) -> int:
         return count_parameters(self.widths[-2:])
 
-    def takes_inputs_of(self, other: "Model") -> bool:
+    def takes_inputs_of(self, other: "DenseModel") -> bool:
         """Whether the two can be compared: they differ at most in their hidden layers and values."""
         own, others = ((each.task, each.schema, each.widths[0], each.widths[-1]) for each in (self, other))
         return own == others

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from wattveil_edge.learning.privacy_units import UNITS, sum_of_terms
-from wattveil_edge.learning.task import Examples, Metrics, NoisedSum, Split, SumQuery, Task, joined
+from wattveil_edge.learning.task import Examples, Metrics, NoisedSum, Split, SumQuery, TaskPlugin, joined
 from wattveil_protocol.arrays import Doubles, Floats
-from wattveil_protocol.model import Guarantee, Model
+from wattveil_protocol.model import DenseModel, Guarantee
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.study.initial_model import check_size
 
@@ -23,13 +23,13 @@ _MIN_STEPS = 200
 class Pooled:
     """The result of pooled training. `heads` holds each site's residual head, if the task has them."""
 
-    model: Model
+    model: DenseModel
     heads: dict[str, Floats]
     metrics: Metrics | None
 
 
 def train_pooled(
-    task: Task, splits: Mapping[str, Split], settings: Settings, progress: Callable[[str], None]
+    task: TaskPlugin, splits: Mapping[str, Split], settings: Settings, progress: Callable[[str], None]
 ) -> Pooled:
     """Trains one model on all sites' rows together, with no privacy."""
     parts = [split.training for split in splits.values()]
@@ -48,7 +48,7 @@ def train_pooled(
     )
 
 
-def scaled_start(task: Task, parts: list[Examples], settings: Settings) -> Model:
+def scaled_start(task: TaskPlugin, parts: list[Examples], settings: Settings) -> DenseModel:
     """First weights, with the exact scaling of these rows."""
     guarantee = Guarantee(None, settings.privacy.delta, settings.privacy.unit, "none", _STATEMENT)
     check_size(task, parts[0].schema, settings)
@@ -69,8 +69,8 @@ def _totals(queries: tuple[SumQuery, ...], parts: list[Examples], settings: Sett
 
 
 def _descend(
-    task: Task,
-    model: Model,
+    task: TaskPlugin,
+    model: DenseModel,
     examples: Examples,
     sites: torch.Tensor,
     site_count: int,

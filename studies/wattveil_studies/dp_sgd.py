@@ -9,17 +9,17 @@ from wattveil_accounting.accountants import Usage, moments
 from wattveil_accounting.ledger import Release
 from wattveil_edge.learning.network import Network
 from wattveil_edge.learning.privacy_units import HouseholdUnit, TrainingJob
-from wattveil_edge.learning.task import Examples, Task
+from wattveil_edge.learning.task import Examples, TaskPlugin
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.pooled import scaled_start
 from wattveil_server.torch_optimizer import torch_step
 
 
-def train_dp_sgd(task: Task, examples: Examples, settings: Settings) -> tuple[Model, float]:
+def train_dp_sgd(task: TaskPlugin, examples: Examples, settings: Settings) -> tuple[DenseModel, float]:
     """Trains by DP-SGD.
 
     The model, and the ε of its steps. Whoever pools the data hides each sample, so sampling counts.

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.model import DenseModel, Guarantee, Schema
 from wattveil_protocol.storage.model_file import load_model, parse_model, save_model
 
-MODEL = Model(
+MODEL = DenseModel(
     "theft",
     Schema("table", ("a", "b")),
     (2, 2),

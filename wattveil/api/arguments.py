@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from wattveil.api.unused import warn_of_unused
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings, read_toml
 from wattveil_protocol.storage.model_file import load_model
@@ -66,7 +66,7 @@ def chosen_preset(preset: str | None, study: PathLike | None) -> str | None:
     return preset or (read_toml(Path(study)).get("preset") if study else None)
 
 
-def warm_start(settings: Settings, start: PathLike | None) -> tuple[Settings, Model | None]:
+def warm_start(settings: Settings, start: PathLike | None) -> tuple[Settings, DenseModel | None]:
     """The model at `start`, if one is given, and the settings adapted to it."""
     if start is None:
         return settings, None

@@ -14,7 +14,7 @@ from wattveil_firmware_sim.microcontroller import run_on_m4
 from wattveil_firmware_sim.sample_inputs import made_up_inputs, real_inputs
 from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.storage.files import make_folder, write_file
 from wattveil_protocol.storage.model_file import load_model
 
@@ -105,7 +105,7 @@ def firmware(model: PathLike, *, format: str = "c-int8", days: int = 1034) -> Js
     }
 
 
-def _finished(path: Path) -> Model:
+def _finished(path: Path) -> DenseModel:
     if path.suffix.lower() in FORMATS.values():
         raise InputError(f"{path} is already an export: give the model.npz that it came from")
     model = load_model(path)

@@ -31,7 +31,7 @@ from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
 from wattveil_protocol.clock import with_window_closed
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER, Entry
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.round_kinds import ROUND_TRAITS
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.files import new_folder
@@ -113,7 +113,7 @@ def _study(
     out: Path,
     settings: Settings,
     devices: int | None,
-    start: Model | None,
+    start: DenseModel | None,
     address: BrokerAddress | None,
     progress: Progress,
     *,

@@ -20,11 +20,11 @@ from wattveil.api.arguments import (
 from wattveil_edge.learning.data_folder import SiteReader, find_files, read_files, read_sites
 from wattveil_edge.learning.local_training import with_head
 from wattveil_edge.learning.site_folder import as_private, write_site
-from wattveil_edge.learning.task import Histories, Metrics, SiteModel, Split, Task
+from wattveil_edge.learning.task import Histories, Metrics, SiteModel, Split, TaskPlugin
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Guarantee, Model
+from wattveil_protocol.model import DenseModel, Guarantee
 from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.files import make_folder
@@ -100,8 +100,8 @@ def train(
 
 
 def _train_alone(
-    task: Task, histories: Histories, split: Split, settings: Settings
-) -> tuple[Model, Metrics | None]:
+    task: TaskPlugin, histories: Histories, split: Split, settings: Settings
+) -> tuple[DenseModel, Metrics | None]:
     """The model that a site has without joining a study."""
     guarantee = Guarantee(None, settings.privacy.delta, settings.privacy.unit, "none", "")
     start = task.first_model(split.training.schema, settings, guarantee)

@@ -15,7 +15,7 @@ from wattveil_edge.learning.privacy_units import (
     TrainingJob,
     TrainingResult,
 )
-from wattveil_edge.learning.task import Examples, Split, Task
+from wattveil_edge.learning.task import Examples, Split, TaskPlugin
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.messages import Declaration, Plan
 from wattveil_protocol.randomness import Stream
@@ -88,8 +88,8 @@ class TaskContributor:
 
     def __init__(
         self,
-        tasks: Mapping[str, Task],
-        load: Callable[[bytes, Task, Settings], tuple[Examples, Declaration | int]],
+        tasks: Mapping[str, TaskPlugin],
+        load: Callable[[bytes, TaskPlugin, Settings], tuple[Examples, Declaration | int]],
         name: str = "",
         recall: Callable[[bytes], LocalState | None] = lambda study: None,
     ) -> None:

@@ -38,7 +38,7 @@ from wattveil_protocol.messages import (
     Stamp,
     StudyConfig,
 )
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Randomness, system_randomness
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import MIN_FRAME_BYTES, STUDY_BYTES, Channel, Label, greeting_number
@@ -64,7 +64,7 @@ class FinishedStudy:
 class ModelReceived(Entry):
     """A model that the server signed: a plan's, or the finished one of a study that has `ended`."""
 
-    model: Model
+    model: DenseModel
     ended: FinishedStudy | None = None
 
 

@@ -23,7 +23,7 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import WorklistAnswer, WorklistRequest
 from wattveil_protocol.machine import LogMessage, Publish
 from wattveil_protocol.messages import Refusal
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import system_randomness
 from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.storage.model_file import load_model, save_model
@@ -97,7 +97,7 @@ class Models:
         if marker.exists():
             save_model(received.model, path)
 
-    def _own_model(self, shared: Model, ended: FinishedStudy) -> Path:
+    def _own_model(self, shared: DenseModel, ended: FinishedStudy) -> Path:
         """It is chosen when a study ends, and again from time to time, as the site's history grows."""
         path = self._folder.path / SITE / MODEL
         if not path.exists() or time.time() - path.stat().st_mtime > self._folder.settings.scoring.retrain_s:
@@ -140,7 +140,7 @@ class Models:
         self._note(LogMessage(f"sent {len(candidates):,} households for a worklist"))
         return WorklistAnswer(candidates, (held.serial if held else 0) if model else None)
 
-    def _usable_model(self) -> Model | None:
+    def _usable_model(self) -> DenseModel | None:
         """None if the starter is to be used, which is also better than an unfinished model."""
         if not (path := self._folder.path / MODEL).exists():
             return None
@@ -148,7 +148,7 @@ class Models:
         has_starter = model.task_key in RANKINGS and model.schema.layout == "readings"
         return model if self._has_finished_model or not has_starter else None
 
-    def _trained_days(self, model: Model | None) -> int | None:
+    def _trained_days(self, model: DenseModel | None) -> int | None:
         """How many days the model was trained on: here if this gateway took part, or else by its window."""
         ended = self.held() if model and model.schema.layout == "readings" else None
         if ended is None:

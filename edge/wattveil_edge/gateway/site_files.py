@@ -13,7 +13,7 @@ from wattveil_edge.engine.contributor import UnreadableError, default_declared_r
 from wattveil_edge.engine.seats import are_seated, fill_seats
 from wattveil_edge.gateway.ledger import DeviceLedger, Pin
 from wattveil_edge.gateway.scores_file import count_households
-from wattveil_edge.learning.task import DataReader, Examples, PredictionRequest, Task
+from wattveil_edge.learning.task import DataReader, Examples, PredictionRequest, TaskPlugin
 from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, Forgotten, read_forgotten
 from wattveil_edge.readings.meters.labels import read_labels
 from wattveil_edge.readings.store.database import ReadingStore
@@ -95,7 +95,7 @@ class SiteFiles:
         tolerance = Tolerance(forgotten=read_forgotten(self._folder))
         return PredictionRequest(source, self.readings, self.data, tolerance=tolerance, last_days=last_days)
 
-    def load(self, study: bytes, task: Task, settings: Settings) -> tuple[Examples, Declaration]:
+    def load(self, study: bytes, task: TaskPlugin, settings: Settings) -> tuple[Examples, Declaration]:
         """The rows for a study, and what is declared to it. The first call for a study pins that."""
         settings, stored = settings.with_data(self.data), self._store.pinned(study)
         pin = stored or self._survey(task, settings)
@@ -151,7 +151,7 @@ class SiteFiles:
             self._store.pin(study, replace(pin, declaration=replace(pin.declaration, rows=rows)))
             self._note(LogMessage(f"the file has grown: study {study.hex()} now has up to {rows} rows"))
 
-    def _survey(self, task: Task, settings: Settings) -> Pin:
+    def _survey(self, task: TaskPlugin, settings: Settings) -> Pin:
         """A new pin. Of the study's settings only the task counts, as the server could vary the others."""
         try:
             data = task.pinned(self.readings, settings.data, read_forgotten(self._folder))
@@ -168,7 +168,7 @@ class SiteFiles:
         rows = self._declared_rows or self._count(examples)
         return Pin(Declaration(rows, schema, self._baseline_days(data)), data, frozenset())
 
-    def _read_whole(self, task: Task, settings: Settings, pinned: Data) -> Examples:
+    def _read_whole(self, task: TaskPlugin, settings: Settings, pinned: Data) -> Examples:
         defaults = load_settings(preset=preset_for(settings.task_key)).with_data(self.data)
         return self._read(task, defaults, pinned)[0]
 

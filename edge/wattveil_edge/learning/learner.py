@@ -14,7 +14,7 @@ from wattveil_edge.learning.local_training import Objective, with_head
 from wattveil_edge.learning.privacy_units import TrainingJob, TrainingResult
 from wattveil_edge.learning.task import BoundedValues, DeviceTask, Examples, SiteModel
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Settings
 
@@ -71,13 +71,13 @@ class Learner:
         is_new = self.memory.enrolled_days < self._settings.cold_start.least_days
         return BoundedValues(np.array([*self.memory.descriptors, is_new]), np.append(ranges, 1.0))
 
-    def personal_head(self, model: Model) -> Floats:
+    def personal_head(self, model: DenseModel) -> Floats:
         """What it adds to this model's last layer."""
         size, newcomer = model.head_size, self.memory.newcomer
         head = _or_zeros(self.memory.head, size)
         return head + newcomer.head - model.weights[-size:] if newcomer and newcomer.head.size else head
 
-    def site_model(self, shared: Model, stream: Stream) -> SiteModel | None:
+    def site_model(self, shared: DenseModel, stream: Stream) -> SiteModel | None:
         if self._histories is None:
             return None
         site = self._histories.site_model(
@@ -153,7 +153,7 @@ class Learner:
             self.memory = replace(self.memory, newcomer=newcomer, head=fitted.head)
         return replace(trained, health=trained.health * shared.any())
 
-    def _validation_error_w(self, model: Model, trained: TrainingResult) -> float:
+    def _validation_error_w(self, model: DenseModel, trained: TrainingResult) -> float:
         """The error by which a newcomer leaves cold start. A study with no newcomers has none."""
         if not (self._histories and self._settings.cold_start.least_days and trained.fitted):
             return math.nan

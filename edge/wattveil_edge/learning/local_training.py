@@ -10,7 +10,7 @@ from wattveil_edge.learning.batches import shuffled, without_fillers
 from wattveil_edge.learning.network import Loss, Network
 from wattveil_edge.learning.task import Examples
 from wattveil_protocol.arrays import Floats, no_floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Settings
 
@@ -92,7 +92,7 @@ def with_head(weights: Floats, head: Floats) -> Floats:
 
 def fit(
     network: Network,
-    scaling: Model,
+    scaling: DenseModel,
     examples: Examples,
     loss: Loss,
     objective: Objective,

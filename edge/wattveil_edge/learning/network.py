@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from wattveil_protocol.arrays import Doubles, Flags, Floats
-from wattveil_protocol.model import Model, count_parameters
+from wattveil_protocol.model import DenseModel, count_parameters
 from wattveil_protocol.randomness import Stream
 
 # From outputs and targets to each row's loss, and its gradient with respect to that row's outputs.
@@ -126,7 +126,7 @@ def _row_squares(rows: Floats) -> Doubles:
     return squares
 
 
-def outputs_of(model: Model, features: Floats) -> Floats:
+def outputs_of(model: DenseModel, features: Floats) -> Floats:
     """A model's raw outputs for unscaled features."""
     network, starts = Network(model.widths, row_by_row=True), range(0, max(len(features), 1), _ROWS_AT_ONCE)
     return np.concatenate(

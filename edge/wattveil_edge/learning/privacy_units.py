@@ -14,7 +14,7 @@ from wattveil_edge.learning.network import Loss, Network
 from wattveil_edge.learning.task import BoundedValues, Examples, SumQuery
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.messages import GatePlan
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Settings, Unit
 
@@ -36,7 +36,7 @@ class TrainingJob:
     """What a device trains by in one round. It takes the time of its `declared_rows`, if it has fewer."""
 
     network: Network
-    model: Model
+    model: DenseModel
     loss: Loss
     kept: Flags | None
     bound: float

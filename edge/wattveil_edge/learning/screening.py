@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 from wattveil_edge.learning.task import Metrics, NoisedSum, SharedTask, SumQuery
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 
 PRESENT = "present model's "
@@ -17,7 +17,7 @@ _PRESENT_SHARE = 0.35
 class PresentModel:
     """The model that a fleet uses now. It `was_measured` if its own study's metrics were conclusive."""
 
-    model: Model
+    model: DenseModel
     was_measured: bool = True
 
 
@@ -41,7 +41,7 @@ def are_conclusive(task: object, metrics: Metrics | None) -> bool:
 
 
 def evaluation_queries(
-    task: SharedTask, model: Model, present: Model | None, settings: Settings
+    task: SharedTask, model: DenseModel, present: DenseModel | None, settings: Settings
 ) -> tuple[SumQuery, ...]:
     """The evaluation's sums. With a `present` model, both are measured on the same held-out rows."""
     own = task.evaluation(model, settings)

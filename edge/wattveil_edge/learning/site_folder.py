@@ -8,7 +8,7 @@ from typing import Any
 
 from wattveil_edge.learning.task import SiteModel
 from wattveil_protocol.errors import InputError, check_format
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.storage.files import make_folder, write_file
 from wattveil_protocol.storage.model_file import save_model
 
@@ -19,7 +19,7 @@ WITH_HEAD = "with-head.npz"
 OWN_REPRESENTATION = "own_representation"
 
 
-def as_private(model: Model) -> Model:
+def as_private(model: DenseModel) -> DenseModel:
     """The model, marked as private to its site and without a guarantee."""
     return replace(model, guarantee=replace(model.guarantee, epsilon=None, noise="none", statement=PRIVATE))
 

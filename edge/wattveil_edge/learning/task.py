@@ -13,7 +13,7 @@ from wattveil_edge.learning.network import Loss
 from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_protocol.arrays import Doubles, Flags, Floats, Integers
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.model import DenseModel, Guarantee, Schema
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings, Window
@@ -210,10 +210,10 @@ class Predictions(Protocol):
 class SiteModel:
     """A model that must stay at its site, and an account of how it was chosen."""
 
-    model: Model
+    model: DenseModel
     account: dict[str, Any]
     # The shared model with this site's residual head, whichever was chosen.
-    with_head: Model | None = None
+    with_head: DenseModel | None = None
 
 
 class Histories(Protocol):
@@ -227,11 +227,11 @@ class Histories(Protocol):
     def split_around(self, examples: Examples, validation: tuple[int, int]) -> Split:
         """For a newcomer: these times, ends included, are for validation, and none is held out."""
 
-    def errors(self, model: Model, examples: Examples, settings: Settings) -> dict[str, float]:
+    def errors(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
         """It has `mae_w` at least."""
 
     def site_model(
-        self, shared: Model, head: Floats, split: Split, settings: Settings, stream: Stream
+        self, shared: DenseModel, head: Floats, split: Split, settings: Settings, stream: Stream
     ) -> SiteModel:
         """`head` is what the site has learnt to add to the shared model's last layer."""
 
@@ -269,10 +269,10 @@ class DataReader(Protocol):
 class Predictor(Protocol):
     """The part of a task that applies a finished model."""
 
-    def predict(self, model: Model, query: PredictionRequest) -> Predictions:
+    def predict(self, model: DenseModel, query: PredictionRequest) -> Predictions:
         """What the model says of each row of the request's file."""
 
-    def check_model(self, model: Model, source: str) -> None:
+    def check_model(self, model: DenseModel, source: str) -> None:
         """Raises unless the model is finished, and fits this task."""
 
 
@@ -286,10 +286,10 @@ class SharedTask(Protocol):
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
         """The network's layers. A device trains no other."""
 
-    def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def statistics(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         """The statistics round's sums. Their terms must not use the weights, which it does not send."""
 
-    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         """The evaluation round's sums, over held-out rows."""
 
 
@@ -299,7 +299,7 @@ class DeviceTask(SharedTask, Protocol):
     def split(self, examples: Examples, settings: Settings) -> Split:
         """A device's rows, divided for training, validation and testing."""
 
-    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+    def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
         """The loss to train on."""
 
     def can_train_alone(self, targets: Floats) -> bool:
@@ -312,22 +312,24 @@ class ServerTask(SharedTask, Protocol):
     def usual_schema(self, settings: Settings) -> Schema:
         """The schema to plan with before there is any data."""
 
-    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
         """The model before any round."""
 
-    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model:
+    def calibrated(
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> DenseModel:
         """The model with its scaling and constants, from the statistics round's totals."""
 
-    def mean_weight(self, model: Model) -> float:
+    def mean_weight(self, model: DenseModel) -> float:
         """The mean weight that the loss gives a row."""
 
     def concluded(
-        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
-    ) -> tuple[Model, Metrics | None]:
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[DenseModel, Metrics | None]:
         """The finished model and its metrics, from the evaluation's totals."""
 
 
-class Task(DataReader, Predictor, DeviceTask, ServerTask, Protocol):
+class TaskPlugin(DataReader, Predictor, DeviceTask, ServerTask, Protocol):
     """A whole task: something to learn, from reading its files to predicting.
 
     Whatever a method computes for one row must depend only on that row and on its other arguments.

@@ -5,7 +5,7 @@ from typing import Protocol
 from wattveil_edge.learning.task import PredictionRequest, Predictions
 from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.fleet_messages import Candidate, WorklistRequest
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 # The name that stands for the starter wherever a model is named.
 STARTER = "starter"
@@ -18,7 +18,7 @@ class Ranking(Protocol):
         """Scores from plain rules, which need no labels."""
 
     def shortlist(
-        self, model: Model | None, query: PredictionRequest, request: WorklistRequest
+        self, model: DenseModel | None, query: PredictionRequest, request: WorklistRequest
     ) -> tuple[Candidate, ...]:
         """The best few by this model or else by the starter, and the random picks."""
 

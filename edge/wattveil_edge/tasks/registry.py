@@ -11,14 +11,14 @@ from wattveil_protocol.settings.task_spec import TASK_SPECS
 from wattveil_protocol.settings.toml_file import load_settings
 
 if TYPE_CHECKING:
-    from wattveil_edge.learning.task import Examples, Task
+    from wattveil_edge.learning.task import Examples, TaskPlugin
 
 T = TypeVar("T")
 
 # Each is a folder beside this module, whose `settings.py` has its `SPEC`.
 _BUILT_IN = ("theft", "hvac", "load")
 # Those that this process's user has added.
-USER_TASKS: dict[str, "Task"] = {}
+USER_TASKS: dict[str, "TaskPlugin"] = {}
 
 
 def register_built_in_tasks() -> None:
@@ -27,19 +27,19 @@ def register_built_in_tasks() -> None:
         TASK_SPECS[name] = importlib.import_module(f"wattveil_edge.tasks.{name}.settings").SPEC
 
 
-class _Tasks(Mapping[str, "Task"]):
+class _Tasks(Mapping[str, "TaskPlugin"]):
     """A task's code is loaded on first use: a device has no memory to spare for another's.
 
     A variant can be looked up, as `task/preset`, and is not listed.
     """
 
-    def __getitem__(self, key: str) -> "Task":
+    def __getitem__(self, key: str) -> "TaskPlugin":
         if key in USER_TASKS:
             return USER_TASKS[key]
         name, is_variant, preset = key.partition("/")
         spec = TASK_SPECS[name]
         module, _, class_name = (spec.variants[preset] if is_variant else spec.implementation).rpartition(".")
-        task: Task = getattr(importlib.import_module(module), class_name)()
+        task: TaskPlugin = getattr(importlib.import_module(module), class_name)()
         return task
 
     def __contains__(self, key: object) -> bool:
@@ -52,7 +52,7 @@ class _Tasks(Mapping[str, "Task"]):
         return len(TASK_SPECS | USER_TASKS)
 
 
-TASKS: Mapping[str, "Task"] = _Tasks()
+TASKS: Mapping[str, "TaskPlugin"] = _Tasks()
 
 
 class TaskParts(Mapping[str, T]):
@@ -77,7 +77,7 @@ class TaskParts(Mapping[str, T]):
         return sum(1 for _ in self)
 
 
-def task_named(name: str) -> "Task":
+def task_named(name: str) -> "TaskPlugin":
     """The task under a `task_key`, or an error that lists the choices."""
     if name not in TASKS:
         raise InputError(
@@ -91,7 +91,7 @@ def preset_for(task_key: str) -> str:
     return task_key.rpartition("/")[2]
 
 
-def read_by_any_task(read: Callable[["Task", Settings], "Examples"], *, variants: bool) -> "Examples":
+def read_by_any_task(read: Callable[["TaskPlugin", Settings], "Examples"], *, variants: bool) -> "Examples":
     """What the first task, or if allowed the first variant, that can `read` a device's data finds in it.
 
     A device learns its task only from a study, so at its start any will do. But a task that finds no rows

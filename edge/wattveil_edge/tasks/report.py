@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from wattveil_edge.learning.task import Metrics, NoisedSum
 from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.html.page import Panel
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 
 # What each site's `site.json` says of its own model, by the site's name.
@@ -18,7 +18,7 @@ Accounts: TypeAlias = Mapping[str, Mapping[str, Any]]
 class Evaluation:
     """A study's evaluated model, with the released sums and the metrics that came of them."""
 
-    model: Model
+    model: DenseModel
     settings: Settings
     totals: Mapping[str, NoisedSum]
     metrics: Metrics

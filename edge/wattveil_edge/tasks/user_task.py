@@ -27,7 +27,7 @@ from wattveil_edge.readings.tables.output import as_text, write_csv
 from wattveil_edge.readings.tables.tolerance import Tolerance, report
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.model import DenseModel, Guarantee, Schema
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 
@@ -136,13 +136,13 @@ class UserTask:
             [as_text(name), *map(str, row)] for name, row in zip(examples.ids, examples.features, strict=True)
         )
 
-    def predict(self, model: Model, query: PredictionRequest) -> Outputs:
+    def predict(self, model: DenseModel, query: PredictionRequest) -> Outputs:
         self.check_model(model, query.source)
         query.allow_only()
         examples = self.read(query.path, Settings())
         return Outputs(list(examples.ids), self._task.outputs, outputs_of(model, examples.features))
 
-    def check_model(self, model: Model, source: str) -> None:
+    def check_model(self, model: DenseModel, source: str) -> None:
         if (model.schema, model.widths[-1]) != (self._schema, len(self._task.outputs)):
             raise InputError(
                 f"{source} has other features or outputs than the task {self._task.name} has now"
@@ -164,19 +164,21 @@ class UserTask:
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
         return len(self._task.features), *settings.model.hidden, len(self._task.outputs)
 
-    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
         widths, ones = self.widths(schema, settings), np.ones(len(self._task.features), np.float32)
-        return Model(
+        return DenseModel(
             self._task.name, schema, widths, first_weights(widths, settings.seed), 0 * ones, ones, guarantee
         )
 
-    def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def statistics(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         return ()
 
-    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model:
+    def calibrated(
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> DenseModel:
         return model
 
-    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+    def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
         def loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
             if not targets.size:
                 return np.zeros(len(outputs), np.float32), np.zeros_like(outputs)
@@ -187,13 +189,13 @@ class UserTask:
 
         return loss
 
-    def mean_weight(self, model: Model) -> float:
+    def mean_weight(self, model: DenseModel) -> float:
         return 1.0
 
     def can_train_alone(self, targets: Floats) -> bool:
         return True
 
-    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         def terms(features: Floats, targets: Floats) -> Doubles:
             losses, _ = self.loss(model, settings, 0.0)(outputs_of(model, features), targets)
             return np.column_stack([np.ones(losses.size), losses.clip(0, LOSS_LIMIT) / LOSS_LIMIT])
@@ -201,8 +203,8 @@ class UserTask:
         return (SumQuery("loss", 2, math.sqrt(2), 1.0, terms),)
 
     def concluded(
-        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
-    ) -> tuple[Model, Metrics | None]:
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[DenseModel, Metrics | None]:
         (count, loss), deviation = totals["loss"].values.tolist(), totals["loss"].deviation
         if count <= 3 * deviation:
             return model, None

@@ -7,7 +7,7 @@ from wattveil_edge.tasks.theft.inputs import feature_names
 from wattveil_edge.tasks.theft.scoring import to_score
 from wattveil_export.c_source import c_list
 from wattveil_export.task_export import Postprocessing, TaskExport
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 _SCORE = Postprocessing(
     "score",
@@ -26,7 +26,7 @@ _CHANCES = Postprocessing(
 )
 
 
-def _feature_names(model: Model) -> tuple[str, ...]:
+def _feature_names(model: DenseModel) -> tuple[str, ...]:
     schema = model.schema
     return schema.columns if schema.standardized and schema.columns else feature_names(schema)
 

@@ -9,7 +9,7 @@ from wattveil_edge.tasks.hvac.features import make_windows
 from wattveil_firmware_sim.synthetic_buildings import synthetic_building
 from wattveil_firmware_sim.task_data import SyntheticData
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 _DEMO_BUILDINGS, _DEMO_DAYS, _DEVICE_DAYS, _BUILDINGS, _DAYS = 20, 56, 90, 8, 28
 _WINDOWS_A_YEAR = 25_000
@@ -30,7 +30,7 @@ def _device_file(path: Path, seed: int, households: int) -> None:
     synthetic_building(_DEVICE_DAYS, seed).write(path)
 
 
-def _model_inputs(model: Model) -> list[Floats]:
+def _model_inputs(model: DenseModel) -> list[Floats]:
     """An hvac study releases no statistics: each window is scaled by its own building."""
     parts = []
     for number in range(_BUILDINGS):

@@ -12,7 +12,7 @@ from wattveil_edge.readings.weather import Weather
 from wattveil_edge.tasks.load.features import DAY, make_inputs, timeline_of
 from wattveil_firmware_sim.task_data import SyntheticData
 from wattveil_protocol.arrays import Doubles, Floats, Integers
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 _DEMO_METERS, _DEMO_DAYS, _DEVICE_DAYS, _METERS, _DAYS = 30, 84, 365, 6, 42
 _FIRST_MINUTE = 19_723 * 1440  # Monday, 1 January 2024.
@@ -75,7 +75,7 @@ def _device_file(path: Path, seed: int, households: int) -> None:
     write_hourly(path, {"kwh": synthetic_load(_DEVICE_DAYS, seed, 0)})
 
 
-def _model_inputs(model: Model) -> list[Floats]:
+def _model_inputs(model: DenseModel) -> list[Floats]:
     """A load study releases no statistics: each row is scaled by its own meter."""
     parts, weather = [], Weather(_minutes(_DAYS * DAY), synthetic_weather(_DAYS, 0))
     for number in range(_METERS):

@@ -9,7 +9,7 @@ from wattveil_firmware_sim.sample_inputs import ROWS
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_firmware_sim.task_data import SyntheticData
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 _DEMO_HOUSEHOLDS, _DEMO_DAYS, _DAYS = 20_000, 56, 28
 
@@ -24,7 +24,7 @@ def _device_file(path: Path, seed: int, households: int) -> None:
     synthetic_meters(households, _DAYS, seed, 0.2).write(path)
 
 
-def _model_inputs(model: Model) -> list[Floats]:
+def _model_inputs(model: DenseModel) -> list[Floats]:
     """Each feature has the released mean and spread. How they vary together is only guessed."""
     rng = np.random.default_rng(0)
     standard = rng.standard_normal((ROWS, model.centre.size))

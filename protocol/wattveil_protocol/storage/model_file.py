@@ -10,7 +10,7 @@ import numpy as np
 
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError, check_format
-from wattveil_protocol.model import MAX_PARAMETERS, Model
+from wattveil_protocol.model import MAX_PARAMETERS, DenseModel
 from wattveil_protocol.storage.files import replacing
 
 FORMAT = "wattveil-model"
@@ -33,7 +33,7 @@ _DAMAGE = (
 )
 
 
-def save_model(model: Model, path: Path) -> None:
+def save_model(model: DenseModel, path: Path) -> None:
     """Writes a model file atomically."""
     header = {"format": FORMAT, "version": VERSION, **converter.unstructure(model)}
     arrays = {name: np.frombuffer(header.pop(name), dtype="<f4") for name in _ARRAYS}
@@ -41,7 +41,7 @@ def save_model(model: Model, path: Path) -> None:
         np.savez(file, header=np.frombuffer(json.dumps(header).encode(), dtype=np.uint8), **arrays)  # type: ignore[arg-type]
 
 
-def load_model(path: Path) -> Model:
+def load_model(path: Path) -> DenseModel:
     """Reads a model file, and refuses a damaged or newer one."""
     try:
         with path.open("rb") as file:
@@ -51,7 +51,7 @@ def load_model(path: Path) -> Model:
     return parse_model(content, str(path))
 
 
-def parse_model(content: bytes, source: str) -> Model:
+def parse_model(content: bytes, source: str) -> DenseModel:
     """The model in a file's bytes. `source` names the file in errors."""
     if len(content) > _MAX_FILE_BYTES:
         raise InputError(f"{source} is over {_MAX_FILE_BYTES:,} bytes, so it is not a Wattveil model")
@@ -63,7 +63,7 @@ def parse_model(content: bytes, source: str) -> Model:
             if header["version"] != 1:
                 check_format(source, header["version"], VERSION)
             arrays = {name: _member(archive, name, "<f4") for name in _ARRAYS}
-        return converter.structure(header | arrays, Model)
+        return converter.structure(header | arrays, DenseModel)
     except _DAMAGE as error:
         raise InputError(
             f"{source} is damaged or is not a Wattveil model ({str(error)[:200]}): "

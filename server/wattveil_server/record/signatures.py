@@ -9,7 +9,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from wattveil_accounting.ledger import Release
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.study.state import Health, StudyState
 
@@ -29,7 +29,7 @@ class SignedEvent:
     signature: bytes
 
 
-def model_digest(model: Model) -> str:
+def model_digest(model: DenseModel) -> str:
     """The SHA-256 digest of a model.
 
     Its fields are named one by one, so that a later release, with more of them, finds the same digest.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from wattveil_edge.learning.site_folder import OWN_REPRESENTATION
 from wattveil_edge.learning.task import ServerTask
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import MAX_PARAMETERS, Guarantee, Model, Schema, count_parameters
+from wattveil_protocol.model import MAX_PARAMETERS, DenseModel, Guarantee, Schema, count_parameters
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.task_spec import TASK_SPECS
 from wattveil_protocol.settings.toml_file import with_values
@@ -44,7 +44,7 @@ def state_guarantee(settings: Settings) -> Guarantee:
     return Guarantee(epsilon, privacy.delta, privacy.unit, privacy.noise, statement)
 
 
-def for_warm_start(settings: Settings, task: ServerTask, start: Model, source: str) -> Settings:
+def for_warm_start(settings: Settings, task: ServerTask, start: DenseModel, source: str) -> Settings:
     """The weights go with their inputs, layers and scaling, so there is no statistics round."""
     if start.task_key != settings.task_key:
         raise InputError(
@@ -67,8 +67,8 @@ def had_warm_start(guarantee: Guarantee) -> bool:
 
 
 def first_model(
-    task: ServerTask, schema: Schema, settings: Settings, guarantee: Guarantee, start: Model | None
-) -> Model:
+    task: ServerTask, schema: Schema, settings: Settings, guarantee: Guarantee, start: DenseModel | None
+) -> DenseModel:
     """The model that a study starts from."""
     if start is not None:
         _check_fit(task, schema, settings, start, "the warm start")
@@ -93,7 +93,7 @@ def check_size(task: ServerTask, schema: Schema, settings: Settings) -> None:
         raise InputError(f"model.hidden gives more than {MAX_PARAMETERS:,} parameters: make it smaller")
 
 
-def _check_fit(task: ServerTask, schema: Schema, settings: Settings, start: Model, source: str) -> None:
+def _check_fit(task: ServerTask, schema: Schema, settings: Settings, start: DenseModel, source: str) -> None:
     if (start.schema, start.widths) != (schema, task.widths(schema, settings)):
         raise InputError(
             f"{source} has the layers {start.widths} for {start.schema.layout} data, and this study would "

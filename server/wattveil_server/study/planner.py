@@ -8,7 +8,7 @@ import numpy as np
 from wattveil_edge.learning.screening import PresentModel, Screening
 from wattveil_edge.learning.task import ServerTask
 from wattveil_protocol.messages import Plan
-from wattveil_protocol.model import Model, Schema
+from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.round_kinds import ROUND_TRAITS
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.study import schedules
@@ -45,7 +45,7 @@ class Planner:
         settings: Settings,
         task: ServerTask,
         optimizer: Optimizer,
-        start: Model | None = None,
+        start: DenseModel | None = None,
         present: PresentModel | None = None,
     ) -> None:
         self._present = present if isinstance(task, Screening) and not settings.in_clear else None
@@ -74,7 +74,7 @@ class Planner:
                 return each.plan(context, allocation)
         return None
 
-    def comparable(self, state: StudyState) -> Model | None:
+    def comparable(self, state: StudyState) -> DenseModel | None:
         """The present model, if it takes the same data as the new one."""
         model = self._present and self._present.model
         return model if model and model.takes_inputs_of(state.model) else None

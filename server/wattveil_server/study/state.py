@@ -14,7 +14,7 @@ from wattveil_protocol.arrays import Floats, no_floats
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.messages import Plan
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.round_kinds import RecordedKind
 
 # With a custodian any device may answer any plan, so the budget is that of one that answers them all.
@@ -49,7 +49,7 @@ class StudyState:
     fleet's present model, and `futility` is the reason why the study stopped after its statistics.
     """
 
-    model: Model
+    model: DenseModel
     clip_bound: float
     last_update: Floats
     last_kept: Floats

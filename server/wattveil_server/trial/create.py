@@ -10,7 +10,7 @@ from pathlib import Path
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import from_table
 from wattveil_protocol.settings.toml_file import (
@@ -71,7 +71,13 @@ def own_broker(url: str, overrides: Mapping[str, object]) -> Broker:
 
 
 def create_fleet(
-    path: Path, settings: Settings, preset: str | None, start: Model | None, broker: Broker, *, generate: bool
+    path: Path,
+    settings: Settings,
+    preset: str | None,
+    start: DenseModel | None,
+    broker: Broker,
+    *,
+    generate: bool,
 ) -> None:
     """Makes a study's folder with a new fleet, and with `generate` a Mosquitto configuration."""
     with _study_folder(path, settings, preset, start) as folder:
@@ -99,7 +105,7 @@ def create_fleet(
 
 
 def create_study(
-    path: Path, settings: Settings, preset: str | None, start: Model | None, old: StudyFolder
+    path: Path, settings: Settings, preset: str | None, start: DenseModel | None, old: StudyFolder
 ) -> None:
     """Makes a study's folder that shares `old`'s fleet: a device revoked in one is revoked in both."""
     with _study_folder(path, settings, preset, start):
@@ -124,7 +130,7 @@ def settings_again(old: StudyFolder, overrides: Mapping[str, object], *, is_warm
 
 @contextlib.contextmanager
 def _study_folder(
-    path: Path, settings: Settings, preset: str | None, start: Model | None
+    path: Path, settings: Settings, preset: str | None, start: DenseModel | None
 ) -> Iterator[StudyFolder]:
     check_real(settings)
     with whole_folder(path, [*SHARED_FOLDERS, START_FILE], STUDY_FILE) as study_file:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import differences, load_file
 from wattveil_protocol.storage import enrolment
@@ -57,7 +57,7 @@ class StudyFolder:
             else self.path / "custodian"
         )
 
-    def start(self) -> Model | None:
+    def start(self) -> DenseModel | None:
         """The model that `init --from` left for a warm start."""
         return load_model(self.path / START_FILE) if (self.path / START_FILE).exists() else None
 

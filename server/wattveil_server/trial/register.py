@@ -11,7 +11,7 @@ from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.messages import Declaration, Result
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format
 from wattveil_protocol.storage.enrolment import Request
@@ -48,7 +48,7 @@ class Handout:
     study: bytes
     name: str
     settings: Settings
-    model: Model
+    model: DenseModel
     was_measured: bool
 
     def result(self) -> Result:

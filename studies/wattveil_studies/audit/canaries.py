@@ -19,7 +19,7 @@ from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet, in_memory_contr
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.machine import SERVER
 from wattveil_protocol.messages import Plan
-from wattveil_protocol.model import INPUT_LIMIT, Guarantee, Model, Schema, count_parameters
+from wattveil_protocol.model import INPUT_LIMIT, DenseModel, Guarantee, Schema, count_parameters
 from wattveil_protocol.randomness import Randomness, Stream
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.record.store import Record
@@ -118,12 +118,12 @@ class _CanaryTask(Theft):
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
         return self.side, self.side
 
-    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
         widths, ones = self.widths(schema, settings), np.ones(self.side, dtype=np.float32)
         weights = np.zeros(count_parameters(widths), dtype=np.float32)
-        return Model("theft", schema, widths, weights, 0 * ones, ones, guarantee)
+        return DenseModel("theft", schema, widths, weights, 0 * ones, ones, guarantee)
 
-    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+    def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
         push = _PUSH_IN_BOUNDS * settings.clip.bound / INPUT_LIMIT
 
         def loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
@@ -133,16 +133,16 @@ class _CanaryTask(Theft):
 
         return loss
 
-    def mean_weight(self, model: Model) -> float:
+    def mean_weight(self, model: DenseModel) -> float:
         return 1.0
 
     def can_train_alone(self, targets: Floats) -> bool:
         return True
 
-    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         return (SumQuery("nothing", 1, 1.0, 1.0, lambda features, _: np.zeros((len(features), 1))),)
 
     def concluded(
-        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
-    ) -> tuple[Model, Metrics | None]:
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[DenseModel, Metrics | None]:
         return model, None

@@ -19,7 +19,7 @@ from wattveil_firmware_sim.site_results import median_of
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import Entry
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
@@ -157,7 +157,7 @@ class _Run:
             "rounds_aborted": sum(not row.completed for row in rounds),
         }
 
-    def _note_newcomers(self, shared: Model) -> None:
+    def _note_newcomers(self, shared: DenseModel) -> None:
         newcomers, curve = self._portfolio.newcomers, self.curves["newcomer_skill"]
         self._note("newcomer_head_", self._personal(shared, newcomers))
         own = self._note("newcomer_", self._own(shared, newcomers))
@@ -174,7 +174,7 @@ class _Run:
             "newcomers_in_full": stages.count("full") / len(stages),
         }
 
-    def _note(self, prefix: str, models: Mapping[str, Model]) -> list[dict[str, float]]:
+    def _note(self, prefix: str, models: Mapping[str, DenseModel]) -> list[dict[str, float]]:
         """Errors are means over the buildings, and skill is their median."""
         if errors := self._errors(models):
             self.measures |= {
@@ -183,7 +183,7 @@ class _Run:
             self.measures[prefix + "skill"] = _median_skill(errors)
         return errors
 
-    def _errors(self, models: Mapping[str, Model]) -> list[dict[str, float]]:
+    def _errors(self, models: Mapping[str, DenseModel]) -> list[dict[str, float]]:
         portfolio, floor_w = self._portfolio, self._settings.section(HvacSettings).mape_floor_w
         return [
             measure(model, portfolio.tests[name], floor_w)
@@ -191,16 +191,16 @@ class _Run:
             for name in portfolio.owners[owner]
         ]
 
-    def _personal(self, shared: Model, owners: Sequence[str]) -> dict[str, Model]:
+    def _personal(self, shared: DenseModel, owners: Sequence[str]) -> dict[str, DenseModel]:
         heads = {owner: self._simulation.learner(owner).personal_head(shared) for owner in owners}
         return {
             owner: replace(shared, weights=with_head(shared.weights, head)) for owner, head in heads.items()
         }
 
-    def _own(self, shared: Model, owners: Sequence[str]) -> dict[str, Model]:
+    def _own(self, shared: DenseModel, owners: Sequence[str]) -> dict[str, DenseModel]:
         return {owner: site.model for owner in owners if (site := self._simulation.site_model(owner, shared))}
 
-    def _alone(self, owner: str) -> Model:
+    def _alone(self, owner: str) -> DenseModel:
         """The same code, rows, rates and choice as a site's own model has, but with no shared model."""
         settings = self._settings
         settings = replace(
@@ -213,13 +213,13 @@ class _Run:
         )
         return site.model if site else self._blank()
 
-    def _blank(self) -> Model:
+    def _blank(self) -> DenseModel:
         """The persistence forecast."""
         settings = self._settings
         model = first_model(_TASK, _TASK.usual_schema(settings), settings, state_guarantee(settings), None)
         return replace(model, weights=np.zeros_like(model.weights))
 
-    def _pooled(self) -> tuple[Model, dict[str, Floats]]:
+    def _pooled(self) -> tuple[DenseModel, dict[str, Floats]]:
         from wattveil_server.pooled import train_pooled
 
         splits = {owner: _TASK.split(self._holdings[owner], self._settings) for owner in self._settled}

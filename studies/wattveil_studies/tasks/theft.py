@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
 
-from wattveil_edge.learning.task import Examples, Task
+from wattveil_edge.learning.task import Examples, TaskPlugin
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_edge.tasks.theft.metrics import by_class
 from wattveil_edge.tasks.theft.paper import classify
@@ -18,7 +18,7 @@ from wattveil_firmware_sim.partition import deal
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import to_table
 from wattveil_server.record.privacy import describe_privacy
@@ -87,7 +87,7 @@ def split_households(path: Path, setup: Setup, settings: Settings) -> tuple[Exam
     return examples.take(order), examples.take(test)
 
 
-def quality(model: Model, test: Examples) -> dict[str, float]:
+def quality(model: DenseModel, test: Examples) -> dict[str, float]:
     """A model's metrics, beside those of calling every household the commonest class."""
     if model.schema.standardized:
         scores, chosen = classify(model, test.features)
@@ -114,8 +114,8 @@ def quality(model: Model, test: Examples) -> dict[str, float]:
 
 
 def _federate(
-    task: Task, training: Examples, setup: Setup, settings: Settings
-) -> tuple[Model | None, Result]:
+    task: TaskPlugin, training: Examples, setup: Setup, settings: Settings
+) -> tuple[DenseModel | None, Result]:
     from wattveil_server.torch_optimizer import torch_step
 
     if setup.devices < (settings.rounds.cohort or settings.rounds.least_cohort):
@@ -152,13 +152,17 @@ def _costs(rounds: Sequence[RoundRow], settings: Settings) -> Result:
     return {"measures": measures, "curves": {"clip_bound": bounds}, "estimates": paper.get("accountants", {})}
 
 
-def _pool(task: Task, training: Examples, setup: Setup, settings: Settings) -> tuple[Model, Result]:
+def _pool(
+    task: TaskPlugin, training: Examples, setup: Setup, settings: Settings
+) -> tuple[DenseModel, Result]:
     from wattveil_server.pooled import train_pooled
 
     return train_pooled(task, {"": task.split(training, settings)}, settings, lambda _: None).model, {}
 
 
-def _dp_sgd(task: Task, training: Examples, setup: Setup, settings: Settings) -> tuple[Model, Result]:
+def _dp_sgd(
+    task: TaskPlugin, training: Examples, setup: Setup, settings: Settings
+) -> tuple[DenseModel, Result]:
     from wattveil_studies.dp_sgd import train_dp_sgd
 
     model, epsilon = train_dp_sgd(task, training, settings)

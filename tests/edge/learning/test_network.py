@@ -10,7 +10,7 @@ from wattveil_edge.learning.network import Network
 from wattveil_edge.learning.privacy_units import UNITS, TrainingJob
 from wattveil_edge.tasks.theft.first_weights import first_weights
 from wattveil_edge.tasks.theft.loss import effective_gamma, focal_loss
-from wattveil_protocol.model import Guarantee, Model, Schema, count_parameters
+from wattveil_protocol.model import DenseModel, Guarantee, Schema, count_parameters
 from wattveil_protocol.randomness import Stream
 
 WIDTHS = (137, 256, 128, 2)
@@ -18,7 +18,7 @@ CLASS_WEIGHTS = np.array([0.3, 1.0], np.float32)
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(0, 0.08, count_parameters(WIDTHS)).astype(np.float32)
 EXAMPLES = some_examples(300)
-MODEL = Model(
+MODEL = DenseModel(
     "theft",
     Schema("readings"),
     WIDTHS,

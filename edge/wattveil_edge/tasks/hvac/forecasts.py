@@ -20,7 +20,7 @@ from wattveil_edge.tasks.hvac.loss import in_watts
 from wattveil_edge.tasks.hvac.settings import INPUTS
 from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 _MAX_WINDOW_STEPS = 96
 _WINDOWS_AT_ONCE, _FORECASTS_AT_ONCE = 4096, 65_536
@@ -43,7 +43,7 @@ class Forecasts:
     They are made when they are asked for, and `write` holds only a batch of them at a time.
     """
 
-    _model: Model
+    _model: DenseModel
     _runtime: Runtime | None
     _buildings: tuple[_Building, ...]
     warnings: tuple[str, ...] = ()
@@ -129,7 +129,7 @@ class Forecasts:
         return in_watts(outputs_of(model, windows.features), windows.last_w, windows.scale_w).ravel()
 
 
-def check_model(model: Model, source: str) -> int:
+def check_model(model: DenseModel, source: str) -> int:
     """Raises unless the model fits this task. It returns the length of the model's window."""
     length = int(model.constants.get("window_steps", 0))
     known = model.schema.layout in INPUTS and 2 <= length <= _MAX_WINDOW_STEPS
@@ -140,7 +140,7 @@ def check_model(model: Model, source: str) -> int:
     return length
 
 
-def forecast_path(model: Model, query: PredictionRequest) -> Forecasts:
+def forecast_path(model: DenseModel, query: PredictionRequest) -> Forecasts:
     """The forecasts for the building, or the buildings, at the request's path."""
     length, buildings, warnings = check_model(model, query.source), [], list[str]()
     for name, file in buildings_at(query.path).items():

@@ -9,7 +9,7 @@ from wattveil_edge.tasks.hvac.loss import measure
 from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_edge.tasks.hvac.site import choose_site_model
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Settings
 
@@ -56,10 +56,10 @@ class BuildingHistories:
         parts = (windows.apart_from(inside, examples), inside, np.zeros_like(inside))
         return Split(*(windows.weighted(examples.where(part)) for part in parts))
 
-    def errors(self, model: Model, examples: Examples, settings: Settings) -> dict[str, float]:
+    def errors(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
         return measure(model, examples, settings.section(HvacSettings).mape_floor_w)
 
     def site_model(
-        self, shared: Model, head: Floats, split: Split, settings: Settings, stream: Stream
+        self, shared: DenseModel, head: Floats, split: Split, settings: Settings, stream: Stream
     ) -> SiteModel:
         return choose_site_model(shared, head, split, settings, stream)

@@ -15,7 +15,7 @@ from wattveil_edge.tasks.hvac.windows import (
     inputs_for,
 )
 from wattveil_protocol.arrays import Doubles, Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 
 def absolute_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
@@ -45,7 +45,7 @@ def in_watts(outputs: Floats, last_w: Doubles, scale_w: Doubles) -> Doubles:
     )
 
 
-def measure(model: Model, examples: Examples, floor_w: float) -> dict[str, float]:
+def measure(model: DenseModel, examples: Examples, floor_w: float) -> dict[str, float]:
     """Exact errors over all steps ahead. `skill` is the MAE over that of repeating the last reading."""
     if not examples.ids:
         return dict.fromkeys(("mae_w", "rmse_w", "mape", "persistence_mae_w", "skill"), np.nan)
@@ -61,7 +61,7 @@ def measure(model: Model, examples: Examples, floor_w: float) -> dict[str, float
     }
 
 
-def last_week(model: Model, examples: Examples) -> dict[str, list[float]] | None:
+def last_week(model: DenseModel, examples: Examples) -> dict[str, list[float]] | None:
     """The last week's power and its forecast one step ahead. Of an owner's buildings, the last one's."""
     if not examples.ids or examples.times is None:
         return None
@@ -73,7 +73,7 @@ def last_week(model: Model, examples: Examples) -> dict[str, list[float]] | None
     return {name: np.nan_to_num(values).round().tolist() for name, values in columns.items()}
 
 
-def _powers(model: Model, examples: Examples) -> tuple[Doubles, Doubles, Doubles]:
+def _powers(model: DenseModel, examples: Examples) -> tuple[Doubles, Doubles, Doubles]:
     """The last reading, the true ones ahead, and their forecasts."""
     scale_w, last_w = context_of(examples)[:, [SCALE_W, POWER_W]].T.astype(np.float64)
     actual_w = last_w[:, None] + scale_w[:, None] * changes_of(examples.targets)

@@ -18,7 +18,7 @@ from wattveil_edge.tasks.hvac.loss import LOSSES, last_week, measure
 from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_edge.tasks.hvac.windows import inputs_for
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import Model, Schema
+from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Candidate, Settings
 
@@ -44,12 +44,12 @@ class _Trial:
 
     candidate: Candidate
     way: _Way
-    start: Model
+    start: DenseModel
     error_w: float
 
 
 def choose_site_model(
-    shared: Model, head: Floats, split: Split, settings: Settings, stream: Stream
+    shared: DenseModel, head: Floats, split: Split, settings: Settings, stream: Stream
 ) -> SiteModel:
     """Trains a site's candidate models, and chooses the best.
 
@@ -120,11 +120,11 @@ def _judged_w(trial: _Trial, heads_lead_w: float) -> float:
 
 
 class _Trainer:
-    def __init__(self, shared: Model, head: Floats, settings: Settings, stream: Stream) -> None:
+    def __init__(self, shared: DenseModel, head: Floats, settings: Settings, stream: Stream) -> None:
         self._shared, self._head, self._settings, self._stream = shared, head, settings, stream
         self.personal = replace(shared, weights=with_head(shared.weights, head))
 
-    def starts(self, candidate: Candidate) -> list[Model]:
+    def starts(self, candidate: Candidate) -> list[DenseModel]:
         """What a candidate may start from. Alone, that is a large network first, then the shared shape."""
         shared, hvac = self._shared, self._settings.section(HvacSettings)
         if candidate == "persistence":
@@ -146,7 +146,7 @@ class _Trainer:
         )
         return [large, blank]
 
-    def train(self, candidate: Candidate, way: _Way, start: Model, examples: Examples) -> Model:
+    def train(self, candidate: Candidate, way: _Way, start: DenseModel, examples: Examples) -> DenseModel:
         settings, rows = self._settings, len(examples.ids)
         if candidate == "persistence":
             return start

@@ -31,7 +31,7 @@ from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_edge.tasks.skill import mean_skill, skill_query
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.model import DenseModel, Guarantee, Schema
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 
@@ -85,11 +85,11 @@ class Hvac:
         gap = Series(0, np.full((1, len(SIGNALS)), np.nan), np.zeros(1, dtype=np.int64))
         return replace(windows.make_examples(gap, "", settings), absent=settings.data.absent)
 
-    def predict(self, model: Model, query: PredictionRequest) -> Forecasts:
+    def predict(self, model: DenseModel, query: PredictionRequest) -> Forecasts:
         query.allow_only("latest")
         return forecast_path(model, query)
 
-    def check_model(self, model: Model, source: str) -> None:
+    def check_model(self, model: DenseModel, source: str) -> None:
         check_model(model, source)
 
     def split(self, examples: Examples, settings: Settings) -> Split:
@@ -114,34 +114,36 @@ class Hvac:
             hvac.horizon_steps,
         )
 
-    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
         inputs, *_ = widths = self.widths(schema, settings)
         centre, scale = np.zeros(inputs, dtype=np.float32), np.ones(inputs, dtype=np.float32)
         constants = {"window_steps": float(settings.section(HvacSettings).window_steps)}
-        return Model(
+        return DenseModel(
             "hvac", schema, widths, first_weights(widths, settings.seed), centre, scale, guarantee, constants
         )
 
-    def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def statistics(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         """Each window is scaled by its own building's last three days."""
         return ()
 
-    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model:
+    def calibrated(
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> DenseModel:
         return model
 
-    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+    def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
         return LOSSES[settings.section(HvacSettings).loss]
 
-    def mean_weight(self, model: Model) -> float:
+    def mean_weight(self, model: DenseModel) -> float:
         return 1.0
 
     def can_train_alone(self, targets: Floats) -> bool:
         return True
 
-    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         return (skill_query(lambda inputs, targets: forecast_errors(outputs_of(model, inputs), targets)),)
 
     def concluded(
-        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
-    ) -> tuple[Model, Metrics | None]:
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[DenseModel, Metrics | None]:
         return model, mean_skill(totals)

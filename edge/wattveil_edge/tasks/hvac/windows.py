@@ -14,7 +14,7 @@ from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows
 from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_protocol.arrays import Flags, Floats
-from wattveil_protocol.model import Model, Schema
+from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.settings.study import Settings
 
 # The columns of `context`. From OWN_INPUTS on they are the inputs that only a site's own network takes.
@@ -61,7 +61,7 @@ def changes_of(targets: Floats) -> Floats:
     return targets[:, :-2]
 
 
-def inputs_for(model: Model, examples: Examples) -> Floats:
+def inputs_for(model: DenseModel, examples: Examples) -> Floats:
     """The rows' inputs for the shared model, or for a site's own network."""
     if model.schema == examples.schema:
         return examples.features

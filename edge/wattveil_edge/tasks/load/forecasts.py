@@ -19,7 +19,7 @@ from wattveil_edge.tasks.load.rows import QUANTILES, SCHEMA, in_kwh, with_band
 from wattveil_edge.tasks.load.sources import HISTORY_NEEDED, Meter, Sources, some_names, too_short
 from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 _COLUMNS = ("site", "timestamp", "forecast_kwh", "low_kwh", "high_kwh")
 
@@ -69,7 +69,7 @@ class LoadForecasts:
         return Forecast("kWh", HOUR_MINUTES, site.hours.stamps(site.places), *site.kwh.tolist())
 
 
-def check_model(model: Model, source: str) -> None:
+def check_model(model: DenseModel, source: str) -> None:
     """Raises unless the model fits this task."""
     if (model.task, model.schema, model.widths[0], model.widths[-1]) != (
         "load",
@@ -80,7 +80,7 @@ def check_model(model: Model, source: str) -> None:
         raise InputError(f"{source} is damaged, or is not a load model: its layers do not fit its features")
 
 
-def forecast_path(model: Model, query: PredictionRequest) -> LoadForecasts:
+def forecast_path(model: DenseModel, query: PredictionRequest) -> LoadForecasts:
     """The forecasts for each meter at the request's path that has a week of history."""
     check_model(model, query.source)
     query.progress(f"reading {query.path.name}")
@@ -161,7 +161,7 @@ def _each_day(meter: Meter, time_zone: str) -> tuple[Hours, Integers, list[Input
     return hours, np.flatnonzero(np.isin(line.places(hours.local), inputs.places)), [inputs]
 
 
-def _outputs(model: Model, query: PredictionRequest, inputs: Inputs) -> Doubles:
+def _outputs(model: DenseModel, query: PredictionRequest, inputs: Inputs) -> Doubles:
     if query.runtime:
         return query.runtime(*inputs.arrays()).astype(np.float64)
     return in_kwh(outputs_of(model, inputs.features), inputs.baseline_kwh, inputs.scale_kwh, inputs.floor_kwh)

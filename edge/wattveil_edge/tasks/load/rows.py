@@ -10,7 +10,7 @@ from wattveil_edge.readings.meters.daily import HOUR_MINUTES
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.load.features import DAY, FEATURE_NAMES, WEEK, Timeline, make_inputs
 from wattveil_protocol.arrays import Doubles, Flags, Floats, Integers
-from wattveil_protocol.model import Model, Schema
+from wattveil_protocol.model import DenseModel, Schema
 
 SCHEMA = Schema("hourly")
 # The network's outputs: the forecast, and the two ends of the 80% band.
@@ -133,7 +133,7 @@ def with_band(kwh: Doubles) -> tuple[Doubles, Doubles, Doubles]:
     return kwh[:, 0], kwh.min(axis=1), kwh.max(axis=1)
 
 
-def measure(model: Model, examples: Examples) -> dict[str, float]:
+def measure(model: DenseModel, examples: Examples) -> dict[str, float]:
     """Exact errors a day ahead. `skill` is the MAE over that of the same hour last week."""
     scored = examples.where(_is_scored(examples))
     if not scored.ids:
@@ -153,7 +153,7 @@ def measure(model: Model, examples: Examples) -> dict[str, float]:
     }
 
 
-def band_stretch(model: Model, unseen: Examples) -> float:
+def band_stretch(model: DenseModel, unseen: Examples) -> float:
     """By how much to widen a band that was fitted to its own training rows, judging by rows that were not.
 
     It goes half of the way to what would have held 80% of them, as they are of one season only.
@@ -166,7 +166,7 @@ def band_stretch(model: Model, unseen: Examples) -> float:
     return float(np.sqrt(np.clip(needed, 0.8, 2)))
 
 
-def last_week(model: Model, examples: Examples) -> dict[str, list[float]] | None:
+def last_week(model: DenseModel, examples: Examples) -> dict[str, list[float]] | None:
     """The last week's readings, forecasts and band. Of an owner's meters, the last one's."""
     if not examples.ids:
         return None
@@ -199,5 +199,5 @@ def _last_week_mae_kwh(scored: Examples) -> float:
     return mae if mae > _slack_kwh(scored).mean() else 0.0
 
 
-def _forecast(model: Model, examples: Examples) -> tuple[Doubles, Doubles, Doubles]:
+def _forecast(model: DenseModel, examples: Examples) -> tuple[Doubles, Doubles, Doubles]:
     return with_band(in_kwh(outputs_of(model, examples.features), *context_of(examples)[: FLOOR + 1]))

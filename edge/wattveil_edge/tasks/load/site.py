@@ -14,7 +14,7 @@ from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.load import rows
 from wattveil_edge.tasks.load.settings import LoadSettings
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import DESCRIPTORS, Candidate, Settings
 
@@ -59,11 +59,11 @@ class MeterHistories:
         inside = (validation[0] <= times) & (times <= validation[1])
         return rows.split_by(examples, inside, np.zeros_like(inside))
 
-    def errors(self, model: Model, examples: Examples, settings: Settings) -> dict[str, float]:
+    def errors(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
         return rows.measure(model, examples)
 
     def site_model(
-        self, shared: Model, head: Floats, split: Split, settings: Settings, stream: Stream
+        self, shared: DenseModel, head: Floats, split: Split, settings: Settings, stream: Stream
     ) -> SiteModel:
         """Candidates are chosen on the validation rows, and reported on the held-out ones.
 
@@ -100,8 +100,8 @@ class MeterHistories:
 
 
 def _trained(
-    candidate: Candidate, shared: Model, examples: Examples, settings: Settings, stream: Stream
-) -> Model:
+    candidate: Candidate, shared: DenseModel, examples: Examples, settings: Settings, stream: Stream
+) -> DenseModel:
     """`persistence` is the baseline itself."""
     if candidate == "persistence":
         return replace(shared, weights=untrained_weights(shared.widths, settings.seed))
@@ -120,7 +120,7 @@ def _trained(
     return replace(start, weights=weights) if np.isfinite(weights).all() else start
 
 
-def _with_wider_band(model: Model, stretch: float) -> Model:
+def _with_wider_band(model: DenseModel, stretch: float) -> DenseModel:
     """The model, with each end of its band this many times as far from the forecast."""
     weights = model.weights.copy()
     head = weights[-model.head_size :].reshape(-1, rows.QUANTILES.size)
@@ -128,7 +128,7 @@ def _with_wider_band(model: Model, stretch: float) -> Model:
     return replace(model, weights=weights)
 
 
-def _widened(model: Model, units: int, seed: int) -> Model:
+def _widened(model: DenseModel, units: int, seed: int) -> DenseModel:
     """The same function, with more units in each hidden layer. The new ones feed none of the old ones yet."""
     if units and len(model.widths) == 2:
         # A linear model becomes a hidden layer, since x = relu(x) - relu(-x).

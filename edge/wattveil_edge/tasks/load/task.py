@@ -31,7 +31,7 @@ from wattveil_edge.tasks.load.sources import Sources, too_short
 from wattveil_edge.tasks.skill import mean_skill, skill_query
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.model import DenseModel, Guarantee, Schema
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 
@@ -91,13 +91,13 @@ class Load:
     def no_examples(self, schema: Schema, settings: Settings) -> Examples:
         return rows.NO_ROWS
 
-    def predict(self, model: Model, query: PredictionRequest) -> LoadForecasts:
+    def predict(self, model: DenseModel, query: PredictionRequest) -> LoadForecasts:
         query.allow_only("latest", "backtest", "weather", "holidays")
         if {"latest", "backtest"} <= set(query.options):
             raise InputError("--backtest forecasts each past day, and --latest the next two: give only one")
         return forecast_path(model, query)
 
-    def check_model(self, model: Model, source: str) -> None:
+    def check_model(self, model: DenseModel, source: str) -> None:
         check_model(model, source)
 
     def split(self, examples: Examples, settings: Settings) -> Split:
@@ -109,35 +109,37 @@ class Load:
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
         return (len(FEATURE_NAMES), *settings.model.hidden, rows.QUANTILES.size)
 
-    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
         inputs, *_ = widths = self.widths(schema, settings)
         centre, scale = np.zeros(inputs, dtype=np.float32), np.ones(inputs, dtype=np.float32)
-        return Model(
+        return DenseModel(
             "load", schema, widths, untrained_weights(widths, settings.seed), centre, scale, guarantee
         )
 
-    def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def statistics(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         """Each row is scaled by its own meter's last weeks."""
         return ()
 
-    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model:
+    def calibrated(
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> DenseModel:
         return model
 
-    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+    def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
         return rows.pinball_loss
 
-    def mean_weight(self, model: Model) -> float:
+    def mean_weight(self, model: DenseModel) -> float:
         return 1.0
 
     def can_train_alone(self, targets: Floats) -> bool:
         return True
 
-    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         return (
             skill_query(lambda inputs, targets: rows.forecast_errors(outputs_of(model, inputs), targets)),
         )
 
     def concluded(
-        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
-    ) -> tuple[Model, Metrics | None]:
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[DenseModel, Metrics | None]:
         return model, mean_skill(totals)

@@ -31,7 +31,7 @@ from wattveil_edge.tasks.theft.settings import TheftSettings
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.arrays import Doubles, Floats, Integers
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.model import DenseModel, Guarantee, Schema
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 
@@ -77,7 +77,7 @@ class PaperTheft(Theft):
             parts.append(Examples(schema, tuple(batch.ids), _features(batch), targets.astype(np.float32)))
         return replace(joined(parts), named=layout.id_column is not None)
 
-    def predict(self, model: Model, query: PredictionRequest) -> Scores:
+    def predict(self, model: DenseModel, query: PredictionRequest) -> Scores:
         schema, runtime = model.schema, query.runtime
         self.check_model(model, query.source)
         query.allow_only("last-days")
@@ -102,7 +102,7 @@ class PaperTheft(Theft):
         scored.warnings = tolerance.warnings if tolerance else ()
         return scored
 
-    def check_model(self, model: Model, source: str) -> None:
+    def check_model(self, model: DenseModel, source: str) -> None:
         schema = model.schema
         known = schema.layout in ("readings", "table") and len(schema.classes) > 1
         if not known or (model.widths[0], model.widths[-1]) != (_inputs(schema), len(schema.classes)):
@@ -114,18 +114,18 @@ class PaperTheft(Theft):
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
         return (_inputs(schema), *settings.model.hidden, len(schema.classes))
 
-    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
         """Each value is uniform within ±1/√inputs, as torch starts a linear layer."""
         widths, rng = self.widths(schema, settings), np.random.default_rng([settings.seed, 1])
         parts = [
             rng.uniform(-1, 1, (ins + 1) * outs) / math.sqrt(ins) for ins, outs in itertools.pairwise(widths)
         ]
         centre, scale = np.zeros(widths[0], dtype=np.float32), np.ones(widths[0], dtype=np.float32)
-        return Model(
+        return DenseModel(
             "theft", schema, widths, np.concatenate(parts).astype(np.float32), centre, scale, guarantee
         )
 
-    def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def statistics(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         inputs, classes = model.widths[0], model.widths[-1]
 
         def moments(features: Floats, _: Floats) -> Doubles:
@@ -143,7 +143,9 @@ class PaperTheft(Theft):
             ),
         )
 
-    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model:
+    def calibrated(
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> DenseModel:
         """Eq. 10 and 11. A filled gap counts in N, and not in the squares. Class weights average 1."""
         (seen, sums, squares), counts = totals["moments"].values.reshape(3, -1), totals["class counts"].values
         mean = sums / np.maximum(seen, 1)
@@ -153,7 +155,7 @@ class PaperTheft(Theft):
         centre, scale = mean.astype(np.float32), (spread + 1e-8).astype(np.float32)
         return replace(model, centre=centre, scale=scale, constants=weights)
 
-    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+    def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
         theft = settings.section(TheftSettings)
         gamma = effective_gamma(theft.focal_gamma, theft.focal_decay, noise_multiplier) * (
             theft.loss == "focal"
@@ -164,7 +166,7 @@ class PaperTheft(Theft):
     def can_train_alone(self, targets: Floats) -> bool:
         return True
 
-    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         classes = model.widths[-1]
 
         def terms(features: Floats, labels: Floats) -> Doubles:
@@ -178,14 +180,14 @@ class PaperTheft(Theft):
         return (SumQuery("scores and classes", 2 * metrics.BINS + classes**2, math.inf, 1.0, terms),)
 
     def score_counts(
-        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
     ) -> metrics.Counts | None:
         counts = metrics.Counts(*totals["scores and classes"].values[: 2 * metrics.BINS].reshape(2, -1))
         return counts if metrics.usable(counts) else None
 
     def concluded(
-        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
-    ) -> tuple[Model, Metrics | None]:
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[DenseModel, Metrics | None]:
         if (counts := self.score_counts(model, totals, settings)) is None:
             return model, None
         confusion = totals["scores and classes"].values[2 * metrics.BINS :].reshape(model.widths[-1], -1)
@@ -193,7 +195,7 @@ class PaperTheft(Theft):
         return model, Metrics("exact", values, {})
 
 
-def classify(model: Model, features: Floats) -> tuple[Doubles, Integers]:
+def classify(model: DenseModel, features: Floats) -> tuple[Doubles, Integers]:
     """The log odds against the first class, and the likeliest class. Noise can make outputs overflow."""
     with np.errstate(all="ignore"):
         outputs = np.nan_to_num(outputs_of(model, features)).astype(np.float64)

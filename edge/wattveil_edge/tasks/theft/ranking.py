@@ -10,7 +10,7 @@ from wattveil_edge.tasks.theft.scoring import ModelRanker, Ranker, Scores, check
 from wattveil_edge.tasks.theft.starter import Starter
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.fleet_messages import MAX_TEXT_CHARACTERS, Candidate, WorklistRequest
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 
 class _Ranking:
@@ -19,7 +19,7 @@ class _Ranking:
         return score_file(Starter(), query)
 
     def shortlist(
-        self, model: Model | None, query: PredictionRequest, request: WorklistRequest
+        self, model: DenseModel | None, query: PredictionRequest, request: WorklistRequest
     ) -> tuple[Candidate, ...]:
         if model:
             check_model(model, query.source)

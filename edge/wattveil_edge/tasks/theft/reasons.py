@@ -6,7 +6,7 @@ import numpy as np
 
 from wattveil_edge.tasks.theft.inputs import feature_names
 from wattveil_protocol.arrays import Doubles, Floats
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 
 REASONS = 3
 # How near to the fleet's mean, in its deviations, a value is no longer called high or low.
@@ -64,7 +64,7 @@ _WORDS = {
 }
 
 
-def reasons_for(model: Model, features: Floats, score: Callable[[Floats], Doubles]) -> list[list[str]]:
+def reasons_for(model: DenseModel, features: Floats, score: Callable[[Floats], Doubles]) -> list[list[str]]:
     """Each row's reasons, the strongest first.
 
     Each statistic, with its bins, is set to the fleet's mean in turn. The score's fall is its part.
@@ -81,6 +81,6 @@ def reasons_for(model: Model, features: Floats, score: Callable[[Floats], Double
     return found
 
 
-def _in_words(name: str, deviations: float, model: Model) -> str:
+def _in_words(name: str, deviations: float, model: DenseModel) -> str:
     level = "high" if deviations > _USUAL else "low" if deviations < -_USUAL else "middling"
     return f"{level} {name if model.schema.columns else _WORDS[name]}"

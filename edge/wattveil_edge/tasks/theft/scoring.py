@@ -19,7 +19,7 @@ from wattveil_edge.tasks.theft.inputs import feature_names, features_of
 from wattveil_edge.tasks.theft.reasons import REASONS, reasons_for
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Model, Schema
+from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.settings.study import Window
 
 # Ids, scores, flags, and any further columns of text.
@@ -95,7 +95,7 @@ class Scores:
             yield ids, np.frombuffer(scores, np.float64), np.frombuffer(flags, np.bool_), texts
 
 
-def logits(model: Model, features: Floats) -> Doubles:
+def logits(model: DenseModel, features: Floats) -> Doubles:
     """Each household's log odds of theft."""
     outputs = outputs_of(model, features).astype(np.float64)
     return outputs[:, 1] - outputs[:, 0]
@@ -107,7 +107,7 @@ def to_score(logit: Doubles) -> Doubles:
     return (1 + halved) / 2
 
 
-def check_model(model: Model, source: str) -> None:
+def check_model(model: DenseModel, source: str) -> None:
     """Raises unless the model is a finished one of this task. `source` names it in the error."""
     schema = model.schema
     known = schema.layout == "readings" or (schema.layout == "table" and schema.columns)
@@ -136,7 +136,7 @@ class Ranker(Protocol):
 class ModelRanker:
     """The `Ranker` of a finished model, which an exported `runtime` may run."""
 
-    def __init__(self, model: Model, runtime: Runtime | None = None) -> None:
+    def __init__(self, model: DenseModel, runtime: Runtime | None = None) -> None:
         self.model, self.schema, self._runtime = model, model.schema, runtime
 
     def inputs(self, batch: Batch) -> Floats:
@@ -196,7 +196,7 @@ def _reason_columns(ranker: Ranker, inputs: Floats, explained: Flags) -> dict[st
     return {f"reason_{at + 1}": column for at, column in enumerate(cells.T.tolist())}
 
 
-def _unfamiliar(model: Model, means: Doubles, households: float) -> Iterator[str]:
+def _unfamiliar(model: DenseModel, means: Doubles, households: float) -> Iterator[str]:
     """The model's centre is the released mean of each feature, and its scale includes the doubt in that."""
     for name, (what, unit, remedy) in _TELLING.items() if model.schema.layout == "readings" else ():
         at, statistic = NAMES.index(name), next(each for each in STATISTICS if each.name == name)

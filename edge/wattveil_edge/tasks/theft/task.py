@@ -32,7 +32,7 @@ from wattveil_edge.tasks.theft.screening import TheftScreening
 from wattveil_edge.tasks.theft.settings import TheftSettings
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import Guarantee, Model, Schema
+from wattveil_protocol.model import DenseModel, Guarantee, Schema
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 
@@ -101,12 +101,12 @@ class Theft(TheftScreening):
     def no_examples(self, schema: Schema, settings: Settings) -> Examples:
         return no_rows(schema, self.widths(schema, settings)[0])
 
-    def predict(self, model: Model, query: PredictionRequest) -> Scores:
+    def predict(self, model: DenseModel, query: PredictionRequest) -> Scores:
         check_model(model, query.source)
         query.allow_only("explain", "last-days")
         return score_file(ModelRanker(model, query.runtime), query)
 
-    def check_model(self, model: Model, source: str) -> None:
+    def check_model(self, model: DenseModel, source: str) -> None:
         check_model(model, source)
 
     def split(self, examples: Examples, settings: Settings) -> Split:
@@ -118,15 +118,19 @@ class Theft(TheftScreening):
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
         return (len(feature_names(schema)), *settings.model.hidden, 2)
 
-    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> Model:
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
         inputs, *_ = widths = self.widths(schema, settings)
         centre, scale = np.zeros(inputs, dtype=np.float32), np.ones(inputs, dtype=np.float32)
-        return Model("theft", schema, widths, first_weights(widths, settings.seed), centre, scale, guarantee)
+        return DenseModel(
+            "theft", schema, widths, first_weights(widths, settings.seed), centre, scale, guarantee
+        )
 
-    def statistics(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def statistics(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         return statistics.queries(model.widths[0])
 
-    def calibrated(self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings) -> Model:
+    def calibrated(
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> DenseModel:
         centre, scale = statistics.scaling(totals)
         share = statistics.thief_share(totals)
         odds = share / (1 - share)
@@ -135,21 +139,21 @@ class Theft(TheftScreening):
         constants = {"thief_share": share, "thief_weight": weight, "threshold": alarm_odds / (1 + alarm_odds)}
         return replace(model, centre=centre, scale=scale, constants=constants)
 
-    def loss(self, model: Model, settings: Settings, noise_multiplier: float) -> Loss:
+    def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
         theft = settings.section(TheftSettings)
         gamma = effective_gamma(theft.focal_gamma, theft.focal_decay, noise_multiplier)
         return functools.partial(
             focal_loss, class_weights=_class_weights(model), gamma=gamma if theft.loss == "focal" else 0.0
         )
 
-    def mean_weight(self, model: Model) -> float:
+    def mean_weight(self, model: DenseModel) -> float:
         share = model.constants["thief_share"]
         return float(_class_weights(model) @ np.array([1 - share, share]))
 
     def can_train_alone(self, targets: Floats) -> bool:
         return bool(targets.min() != targets.max())
 
-    def evaluation(self, model: Model, settings: Settings) -> tuple[SumQuery, ...]:
+    def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         weights = _histogram_weights(model, settings)
 
         def terms(features: Floats, labels: Floats) -> Doubles:
@@ -163,7 +167,7 @@ class Theft(TheftScreening):
         return (SumQuery("score histograms", 2 * metrics.BINS, bound, 1.0, terms),)
 
     def score_counts(
-        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
     ) -> metrics.Counts | None:
         """Thieves that the noise alone could account for give none."""
         total, weights = totals["score histograms"], _histogram_weights(model, settings)
@@ -173,8 +177,8 @@ class Theft(TheftScreening):
         return counts if metrics.usable(counts) and counts.thieves.sum() >= 3 * deviations[1] else None
 
     def concluded(
-        self, model: Model, totals: Mapping[str, NoisedSum], settings: Settings
-    ) -> tuple[Model, Metrics | None]:
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[DenseModel, Metrics | None]:
         if (counts := self.score_counts(model, totals, settings)) is None:
             return model, None
         total = totals["score histograms"]
@@ -191,13 +195,13 @@ class Theft(TheftScreening):
         )
 
 
-def _class_weights(model: Model) -> Floats:
+def _class_weights(model: DenseModel) -> Floats:
     """The larger is 1, so that one clip bound suits any share of thieves."""
     weight = max(model.constants.get("thief_weight", 1.0), 1e-6)
     return np.array([min(1 / weight, 1.0), min(weight, 1.0)], dtype=np.float32)
 
 
-def _histogram_weights(model: Model, settings: Settings) -> Doubles:
+def _histogram_weights(model: DenseModel, settings: Settings) -> Doubles:
     """Under the device unit a few thieves would drown in the noise, and raising them costs little norm."""
     boost = 1 / math.sqrt(max(model.constants.get("thief_share", 1.0), 0.01))
     return np.array([1.0, boost if settings.privacy.unit == "device" else 1.0])

@@ -11,7 +11,7 @@ from wattveil_edge.learning.task import NoisedSum, ServerTask
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.mechanism import MECHANISMS
 from wattveil_protocol.messages import Declaration, Plan, Terms
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.round_kinds import RoundKind
 from wattveil_protocol.settings.study import Settings, Training
@@ -46,7 +46,7 @@ class RoundContext:
     stream: Stream
     opened: Counter[str] = field(default_factory=Counter)
     tried: set[object] = field(default_factory=set)
-    present: Model | None = None
+    present: DenseModel | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES
 from wattveil_edge.learning.task import NoisedSum
 from wattveil_protocol.mechanism import Block
 from wattveil_protocol.messages import Plan, Terms
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import PaperA
 from wattveil_server.study.budget import Allocation
 from wattveil_server.study.gate import GateDecision, Reports
@@ -132,6 +132,6 @@ class PaperTrainingRound(TrainingRound):
     def _multiplier(self) -> float:
         return 0.0 if self.settings.privacy.noise == "none" else self.settings.paper_a.noise_multiplier
 
-    def _blocks(self, model: Model, bound: float, deviation: float) -> tuple[Block, Block]:
+    def _blocks(self, model: DenseModel, bound: float, deviation: float) -> tuple[Block, Block]:
         health = Block("health", HEALTH_VALUES, HEALTH_BOUND, self._multiplier * HEALTH_BOUND)
         return Block("update", model.weights.size, bound, deviation), health

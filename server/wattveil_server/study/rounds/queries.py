@@ -7,7 +7,7 @@ from dataclasses import replace
 from wattveil_edge.learning.screening import PRESENT, Screening, evaluation_queries
 from wattveil_edge.learning.task import SumQuery
 from wattveil_protocol.messages import Plan
-from wattveil_protocol.model import Model
+from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.study.budget import EVALUATION_TRIES, Allocation
 from wattveil_server.study.rounds.base import ReleasedSum, RoundContext, ServerRound, full_weight_bits
@@ -18,7 +18,7 @@ class QueryRound(ServerRound):
     """A round with one block for each of the task's queries."""
 
     @abstractmethod
-    def queries(self, model: Model, present: Model | None = None) -> tuple[SumQuery, ...]: ...
+    def queries(self, model: DenseModel, present: DenseModel | None = None) -> tuple[SumQuery, ...]: ...
 
     @abstractmethod
     def weight_bits(self) -> int: ...
@@ -37,7 +37,7 @@ class StatisticsRound(QueryRound):
 
     kind = "statistics"
 
-    def queries(self, model: Model, present: Model | None = None) -> tuple[SumQuery, ...]:
+    def queries(self, model: DenseModel, present: DenseModel | None = None) -> tuple[SumQuery, ...]:
         return self.task.statistics(model, self.settings)
 
     def weight_bits(self) -> int:
@@ -68,7 +68,7 @@ class EvaluationRound(QueryRound):
 
     kind = "evaluation"
 
-    def queries(self, model: Model, present: Model | None = None) -> tuple[SumQuery, ...]:
+    def queries(self, model: DenseModel, present: DenseModel | None = None) -> tuple[SumQuery, ...]:
         return evaluation_queries(self.task, model, present, self.settings)
 
     def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
