@@ -43,9 +43,9 @@ from wattveil_protocol.secure_sum.custodian.masks import mask
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.transport.frames import Channel, cut, read_label
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_server.fleet.members import EnrolledCustodian, Study
 from wattveil_server.record.store import Record
 from wattveil_server.study.coordinator import Coordinator
-from wattveil_server.study.fleet import EnrolledCustodian, Study
 from wattveil_server.study.initial_model import state_guarantee
 from wattveil_server.study.planner import Planner
 from wattveil_server.worker import Worker

@@ -29,9 +29,9 @@ from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.memory_link import MemoryLink, Route
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_server.fleet.members import EnrolledCustodian, Study
 from wattveil_server.record.store import Record
 from wattveil_server.study.coordinator import Coordinator
-from wattveil_server.study.fleet import EnrolledCustodian, Study
 from wattveil_server.study.planner import Planner
 from wattveil_server.study.state import RoundClosed, RoundOpened, StudyState
 

@@ -24,8 +24,8 @@ from wattveil_protocol.secure_sum import ring
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
 from wattveil_protocol.secure_sum.pairwise.sizing import size_round
+from wattveil_server.fleet.members import Fleet
 from wattveil_server.record.store import Record
-from wattveil_server.study.fleet import Fleet
 from wattveil_server.study.state import RoundClosed, RoundOpened, SumCharged, SurvivorsFixed
 from wattveil_server.study.sums.custodian_round import CustodianRound
 

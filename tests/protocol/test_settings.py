@@ -24,8 +24,8 @@ from wattveil_protocol.settings.study import Settings, Training
 from wattveil_protocol.settings.table import About, flattened, from_table, to_table
 from wattveil_protocol.settings.task_spec import TASK_SPECS, TaskSpec
 from wattveil_protocol.settings.toml_file import add_preset, commented_toml, load_settings, study_toml
+from wattveil_server.fleet.register import Register
 from wattveil_server.record.store import Record
-from wattveil_server.trial.register import Register
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 

@@ -26,10 +26,10 @@ from wattveil_protocol.identity import Identity
 from wattveil_protocol.messages import Kept
 from wattveil_protocol.storage import model_file
 from wattveil_protocol.transport import frames
+from wattveil_server.fleet.folder import open_study_folder
 from wattveil_server.record.privacy import graph_warning
 from wattveil_server.record.store import Record
-from wattveil_server.trial.folder import open_study_folder
-from wattveil_server.trial.service import ServiceOptions, watch
+from wattveil_server.serving import ServiceOptions, watch
 
 ROOT = Path(__file__).parents[2]
 RELEASES = sorted(path for path in (ROOT / "tests/released").iterdir() if path.is_dir())

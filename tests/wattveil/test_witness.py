@@ -10,11 +10,11 @@ import pytest
 import wattveil
 from tests.trials import Trial
 from wattveil_edge.gateway.ledger import DeviceLedger
+from wattveil_server.fleet.folder import StudyFolder
 from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.record.signatures import SignedEvent
 from wattveil_server.record.store import Record
 from wattveil_server.study.state import RoundOpened, SurvivorsFixed
-from wattveil_server.trial.folder import StudyFolder
 from wattveil_server.views.summary import write_results
 
 

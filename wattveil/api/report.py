@@ -9,8 +9,8 @@ from wattveil_hw_profiles.study_model import model_study
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.storage.enrolment import ENROLMENT
 from wattveil_protocol.storage.files import write_file
-from wattveil_server.trial.status import study_status
 from wattveil_server.views.page import study_report
+from wattveil_server.views.status import study_status
 from wattveil_server.views.study import read_study
 
 

@@ -6,7 +6,7 @@ from wattveil.api.arguments import Json, PathLike
 from wattveil_edge.custodian.service import custodian_status, is_custodian
 from wattveil_edge.gateway.status import device_status
 from wattveil_protocol.storage.enrolment import ENROLMENT, IDENTITY
-from wattveil_server.trial.status import study_status
+from wattveil_server.views.status import study_status
 
 
 def status(folder: PathLike) -> Json:

@@ -25,13 +25,14 @@ from wattveil_protocol.identity import check_name
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Request
 from wattveil_protocol.storage.log import ServiceLogger
+from wattveil_server import create, serving, watching
+from wattveil_server.fleet import membership, mosquitto
+from wattveil_server.fleet.authority import DEFAULT_DAYS
+from wattveil_server.fleet.folder import STUDY_FILE, StudyFolder, open_study_folder, split_overrides
+from wattveil_server.fleet.locks import fleet_taken
 from wattveil_server.record.privacy import describe_custodian
-from wattveil_server.record.store import STUDY_FILE
 from wattveil_server.study.rounds.base import Optimizer
-from wattveil_server.trial import create, membership, mosquitto, service, watching
-from wattveil_server.trial.authority import DEFAULT_DAYS
-from wattveil_server.trial.folder import StudyFolder, open_study_folder, split_overrides
-from wattveil_server.trial.status import study_status
+from wattveil_server.views.status import study_status
 
 _NAME_HEADING = re.compile(
     r"((?:device|gateway)[ _-]?names?)|(names?|devices?|gateways?)"
@@ -184,15 +185,15 @@ def serve(
     if rehearse and watch:
         raise InputError("a rehearsal is not watched: leave out --rehearse or --watch")
     resolve(None, None, opened.path / STUDY_FILE, split_overrides(settings or {})[0], "serve")
-    options = service.ServiceOptions(
+    options = serving.ServiceOptions(
         settings or {}, _torch_optimizer, log, stop, lambda: report(folder), watch
     )
     if rehearse:
-        return service.rehearse(opened, options)
-    if summary := service.serve_study(opened, options):
+        return serving.rehearse(opened, options)
+    if summary := serving.serve_study(opened, options):
         report(folder)
         if watch:
-            service.watch(opened, options)
+            serving.watch(opened, options)
     return summary
 
 
@@ -204,7 +205,7 @@ def promote(folder: PathLike, *, wait_s: float = 60.0, log: Progress = silent) -
     """
     check_ranges(wait=(wait_s, 0, 604_800))
     opened = open_study_folder(Path(folder))
-    with watching.fleet_taken(opened):
+    with fleet_taken(opened):
         gateways = [each["name"] for each in study_status(opened.path)["gateways"]]
         handout = watching.promote_model(opened)
         try:

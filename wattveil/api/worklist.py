@@ -16,13 +16,14 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import MAX_WORKLIST, Candidate, WorklistRequest
 from wattveil_protocol.storage.enrolment import ENROLMENT
 from wattveil_protocol.storage.log import ServiceLogger
-from wattveil_server.inspected import read_inspected
-from wattveil_server.study.shortlists import Shortlists
-from wattveil_server.trial import watching
-from wattveil_server.trial.events import listed
-from wattveil_server.trial.folder import StudyFolder, open_study_folder
-from wattveil_server.trial.register import Register
-from wattveil_server.worklist import Worklist, choose, read_scores
+from wattveil_server import watching
+from wattveil_server.fleet.folder import StudyFolder, open_study_folder
+from wattveil_server.fleet.inspected import read_inspected
+from wattveil_server.fleet.locks import fleet_taken
+from wattveil_server.fleet.register import Register
+from wattveil_server.fleet.shortlists import Shortlists
+from wattveil_server.fleet.worklist import Worklist, choose, read_scores
+from wattveil_server.study.events import listed
 
 __all__ = ["Worklist", "worklist"]
 
@@ -58,7 +59,7 @@ def worklist(
     for folder in folders:
         first = WorklistRequest(top - random, random, os.urandom(16))
         shortlists = Shortlists(first, left_out.may_include if left_out else lambda _name, _id: False)
-        with watching.fleet_taken(folder):
+        with fleet_taken(folder):
             failed = watching.run_errands(folder, ServiceLogger("wattveil.worklist", log), wait_s, shortlists)
         answered = shortlists.by_gateway
         missing |= {name: why for name, why in failed.items() if name not in answered}

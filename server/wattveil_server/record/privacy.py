@@ -10,10 +10,10 @@ from wattveil_edge.learning.task import Metrics
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.model import Guarantee
 from wattveil_protocol.settings.study import Settings
+from wattveil_server.fleet.members import EnrolledCustodian
 from wattveil_server.record.paper_figures import paper_figures
 from wattveil_server.record.rounds import RoundRow, spent_by_device
 from wattveil_server.record.store import Record
-from wattveil_server.study.fleet import EnrolledCustodian
 
 Json: TypeAlias = dict[str, Any]
 NOT_INDEPENDENT = (

@@ -23,10 +23,11 @@ from wattveil_protocol.settings.stored import from_stored
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import to_table
 from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format, is_marked
+from wattveil_server.fleet.handout import StudyEnded
+from wattveil_server.fleet.members import EnrolledCustodian
 from wattveil_server.record import signatures
 from wattveil_server.record.rounds import RoundRow, spent_by_device
 from wattveil_server.record.signatures import SignedEvent
-from wattveil_server.study.fleet import EnrolledCustodian
 from wattveil_server.study.state import (
     AnswersStored,
     Attendance,
@@ -35,14 +36,13 @@ from wattveil_server.study.state import (
     OpenRound,
     RoundClosed,
     RoundOpened,
-    StudyEnded,
     StudyState,
     SumCharged,
     SurvivorsFixed,
 )
 
 # The files of a study's folder.
-FILE_NAME, STUDY_FILE, MODEL_FILE, SUMMARY_FILE = "record.sqlite", "study.toml", "model.npz", "summary.json"
+FILE_NAME, MODEL_FILE, SUMMARY_FILE = "record.sqlite", "model.npz", "summary.json"
 _RECENT_ROUNDS = 20
 # A round with no `closed` time was interrupted. The primary key of `survivors` allows it one list, ever.
 _VERSION_1 = """

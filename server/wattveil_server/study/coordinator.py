@@ -23,13 +23,14 @@ from wattveil_protocol.messages import HEARTBEAT_S, Declaration, Hello, Result
 from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import Randomness, system_randomness
 from wattveil_protocol.transport.frames import Label
-from wattveil_server.study.fleet import Fleet, Study
-from wattveil_server.study.flood import STRANGERS
+from wattveil_server.fleet.flood import STRANGERS
+from wattveil_server.fleet.handout import StudyEnded
+from wattveil_server.fleet.members import Fleet, Study
 from wattveil_server.study.planner import Planner
 from wattveil_server.study.rounds.base import ReleasedSum, RoundContext
 from wattveil_server.study.rounds.queries import has_concluded
 from wattveil_server.study.scheduler import RoundScheduler
-from wattveil_server.study.state import History, RoundClosed, RoundOpened, StudyEnded, StudyState
+from wattveil_server.study.state import History, RoundClosed, RoundOpened, StudyState
 from wattveil_server.study.sums.base import Driver, Summation, Wait
 from wattveil_server.study.sums.custodian import CustodianSummation
 from wattveil_server.study.sums.pairwise import PairwiseSummation

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,21 +11,14 @@ from wattveil_accounting.ledger import Release
 from wattveil_edge.learning.task import Metrics, NoisedSum
 from wattveil_protocol import codec
 from wattveil_protocol.arrays import Floats, no_floats
-from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.round_kinds import RecordedKind
+from wattveil_server.fleet.handout import StudyEnded
 
 # With a custodian any device may answer any plan, so the budget is that of one that answers them all.
 EVERY_DEVICE = "*"
-# A device that claims a serial number further ahead than this must not use the numbers up.
-_MAX_SKIPPED_STUDIES = 10_000
-
-
-def holder(name: str, public: PublicIdentity) -> str:
-    """A gateway that replaces another takes over its name, but not its key or its model."""
-    return f"{name} {public.hex()[:16]}"
 
 
 @dataclass(frozen=True)
@@ -161,23 +154,6 @@ class SurvivorsFixed(Entry):
     number: int
     survivors: tuple[str, ...]
     charged: bool = False
-
-
-@dataclass(frozen=True)
-class StudyEnded(Entry):
-    """A finished study's place among those of its fleet.
-
-    Devices order studies by `serial`, and by `time` those that release 0.1.0 finished, which have none.
-    `held_back` is the reason why its model is not handed out, if there is one.
-    """
-
-    serial: int = 0
-    time: float = 0.0
-    held_back: str = ""
-
-    def next_serial(self, held: Iterable[int]) -> int:
-        """The serial number after this one, and after those that devices hold, as far as that is credible."""
-        return min(max([self.serial, *held]), self.serial + _MAX_SKIPPED_STUDIES) + 1
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from wattveil_edge.learning.site_folder import read_account
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_server.fleet.folder import STUDY_FILE
 from wattveil_server.record.privacy import Json, describe_custodian, participation, study_warnings
 from wattveil_server.record.rounds import RoundRow
-from wattveil_server.record.store import FILE_NAME, STUDY_FILE, SUMMARY_FILE, open_record
+from wattveil_server.record.store import FILE_NAME, SUMMARY_FILE, open_record
 from wattveil_server.study.state import Attendance, StudyState
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.brokers import wait_for
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_server.trial.register import Register
+from wattveil_server.fleet.register import Register
 
 
 def whole_file(trial):

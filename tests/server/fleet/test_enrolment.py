@@ -25,7 +25,7 @@ from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.storage.model_file import save_model
 from wattveil_protocol.storage.status_file import read_status
-from wattveil_server.trial.register import Register
+from wattveil_server.fleet.register import Register
 
 
 def certificate(path):

@@ -22,10 +22,10 @@ from wattveil_protocol.model import Guarantee, Schema
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.memory_link import MemoryLink, at_once
-from wattveil_server.study.fleet import Study
-from wattveil_server.study.shortlists import Shortlists
-from wattveil_server.study.watch import ErrandDone, FleetWatch
-from wattveil_server.worklist import choose
+from wattveil_server.fleet.machine import ErrandDone, FleetWatch
+from wattveil_server.fleet.members import Study
+from wattveil_server.fleet.shortlists import Shortlists
+from wattveil_server.fleet.worklist import choose
 
 SETTINGS = load_settings(
     overrides={"model.hidden": [8, 4], "link.chunk_bytes": 512, "link.uploads_at_once": 2}

@@ -11,7 +11,7 @@ from tests.trials import files_holding, replace_in
 from tests.wattveil.test_cli import wattveil as invoke
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.storage.model_file import load_model
-from wattveil_server.trial.register import Register
+from wattveil_server.fleet.register import Register
 
 
 def gateways(trial, key):

@@ -10,8 +10,8 @@ from wattveil_protocol.machine import Effect
 from wattveil_protocol.messages import Declaration, Hello, Message, Plan, Result
 from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.transport.frames import Label
+from wattveil_server.fleet.members import Fleet, Study, printable
 from wattveil_server.study.budget import BudgetSchedule
-from wattveil_server.study.fleet import Fleet, Study, printable
 from wattveil_server.study.gate import GateDecision, Reports
 from wattveil_server.study.release import AbortError, ImpossibleSumError
 from wattveil_server.study.rounds.base import ReleasedSum

@@ -11,7 +11,7 @@ from wattveil_protocol.messages import Acknowledgement, Hello, Message, Plan, Re
 from wattveil_protocol.round_kinds import DELIVERY
 from wattveil_protocol.transport.frames import Label, cut
 from wattveil_protocol.transport.reliable import FIRST_PROBE_S
-from wattveil_server.study.fleet import Fleet, Study
+from wattveil_server.fleet.members import Fleet, Study
 from wattveil_server.study.sums.base import Driver
 
 # Answers are stored this many at a time, or after this long.

@@ -11,8 +11,8 @@ from wattveil_protocol.machine import Effect, Entry, earliest
 from wattveil_protocol.messages import Acknowledgement, Declaration, Kept, Message, Plan, Result
 from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.round_kinds import DELIVERY
+from wattveil_server.fleet.members import CustodianMember, Fleet, Study
 from wattveil_server.study.budget import BudgetSchedule
-from wattveil_server.study.fleet import CustodianMember, Fleet, Study
 from wattveil_server.study.rounds.base import ReleasedSum
 from wattveil_server.study.state import (
     EVERY_DEVICE,

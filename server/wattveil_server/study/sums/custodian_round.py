@@ -12,7 +12,7 @@ from wattveil_protocol.messages import MaskedUpload, Message, Refusal, UnmaskAns
 from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.secure_sum.ring import RingVector
 from wattveil_protocol.transport.frames import Label
-from wattveil_server.study.fleet import CustodianMember, Fleet, Study
+from wattveil_server.fleet.members import CustodianMember, Fleet, Study
 from wattveil_server.study.release import AbortError, ImpossibleSumError, release_sum, unwrapped
 from wattveil_server.study.rounds.base import ReleasedSum
 from wattveil_server.study.state import AnswersStored, OpenRound, SurvivorsFixed

@@ -7,8 +7,8 @@ from wattveil_accounting.ledger import cost
 from wattveil_protocol.messages import Declaration, Plan, Result
 from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.round_kinds import DELIVERY
+from wattveil_server.fleet.members import Fleet, Study
 from wattveil_server.study.budget import BudgetSchedule
-from wattveil_server.study.fleet import Fleet, Study
 from wattveil_server.study.rounds.base import ReleasedSum
 from wattveil_server.study.state import History, RoundOpened
 from wattveil_server.study.sums.base import Admit, Driver, Summation, Wait

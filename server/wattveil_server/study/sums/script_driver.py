@@ -7,7 +7,7 @@ from wattveil_protocol.machine import Effect, Publish
 from wattveil_protocol.messages import Hello, Message, Refusal
 from wattveil_protocol.round_kinds import DELIVERY
 from wattveil_protocol.transport.frames import Label, cut
-from wattveil_server.study.fleet import Fleet, Study
+from wattveil_server.fleet.members import Fleet, Study
 from wattveil_server.study.release import AbortError, ImpossibleSumError
 from wattveil_server.study.state import SumCharged, SurvivorsFixed
 from wattveil_server.study.sums.base import Driver

@@ -7,7 +7,7 @@ from wattveil_protocol.machine import Publish
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import Label
 from wattveil_protocol.transport.reliable import FIRST_PROBE_S
-from wattveil_server.study.fleet import Member
+from wattveil_server.fleet.members import Member
 from wattveil_server.study.sums.pairwise_round import Ask
 
 # A device that is slow or gone holds up the next one's turn for this long.

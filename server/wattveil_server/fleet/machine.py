@@ -11,9 +11,9 @@ from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.machine import Effect, Entry, LogMessage, Publish, device_of, earliest, log_dropped
 from wattveil_protocol.messages import Acknowledgement, Hello, Kept, Message, Refusal, Result
 from wattveil_protocol.transport.frames import Label, cut
-from wattveil_server.study.fleet import Fleet, Study
-from wattveil_server.study.flood import STRANGERS
-from wattveil_server.study.shortlists import Shortlists
+from wattveil_server.fleet.flood import STRANGERS
+from wattveil_server.fleet.members import Fleet, Study
+from wattveil_server.fleet.shortlists import Shortlists
 
 # A device joins as if this round were over. It is also the number in a Call, which an acknowledged device
 # then need not answer.

@@ -21,13 +21,12 @@ from wattveil_protocol.storage.keys import make_keys
 from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.transport.broker_address import parse_url
 from wattveil_protocol.transport.broker_settings import BrokerFile
-from wattveil_server.record.store import STUDY_FILE
-from wattveil_server.study.fleet import EnrolledCustodian
-from wattveil_server.trial import mosquitto
-from wattveil_server.trial.authority import DEFAULT_DAYS, MAX_DAYS, Authority, is_usable_tls_key
-from wattveil_server.trial.drafts import Drafts, drafting
-from wattveil_server.trial.folder import StudyFolder
-from wattveil_server.trial.register import Register
+from wattveil_server.fleet import mosquitto
+from wattveil_server.fleet.authority import DEFAULT_DAYS, MAX_DAYS, Authority, is_usable_tls_key
+from wattveil_server.fleet.drafts import Drafts, drafting
+from wattveil_server.fleet.folder import STUDY_FILE, StudyFolder
+from wattveil_server.fleet.members import EnrolledCustodian
+from wattveil_server.fleet.register import Register
 
 UNIT_FILE, CUSTODIAN_UNIT_FILE = "wattveil-edge.service", "wattveil-custodian.service"
 _LOCK, _LOCK_WAIT_S = "enrol.lock", 30.0

@@ -18,7 +18,7 @@ from wattveil_edge.readings.tables.vocabulary import is_heading
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import Candidate
 from wattveil_protocol.settings.data import Data
-from wattveil_server.worklist import COLUMNS
+from wattveil_server.fleet.worklist import COLUMNS
 
 _ID_HEADING = re.compile(
     r"(id)|(cons[ _]?no|mpan|mprn|nmi|lclid"

@@ -16,6 +16,10 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.lock import is_locked
 from wattveil_protocol.storage.status_file import read_status
+from wattveil_server.fleet.folder import STUDY_FILE, open_study_folder
+from wattveil_server.fleet.locks import is_listening
+from wattveil_server.fleet.members import holder
+from wattveil_server.fleet.register import Register
 from wattveil_server.record.privacy import (
     NOT_INDEPENDENT,
     Json,
@@ -25,16 +29,12 @@ from wattveil_server.record.privacy import (
     study_warnings,
 )
 from wattveil_server.record.rounds import RoundRow, charged_devices, spent_by_device
-from wattveil_server.record.store import STUDY_FILE, SUMMARY_FILE, open_record
+from wattveil_server.record.store import SUMMARY_FILE, open_record
 from wattveil_server.study.budget import EVALUATION_TRIES, planned_rounds
+from wattveil_server.study.events import listed
 from wattveil_server.study.initial_model import state_guarantee
 from wattveil_server.study.rounds.queries import EvaluationRound
-from wattveil_server.study.state import holder
-from wattveil_server.trial.events import listed
-from wattveil_server.trial.folder import open_study_folder
-from wattveil_server.trial.gateways import affordability, describe_gateways
-from wattveil_server.trial.register import Register
-from wattveil_server.trial.watching import is_listening
+from wattveil_server.views.gateways import affordability, describe_gateways
 from wattveil_server.views.summary import held_back_warning
 
 _ROUNDS_TIMED = 5

@@ -10,13 +10,11 @@ from wattveil_accounting.owner_budget import OwnerBudget
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
-from wattveil_protocol.messages import Declaration, Result
-from wattveil_protocol.model import DenseModel
-from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.messages import Declaration
 from wattveil_protocol.storage.database import CHECKSUM_TABLE, Database, Format
 from wattveil_protocol.storage.enrolment import Request
-from wattveil_server.study.fleet import EnrolledCustodian
-from wattveil_server.study.state import StudyEnded
+from wattveil_server.fleet.handout import Handout, StudyEnded
+from wattveil_server.fleet.members import EnrolledCustodian
 
 FILE_NAME = "register.sqlite"
 # `clients` also has the broker, the server and the custodian, whose `identity` is empty.
@@ -37,22 +35,6 @@ FORMAT = Format(
     "policy.toml and readings.sqlite into its new folder, or its owner's spending is forgotten.",
     checked=("clients", "endings", "custodian"),
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Handout:
-    """A model that was handed out, with the `name` of its study's folder. A promotion has a new `serial`."""
-
-    serial: int
-    time: float
-    study: bytes
-    name: str
-    settings: Settings
-    model: DenseModel
-    was_measured: bool
-
-    def result(self) -> Result:
-        return Result(self.model, (), self.time, self.serial, study=self.study)
 
 
 @dataclass(frozen=True)

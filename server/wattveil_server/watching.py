@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 from wattveil_edge.learning.screening import are_conclusive
@@ -19,34 +19,19 @@ from wattveil_protocol.storage.log import ServiceLogger
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.mqtt_link import MqttLink
-from wattveil_server.record.store import STUDY_FILE, SUMMARY_FILE, open_record
-from wattveil_server.study.fleet import Study, printable
-from wattveil_server.study.shortlists import Shortlists
-from wattveil_server.study.state import StudyEnded
-from wattveil_server.study.watch import ErrandDone, FleetWatch
-from wattveil_server.trial.folder import StudyFolder
-from wattveil_server.trial.gateways import SightingLog
-from wattveil_server.trial.register import Handout, Register
+from wattveil_server.fleet.folder import STUDY_FILE, StudyFolder
+from wattveil_server.fleet.handout import Handout, StudyEnded
+from wattveil_server.fleet.locks import WATCH_LOCK
+from wattveil_server.fleet.machine import ErrandDone, FleetWatch
+from wattveil_server.fleet.members import Study, printable
+from wattveil_server.fleet.register import Register
+from wattveil_server.fleet.shortlists import Shortlists
+from wattveil_server.fleet.sightings import SightingLog
+from wattveil_server.record.store import SUMMARY_FILE, open_record
 
-_WATCH_LOCK, _HANDOVER_S, _POLL_S = "watch.lock", 30.0, 0.25
+_POLL_S = 0.25
 # Each new watch has every gateway join again, so a connection that keeps failing must not start many.
 _MIN_WATCH_S = 5.0
-
-
-@contextlib.contextmanager
-def fleet_taken(folder: StudyFolder) -> Iterator[None]:
-    """Makes this process the fleet's one server. A `serve --watch` steps aside for as long."""
-    with locked(folder.fleet, f"another study of {folder.path}'s fleet is being served: one runs at a time"):
-        (path := folder.fleet / _WATCH_LOCK).touch()
-        with locked(
-            path, f"the `wattveil serve --watch` of {folder.path}'s fleet hangs: stop it", _HANDOVER_S
-        ):
-            yield
-
-
-def is_listening(folder: StudyFolder) -> bool:
-    """Whether any server is attending to the fleet."""
-    return (path := folder.fleet / _WATCH_LOCK).exists() and is_locked(path)
 
 
 def watch_fleet(folder: StudyFolder, broker: Broker, logger: ServiceLogger, stop: Callable[[], bool]) -> None:
@@ -55,7 +40,7 @@ def watch_fleet(folder: StudyFolder, broker: Broker, logger: ServiceLogger, stop
     It begins afresh whenever it loses its broker, as it cannot tell which gateways go meanwhile.
     """
     logger.info("watching the fleet: `wattveil status` shows its gateways")
-    (path := folder.fleet / _WATCH_LOCK).touch()
+    (path := folder.fleet / WATCH_LOCK).touch()
     while not stop():
         if not (is_locked(folder.fleet) or is_locked(path)):
             with contextlib.ExitStack() as held:

@@ -22,21 +22,24 @@ from wattveil_protocol.storage.status_file import StatusFile
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_server.fleet.folder import STUDY_FILE, StudyFolder, check_real, split_overrides
+from wattveil_server.fleet.handout import Handout, StudyEnded
+from wattveil_server.fleet.locks import fleet_taken
+from wattveil_server.fleet.members import Study
+from wattveil_server.fleet.register import Register
+from wattveil_server.fleet.sightings import SightingLog
 from wattveil_server.record.privacy import NOT_INDEPENDENT, Json
-from wattveil_server.record.store import FILE_NAME, STUDY_FILE, Record, open_record
+from wattveil_server.record.store import FILE_NAME, Record, open_record
 from wattveil_server.study.coordinator import Coordinator
-from wattveil_server.study.fleet import Study
+from wattveil_server.study.events import describe
 from wattveil_server.study.planner import Planner
 from wattveil_server.study.rounds.base import Optimizer
-from wattveil_server.study.state import RoundClosed, RoundOpened, StudyEnded
+from wattveil_server.study.state import RoundClosed, RoundOpened
 from wattveil_server.study.sums.custodian import MAX_DELIVERY_S
-from wattveil_server.trial import rehearsal
-from wattveil_server.trial.events import describe
-from wattveil_server.trial.folder import StudyFolder, check_real, split_overrides
-from wattveil_server.trial.gateways import SightingLog, affordability
-from wattveil_server.trial.register import Handout, Register
-from wattveil_server.trial.watching import fleet_taken, for_broker, watch_fleet
+from wattveil_server.views import rehearsal
+from wattveil_server.views.gateways import affordability
 from wattveil_server.views.summary import held_back_warning, write_results
+from wattveil_server.watching import for_broker, watch_fleet
 
 _EXPIRY_WARNING_S = 60 * 86_400
 

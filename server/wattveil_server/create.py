@@ -28,20 +28,21 @@ from wattveil_protocol.storage.folders import whole_folder
 from wattveil_protocol.storage.keys import make_tls_key
 from wattveil_protocol.storage.model_file import save_model
 from wattveil_protocol.transport.broker_settings import Broker, BrokerFile
-from wattveil_server.record.store import STUDY_FILE, open_record
-from wattveil_server.trial import mosquitto
-from wattveil_server.trial.authority import DEFAULT_DAYS, Authority, make_authority
-from wattveil_server.trial.folder import (
+from wattveil_server.fleet import mosquitto
+from wattveil_server.fleet.authority import DEFAULT_DAYS, Authority, make_authority
+from wattveil_server.fleet.folder import (
     BROKER_FILE,
     SHARED_FOLDERS,
     SIMULATED,
     START_FILE,
+    STUDY_FILE,
     StudyFolder,
     check_real,
 )
-from wattveil_server.trial.membership import certify
-from wattveil_server.trial.register import Register
-from wattveil_server.trial.watching import adopt_old_model
+from wattveil_server.fleet.membership import certify
+from wattveil_server.fleet.register import Register
+from wattveil_server.record.store import open_record
+from wattveil_server.watching import adopt_old_model
 
 _HEADING = """\
 # To change a setting, take the # from its line. Once a round has run, only [rounds], [link],

@@ -22,10 +22,9 @@ from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import IDENTITY, Secret
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_protocol.transport.broker_settings import Broker, BrokerFile
-from wattveil_server.record.store import STUDY_FILE
-from wattveil_server.trial import register
+from wattveil_server.fleet import register
 
-BROKER_FILE, START_FILE = "broker.toml", "start.npz"
+STUDY_FILE, BROKER_FILE, START_FILE = "study.toml", "broker.toml", "start.npz"
 SHARED_FOLDERS = ("fleet", "broker", "devices", "custodian")
 SIMULATED = ("simulation", "faults", "attack")
 

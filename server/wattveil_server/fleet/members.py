@@ -27,8 +27,7 @@ from wattveil_protocol.messages import (
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import Channel, Signer, cut, greeting_number
 from wattveil_protocol.transport.reliable import ReliableChannel
-from wattveil_server.study.flood import FloodGuard
-from wattveil_server.study.state import holder
+from wattveil_server.fleet.flood import FloodGuard
 
 # A device is invited until it has been silent in this many rounds in a row; a Hello brings it back.
 _MAX_MISSED = 2
@@ -42,6 +41,11 @@ _MAX_ROWS_OVER_MEDIAN, _ALWAYS_CREDIBLE_ROWS = 20, 30_000
 # How much longer a device's own topic may be than the server's.
 _LONGEST_NAME = 64 + len("from") - len("to") - len(SERVER)
 _FIRST_CALL_GAP_S, _LONGEST_CALL_GAP_S = 1.0, MAX_HEARTBEAT_S
+
+
+def holder(name: str, public: PublicIdentity) -> str:
+    """A gateway that replaces another takes over its name, but not its key or its model."""
+    return f"{name} {public.hex()[:16]}"
 
 
 def printable(text: str) -> str:

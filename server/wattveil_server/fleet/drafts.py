@@ -12,7 +12,7 @@ from pathlib import Path
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import ENROLMENT, Enrolment, Request
 from wattveil_protocol.storage.files import make_folder, sync_folder, write_file
-from wattveil_server.trial.register import Register
+from wattveil_server.fleet.register import Register
 
 # No client's name starts with a dot.
 _DRAFTS, _JOURNAL = ".enrolling", ".identities"

@@ -1,0 +1,1 @@
+"""The lasting part of a server: who is enrolled and online, the fleet's model, and its worklists."""
