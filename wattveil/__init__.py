@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from wattveil.api.budget import budget
     from wattveil.api.checks import audit, verify
     from wattveil.api.data import features, inspect
-    from wattveil.api.device import custodian, edge, forget, keygen
     from wattveil.api.export import export, firmware
+    from wattveil.api.gateway import custodian, edge, forget, keygen
     from wattveil.api.model import Model, Predictions, load_model, predict
     from wattveil.api.profile import measure, profile
     from wattveil.api.replay import replay
@@ -73,7 +73,7 @@ _MODULES = {
     "budget": ("budget",),
     "checks": ("audit", "verify"),
     "data": ("features", "inspect"),
-    "device": ("custodian", "edge", "forget", "keygen"),
+    "gateway": ("custodian", "edge", "forget", "keygen"),
     "export": ("export", "firmware"),
     "model": ("Model", "Predictions", "load_model", "predict"),
     "profile": ("measure", "profile"),

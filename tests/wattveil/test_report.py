@@ -12,10 +12,10 @@ import pytest
 
 import wattveil
 from tests.buildings import building
+from wattveil_edge.html.charts import Band, Curve, lines, stacked
+from wattveil_edge.html.page import name_order
 from wattveil_edge.tasks.theft.features import NAMES
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
-from wattveil_protocol.html.charts import Band, Curve, lines, stacked
-from wattveil_protocol.html.page import name_order
 from wattveil_protocol.storage.model_file import load_model, save_model
 from wattveil_server.views import progress
 from wattveil_server.views.page import study_report

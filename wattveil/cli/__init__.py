@@ -12,12 +12,12 @@ from wattveil.cli import (
     checks,
     data,
     enrolment,
-    exports,
+    export,
     operations,
     profile,
     services,
     simulate,
-    studies,
+    study,
 )
 
 OUT_OF_MEMORY = (
@@ -27,7 +27,7 @@ OUT_OF_MEMORY = (
 _JOBS = {
     "Try it on one machine": [simulate.demo, simulate.run, simulate.train],
     "Read your data": [data.inspect, data.features, services.replay],
-    "Use a model": [data.predict, operations.worklist, exports.export, exports.firmware],
+    "Use a model": [data.predict, operations.worklist, export.export, export.firmware],
     "Plan a trial": [budget.budget, profile.profile],
     "Set up a fleet": [enrolment.init, enrolment.enrol, enrolment.keygen, enrolment.revoke, enrolment.renew],
     "Run a fleet": [
@@ -40,7 +40,7 @@ _JOBS = {
         operations.forget,
     ],
     "Check the privacy guarantee": [checks.verify, checks.audit],
-    "Run experiments": [studies.study, studies.tune],
+    "Run experiments": [study.study, study.tune],
 }
 
 

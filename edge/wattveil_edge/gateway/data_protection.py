@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
-from wattveil_protocol.html.page import Panel, facts
+from wattveil_edge.html.page import Panel, facts
 
 
 def officer_panels(

@@ -8,10 +8,10 @@ from wattveil_accounting.ledger import cost
 from wattveil_edge.gateway.data_protection import officer_panels
 from wattveil_edge.gateway.folder import SITE, open_device_folder, open_ledger
 from wattveil_edge.gateway.status import device_status
+from wattveil_edge.html.charts import stacked
+from wattveil_edge.html.page import Panel, page, table
 from wattveil_edge.learning.site_folder import read_account
 from wattveil_edge.tasks.report import report_for
-from wattveil_protocol.html.charts import stacked
-from wattveil_protocol.html.page import Panel, page, table
 
 
 def device_report(path: Path) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from wattveil_edge.html.page import Html, Panel, name_order, table
 from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport, metric_text
-from wattveil_protocol.html.page import Html, Panel, name_order, table
 
 _PRIVATE = "This comes from the site's own readings, and is outside the guarantee."
 _MODELS = {"site": "own", "without_joining": "alone", "shared": "shared"}

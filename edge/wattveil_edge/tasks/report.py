@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from wattveil_edge.html.page import Panel
 from wattveil_edge.learning.task import Metrics, NoisedSum
 from wattveil_edge.tasks.registry import TaskParts
-from wattveil_protocol.html.page import Panel
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from wattveil_edge.gateway.data_protection import officer_panels
-from wattveil_protocol.html.page import page
+from wattveil_edge.html.page import page
 from wattveil_server.record.privacy import Json
 from wattveil_server.study.budget import planned_rounds
 from wattveil_server.study.initial_model import had_warm_start

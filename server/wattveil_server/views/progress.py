@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wattveil_accounting.ledger import Release
-from wattveil_protocol.html.charts import Curve, lines, stacked
-from wattveil_protocol.html.page import Kind, Panel, name_order, table
+from wattveil_edge.html.charts import Curve, lines, stacked
+from wattveil_edge.html.page import Kind, Panel, name_order, table
 from wattveil_protocol.mechanism import study_cap
 from wattveil_server.record.privacy import Json, describe_privacy
 from wattveil_server.record.rounds import RoundRow

@@ -2,10 +2,10 @@
 
 import statistics
 
+from wattveil_edge.html.charts import Curve, lines
+from wattveil_edge.html.page import Html, Kind, Panel, table
 from wattveil_edge.learning.privacy_units import LOSS_LIMIT
 from wattveil_edge.tasks.report import Evaluation, metric_text, report_for
-from wattveil_protocol.html.charts import Curve, lines
-from wattveil_protocol.html.page import Html, Kind, Panel, table
 from wattveil_server.views.study import StudyFacts
 
 _MAX_DRAWN_NOISE = 0.3

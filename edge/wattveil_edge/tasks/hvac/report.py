@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from wattveil_edge.html.charts import Curve, lines
+from wattveil_edge.html.page import Html
 from wattveil_edge.readings.buildings.series import DAY_STEPS
 from wattveil_edge.tasks.forecast_report import ForecastReport
-from wattveil_protocol.html.charts import Curve, lines
-from wattveil_protocol.html.page import Html
 
 
 def _draw_week(week: Mapping[str, Any]) -> Html:

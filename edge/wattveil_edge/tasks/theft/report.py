@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from wattveil_edge.html.charts import Curve, lines
+from wattveil_edge.html.page import Panel, table
 from wattveil_edge.learning.task import Metrics
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport, metric_text
 from wattveil_edge.tasks.theft.metrics import Counts
 from wattveil_edge.tasks.theft.settings import TheftSettings
 from wattveil_edge.tasks.theft.task import Theft
-from wattveil_protocol.html.charts import Curve, lines
-from wattveil_protocol.html.page import Panel, table
 from wattveil_protocol.settings.study import Settings
 
 _TOP_OF_THOUSAND = (10, 20, 50, 100, 200, 500)

@@ -8,8 +8,8 @@ from html import escape
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wattveil_edge.html.page import Html
 from wattveil_protocol.arrays import Doubles
-from wattveil_protocol.html.page import Html
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 340, 220, 48, 330, 26, 182
 # Okabe and Ito's, which stay apart for colour-blind readers.

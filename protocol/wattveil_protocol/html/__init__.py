@@ -1,1 +1,0 @@
-"""The HTML page and charts that a study's report and a device's report share."""
