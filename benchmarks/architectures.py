@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 
 import wattveil
-from tests.trials import Trial, replace_in
+from tests.rigs.trials import Trial, replace_in
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.mechanism import ROUNDING_SHARE
 from wattveil_protocol.settings.toml_file import load_settings

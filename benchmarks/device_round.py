@@ -23,7 +23,7 @@ from opacus.grad_sample import GradSampleModuleFastGradientClipping
 from opacus.optimizers import DPOptimizer, DPOptimizerFastGradientClipping
 from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
 
-from tests.small_studies import some_examples
+from tests.rigs.small_studies import some_examples
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_hw_profiles.steps import Steps
 from wattveil_hw_profiles.watched_study import WatchedStudy

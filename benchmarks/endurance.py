@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.brokers import client_with
-from tests.trials import QUICK, Trial, megabytes_of
+from tests.rigs.brokers import client_with
+from tests.rigs.trials import QUICK, Trial, megabytes_of
 
 MAX_GROWTH, FLOOD_S = 0.10, 30
 

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 import wattveil
-from tests.buildings import building
-from tests.trials import Trial, megabytes_of
+from tests.rigs.buildings import building
+from tests.rigs.trials import Trial, megabytes_of
 from wattveil_firmware_sim.tasks.load import synthetic_load, synthetic_weather, write_hourly
 
 

@@ -8,7 +8,7 @@ segment and as many for its acknowledgement.
 
 import sys
 
-from tests.small_studies import OpenStudy
+from tests.rigs.small_studies import OpenStudy
 from wattveil_protocol.machine import SERVER, packet_bytes
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_protocol.transport.memory_link import MemoryLink

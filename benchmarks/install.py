@@ -14,8 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.brokers import wait_for
-from tests.trials import Trial, megabytes_of
+from tests.rigs.brokers import wait_for
+from tests.rigs.trials import Trial, megabytes_of
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 
 CHECKOUT = Path(__file__).resolve().parent.parent

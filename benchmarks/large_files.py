@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.old_release import environment_of
+from tests.rigs.old_release import environment_of
 from wattveil_hw_profiles.measuring import peak_resident_bytes
 
 READ = (

@@ -23,7 +23,7 @@ import psutil
 
 import wattveil
 from benchmarks import large_fleet as this  # A worker must find these functions by the module's name.
-from tests.trials import Trial, megabytes_of
+from tests.rigs.trials import Trial, megabytes_of
 from wattveil_edge.custodian.machine import Custodian
 from wattveil_edge.custodian.store import CustodianStore
 from wattveil_edge.engine import privatize

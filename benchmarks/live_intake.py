@@ -31,9 +31,9 @@ from pathlib import Path
 import paho.mqtt.client as paho
 
 import wattveil
-from tests.brokers import mosquitto_running, publish_burst, wait_for
-from tests.buildings import building
-from tests.trials import Trial, megabytes_of
+from tests.rigs.brokers import mosquitto_running, publish_burst, wait_for
+from tests.rigs.buildings import building
+from tests.rigs.trials import Trial, megabytes_of
 from wattveil_edge.readings.buildings.stored import read_series
 from wattveil_edge.readings.live.arrivals import Arrivals
 from wattveil_edge.readings.live.clock import Clock, read_clock

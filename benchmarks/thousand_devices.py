@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 from benchmarks.secure_sum import FixedUpdate
-from tests.trials import Trial, megabytes_of
+from tests.rigs.trials import Trial, megabytes_of
 from wattveil_edge.engine.budget import DeviceBudget
 from wattveil_edge.engine.device import Device
 from wattveil_edge.engine.rounds.base import Contribution

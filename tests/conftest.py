@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.brokers import mosquitto_running
-from tests.trials import Trial
+from tests.rigs.brokers import mosquitto_running
+from tests.rigs.trials import Trial
 from wattveil_edge.gateway.joining import PacedContributor
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.buildings import building
+from tests.rigs.buildings import building
 from wattveil_edge.readings.tables.zones import Zone
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.theft.task import Theft

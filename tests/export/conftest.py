@@ -1,7 +1,7 @@
 import pytest
 
 import wattveil
-from tests.buildings import building
+from tests.rigs.buildings import building
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 
 

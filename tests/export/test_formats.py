@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wattveil
-from tests.buildings import building
+from tests.rigs.buildings import building
 from wattveil.cli import main
 from wattveil_export import exporting
 from wattveil_export.c_program import run_here

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.brokers import capturing
-from tests.small_studies import OpenStudy, examples_from
+from tests.rigs.brokers import capturing
+from tests.rigs.small_studies import OpenStudy, examples_from
 from wattveil_edge.engine import privatize
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.identity import Identity

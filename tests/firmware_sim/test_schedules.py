@@ -9,8 +9,8 @@ import networkx
 import numpy as np
 import pytest
 
-from tests.schedules import scheduled, survives_removing, with_custodian
-from tests.small_studies import OpenStudy
+from tests.rigs.schedules import scheduled, survives_removing, with_custodian
+from tests.rigs.small_studies import OpenStudy
 from wattveil_edge.custodian.machine import Custodian
 from wattveil_edge.custodian.store import CustodianStore
 from wattveil_edge.engine.budget import DeviceBudget, Uploaded

@@ -11,9 +11,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import wattveil
-from tests.brokers import throttling
-from tests.buildings import building
-from tests.small_studies import OpenStudy
+from tests.rigs.brokers import throttling
+from tests.rigs.buildings import building
+from tests.rigs.small_studies import OpenStudy
 from wattveil_edge.engine.device import Device
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters

@@ -9,9 +9,9 @@ from click.testing import CliRunner
 
 import wattveil
 from benchmarks import idle
-from tests.brokers import wait_for
-from tests.buildings import building
-from tests.trials import QUICK
+from tests.rigs.brokers import wait_for
+from tests.rigs.buildings import building
+from tests.rigs.trials import QUICK
 from wattveil.cli.profile import profile
 
 SMALL = {"theft": "--preset lean --households 50", "hvac": "--task hvac", "load": "--task load"}

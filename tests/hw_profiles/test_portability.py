@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.buildings import building
+from tests.rigs.buildings import building
 from wattveil_hw_profiles.measuring import peak_resident_bytes
 
 # As sitecustomize.py, this also reaches every worker process.

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.buildings import building
+from tests.rigs.buildings import building
 from wattveil_protocol.settings.simulation import Attack
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_studies.plan import Criterion, Setup, built_in, load_plan

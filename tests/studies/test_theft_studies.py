@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 import wattveil
-from tests.brokers import free_port, wait_for
-from tests.buildings import building
+from tests.rigs.brokers import free_port, wait_for
+from tests.rigs.buildings import building
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_studies.plan import Setup, built_in, load_plan

@@ -8,18 +8,13 @@ import pytest
 from click.testing import CliRunner
 from sklearn.metrics import roc_auc_score
 
-from tests.brokers import free_port
+from tests.rigs.brokers import free_port
+from tests.rigs.commands import invoke as wattveil
 from wattveil.cli import main
 from wattveil.cli.summary_tables import print_summary
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 
 QUICK = ["--devices", 5, "--set", "training.rounds=2", "--set", "model.hidden=[8,4]"]
-
-
-def wattveil(*arguments, status=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import wattveil
-from tests.buildings import building
+from tests.rigs.buildings import building
 from wattveil.cli import main
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.storage.model_file import load_model

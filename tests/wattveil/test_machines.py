@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from tests.brokers import free_port
+from tests.rigs.brokers import free_port
 
 ROOT = Path(__file__).parents[2]
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import wattveil
-from tests.brokers import free_port
-from tests.trials import replace_in
+from tests.rigs.brokers import free_port
+from tests.rigs.trials import replace_in
 from tests.wattveil.interface import promises
 from wattveil.cli import main
 from wattveil_edge.gateway.ledger import DeviceLedger

@@ -10,14 +10,15 @@ import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import timedelta
 
 import numpy as np
 import pytest
 
 import wattveil
-from tests.buildings import building
-from tests.wattveil.test_cli import wattveil as invoke
+from tests.rigs.buildings import building
+from tests.rigs.commands import invoke
+from tests.rigs.tables import wide, write
 from wattveil_edge.learning.screening import are_conclusive
 from wattveil_edge.learning.task import Metrics, NoisedSum, PredictionRequest
 from wattveil_edge.readings.forgotten import read_forgotten
@@ -38,18 +39,6 @@ HOMES = {
     "rising": [5] * 14 + [9] * 14,
     "unread": [""] * 28,
 }
-
-
-def write(path, rows):
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows(rows)
-    return path
-
-
-def wide(path, homes, labels=None):
-    days = [date(2024, 1, 1) + timedelta(day) for day in range(len(homes["steady"]))]
-    rows = ([name, (labels or {}).get(name, ""), *kwh] for name, kwh in homes.items())
-    return write(path, [["id", "label", *days], *rows])
 
 
 def table(text):

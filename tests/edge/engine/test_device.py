@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.small_studies import OpenStudy, Scripted, small_settings, some_examples
+from tests.rigs.small_studies import OpenStudy, Scripted, small_settings, some_examples
 from wattveil_accounting.ledger import Release
 from wattveil_edge.engine.budget import Charged, DeviceBudget
 from wattveil_edge.engine.policy import Cap, Policy

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import wattveil
-from tests.trials import replace_in
+from tests.rigs.trials import replace_in
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import Release
 from wattveil_edge.engine.budget import Charged, DeviceBudget, Joined

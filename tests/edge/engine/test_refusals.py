@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.small_studies import OpenStudy, small_settings
+from tests.rigs.small_studies import OpenStudy, small_settings
 from wattveil_accounting.gaussian import mu_for
 from wattveil_edge.engine.budget import Charged, DeviceBudget, Refused
 from wattveil_edge.engine.device import ModelReceived

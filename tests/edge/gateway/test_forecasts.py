@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 import wattveil
-from tests.brokers import capturing, mosquitto_running, wait_for
-from tests.buildings import building
-from tests.trials import replace_in
+from tests.rigs.brokers import capturing, mosquitto_running, wait_for
+from tests.rigs.buildings import building
+from tests.rigs.trials import replace_in
 from wattveil_edge.gateway.home_assistant import forecast_messages
 from wattveil_edge.learning.forecast import Forecast
 from wattveil_edge.readings.live.weather import WEATHER_FILE, add_weather

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 import wattveil
-from tests.brokers import wait_for
-from tests.edge.gateway.test_site_files import Gateway, long, wide
-from tests.trials import files_holding
+from tests.rigs.brokers import wait_for
+from tests.rigs.gateways import Gateway, long, wide
+from tests.rigs.trials import files_holding
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.engine.device import FinishedStudy
 from wattveil_edge.gateway.erasure import forget_household

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.brokers import client_with, wait_for
-from tests.trials import replace_in
+from tests.rigs.brokers import client_with, wait_for
+from tests.rigs.trials import replace_in
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.settings.study import Settings

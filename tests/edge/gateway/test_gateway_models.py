@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import wattveil
-from tests.buildings import building
+from tests.rigs.buildings import building
 from wattveil_edge.gateway.folder import MODEL, open_device_folder
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.buildings import building
-from tests.edge.gateway.test_site_files import Gateway, wide
+from tests.rigs.buildings import building
+from tests.rigs.gateways import Gateway, wide
 from wattveil_edge.readings.forgotten import Forgotten
 from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.meters.households import pin_meters

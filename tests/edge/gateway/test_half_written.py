@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.brokers import wait_for
+from tests.rigs.brokers import wait_for
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_server.fleet.register import Register
 

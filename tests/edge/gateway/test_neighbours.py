@@ -8,7 +8,7 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
-from tests.small_studies import OpenStudy, some_examples
+from tests.rigs.small_studies import OpenStudy, some_examples
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.site_files import SiteFiles

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.buildings import building
-from tests.small_studies import OpenStudy, some_examples
+from tests.rigs.buildings import building
+from tests.rigs.small_studies import OpenStudy, some_examples
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway import joining
 from wattveil_edge.learning.network import Network

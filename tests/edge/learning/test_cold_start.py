@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.buildings import BuildingStudy, hvac_settings, series_of, windows_of
+from tests.rigs.buildings import BuildingStudy, hvac_settings, series_of, windows_of
 from wattveil_accounting.gaussian import mu_for
 from wattveil_edge.engine.budget import Charged
 from wattveil_edge.engine.policy import Policy

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.buildings import BuildingStudy, hvac_settings, windows_of
-from tests.edge.tasks.test_windows import model_for
-from tests.small_studies import OpenStudy
+from tests.rigs.buildings import BuildingStudy, hvac_settings, model_for, windows_of
+from tests.rigs.small_studies import OpenStudy
 from wattveil_edge.learning.local_state import LocalStateChanged
 from wattveil_edge.learning.local_training import LocalSchedule, Objective, fit
 from wattveil_edge.learning.network import Network

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.small_studies import small_settings, some_examples
+from tests.rigs.small_studies import small_settings, some_examples
 from wattveil_edge.learning.adam import Adam
 from wattveil_edge.learning.network import Network
 from wattveil_edge.learning.privacy_units import UNITS, TrainingJob

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.small_studies import OpenStudy, examples_from, some_examples
+from tests.rigs.small_studies import OpenStudy, examples_from, some_examples
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.learning.network import Network
 from wattveil_edge.tasks.theft.task import Theft

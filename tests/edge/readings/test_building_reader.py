@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wattveil
-from tests.buildings import START, building
+from tests.rigs.buildings import START, building
 from wattveil_edge.readings.buildings.series import read_building
 from wattveil_edge.readings.signals import POWER, SIGNALS
 from wattveil_edge.readings.tables.tolerance import Tolerance

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.buildings import building
+from tests.rigs.buildings import building
 from wattveil_edge.learning.privacy_units import DeviceUnit
 from wattveil_edge.learning.task import NoisedSum, PredictionRequest
 from wattveil_edge.readings.signals import POWER

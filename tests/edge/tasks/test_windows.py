@@ -1,12 +1,11 @@
 """Windows, splits and forecasts: §5 of the PortfolioFL-B paper, and nothing from the future."""
 
 import tracemalloc
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from tests.buildings import START, building, hvac_settings, series_of, windows_of
+from tests.rigs.buildings import START, building, hvac_settings, model_for, series_of, windows_of
 from wattveil_edge.learning.forecast import Forecast
 from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.task import PredictionRequest
@@ -17,16 +16,9 @@ from wattveil_edge.tasks.hvac.loss import absolute_loss, measure
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W, make_examples
 from wattveil_firmware_sim.synthetic_buildings import SyntheticBuilding
-from wattveil_server.study.initial_model import state_guarantee
 
 PLAIN = np.tile([22.0, 12, 60, 3, 0, 0, 19, 26, 0], (12, 1))
 PLAIN[:, POWER] = 1000 * np.arange(12)
-
-
-def model_for(settings, random=True):
-    model = Hvac().first_model(Hvac().usual_schema(settings), settings, state_guarantee(settings))
-    drawn = np.random.default_rng(0).normal(0, 0.3, model.weights.size).astype(np.float32)
-    return replace(model, weights=drawn if random else np.zeros_like(model.weights))
 
 
 def coming_w(examples):

@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import wattveil
-from tests.brokers import client_with, wait_for
-from tests.trials import Trial, files_holding
+from tests.rigs.brokers import client_with, wait_for
+from tests.rigs.trials import Trial, files_holding
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.model import Guarantee, Schema
 from wattveil_protocol.settings.toml_file import load_settings

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.trials import QUICK
+from tests.rigs.trials import QUICK
 from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.settings.study import Settings

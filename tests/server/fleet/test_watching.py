@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 import wattveil
-from tests.brokers import wait_for
-from tests.trials import files_holding, replace_in
-from tests.wattveil.test_cli import wattveil as invoke
+from tests.rigs.brokers import wait_for
+from tests.rigs.commands import invoke
+from tests.rigs.trials import files_holding, replace_in
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_server.fleet.register import Register

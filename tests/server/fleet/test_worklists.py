@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 import wattveil
-from tests.trials import replace_in
-from tests.wattveil.test_theft_operations import wide, write
+from tests.rigs.tables import wide, write
+from tests.rigs.trials import replace_in
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.tasks.theft.ranking import RANKING
 from wattveil_protocol import codec

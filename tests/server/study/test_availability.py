@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.small_studies import OpenStudy, Scripted
+from tests.rigs.small_studies import OpenStudy, Scripted
 from wattveil_accounting.ledger import cost
 from wattveil_edge.engine.budget import Charged
 from wattveil_protocol.machine import SERVER, LogMessage, Publish

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.small_studies import OpenStudy, Scripted, zeros
+from tests.rigs.small_studies import OpenStudy, Scripted, zeros
 from wattveil_edge.engine.budget import Charged
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from tests.small_studies import OpenStudy, Scripted, small_settings
+from tests.rigs.small_studies import OpenStudy, Scripted, small_settings
 from wattveil_edge.custodian import machine
 from wattveil_edge.engine.budget import Refused, Uploaded
 from wattveil_firmware_sim.fleet import CUSTODIAN

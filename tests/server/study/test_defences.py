@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.buildings import BuildingStudy, hvac_settings
-from tests.small_studies import OpenStudy, Scripted
+from tests.rigs.buildings import BuildingStudy, hvac_settings
+from tests.rigs.small_studies import OpenStudy, Scripted
 from wattveil_edge.engine.policy import Policy
 from wattveil_firmware_sim.attacks import Oracle, choose_attackers, poisoned
 from wattveil_protocol.errors import InputError

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.small_studies import OpenStudy, Scripted, some_examples
+from tests.rigs.small_studies import OpenStudy, Scripted, some_examples
 from wattveil_edge.engine import privatize
 from wattveil_edge.engine.budget import Charged
 from wattveil_edge.learning import diagnostics
@@ -98,7 +98,7 @@ class Steady(Scripted):
 
 
 def test_over_mqtt_diagnostics_arrive_are_charged_and_a_deferred_device_uploads_nothing(mosquitto):
-    from tests.brokers import capturing
+    from tests.rigs.brokers import capturing
 
     overrides = {
         "privacy.unit": "device",

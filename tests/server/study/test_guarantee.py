@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.small_studies import OpenStudy, Scripted, zeros
+from tests.rigs.small_studies import OpenStudy, Scripted, zeros
 from wattveil_edge.engine import privatize
 from wattveil_protocol import codec
 from wattveil_protocol.machine import SERVER, LogMessage, device_of

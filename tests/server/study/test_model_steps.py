@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.small_studies import OpenStudy, small_settings
+from tests.rigs.small_studies import OpenStudy, small_settings
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError

@@ -5,7 +5,7 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from tests.small_studies import OpenStudy, Scripted
+from tests.rigs.small_studies import OpenStudy, Scripted
 from wattveil_edge.engine.budget import Charged
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER, LogMessage, Publish

@@ -8,7 +8,7 @@ import dp_accounting
 import numpy as np
 import pytest
 
-from tests.buildings import BuildingStudy, hvac_settings
+from tests.rigs.buildings import BuildingStudy, hvac_settings
 from wattveil_accounting.gaussian import RENYI_ORDERS
 from wattveil_edge.engine import privatize
 from wattveil_edge.engine.budget import Charged

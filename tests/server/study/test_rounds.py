@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.small_studies import OpenStudy, Scripted, zeros
+from tests.rigs.small_studies import OpenStudy, Scripted, zeros
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import cost
 from wattveil_edge.engine.budget import Charged

@@ -7,8 +7,8 @@ import json
 import numpy as np
 
 import wattveil
-from tests.brokers import wait_for
-from tests.buildings import building
+from tests.rigs.brokers import wait_for
+from tests.rigs.buildings import building
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_protocol.storage.model_file import load_model
 
@@ -68,7 +68,7 @@ def test_a_late_joiner_and_killed_devices_end_with_their_heads_and_cold_start_in
 
 
 def test_a_restarted_device_goes_on_from_its_stored_head(tmp_path):
-    from tests.buildings import BuildingStudy
+    from tests.rigs.buildings import BuildingStudy
     from wattveil_edge.engine.contributor import TaskContributor
     from wattveil_edge.tasks.hvac.task import Hvac
     from wattveil_protocol.randomness import Stream

@@ -15,7 +15,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import wattveil
-from tests.brokers import wait_for
+from tests.rigs.brokers import wait_for
 from wattveil_accounting.ledger import cost
 from wattveil_edge.gateway.ledger import DeviceLedger
 

@@ -14,8 +14,8 @@ import pytest
 from click.testing import CliRunner
 
 import wattveil
-from tests.brokers import wait_for
-from tests.trials import files_holding
+from tests.rigs.brokers import wait_for
+from tests.rigs.trials import files_holding
 from wattveil.cli import main
 from wattveil_accounting.ledger import cost
 from wattveil_edge.gateway import service

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.brokers import wait_for
-from tests.trials import QUICK, Trial
+from tests.rigs.brokers import wait_for
+from tests.rigs.trials import QUICK, Trial
 from wattveil_protocol.storage.model_file import load_model
 
 RELEASED = Path(__file__).parents[2] / "released/0.1.0"

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.brokers import wait_for
-from tests.buildings import building
-from tests.old_release import environment_of
+from tests.rigs.brokers import wait_for
+from tests.rigs.buildings import building
+from tests.rigs.old_release import environment_of
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_server.record.store import Record

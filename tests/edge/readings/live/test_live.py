@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.brokers import mosquitto_running, wait_for
-from tests.buildings import building
+from tests.rigs.brokers import mosquitto_running, wait_for
+from tests.rigs.buildings import building
 from wattveil_edge.readings.live.decoding import Decoder
 from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.live.listener import Listener

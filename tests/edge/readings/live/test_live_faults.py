@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from tests.brokers import mosquitto_running, wait_for
+from tests.rigs.brokers import mosquitto_running, wait_for
 from wattveil_edge.readings.buildings.stored import read_series
 from wattveil_edge.readings.live.listener import Listener
 from wattveil_edge.readings.live.settings import Live

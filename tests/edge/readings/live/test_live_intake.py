@@ -8,35 +8,14 @@ import pytest
 from click.testing import CliRunner
 
 import wattveil
-from tests.brokers import mosquitto_running, publish_burst, wait_for
+from tests.rigs.brokers import mosquitto_running, publish_burst, wait_for
+from tests.rigs.live import count_readings, listener_on, telemetry
 from wattveil.cli import main
 from wattveil_edge.engine.device import Device
 from wattveil_edge.readings.live import listener as listening
-from wattveil_edge.readings.live.settings import Live
 from wattveil_firmware_sim.replay import publish_all
 from wattveil_protocol.machine import Publish
-from wattveil_protocol.settings.data import Data
 from wattveil_server.embedded_broker import embedded_broker
-
-MARCH = 1_772_323_200
-
-
-def telemetry(name, quarter):
-    body = {"Time": MARCH + 900 * quarter, "ENERGY": {"Total": quarter / 4}}
-    return Publish(f"tele/{name}/SENSOR", json.dumps(body).encode())
-
-
-def count_readings(folder):
-    with contextlib.closing(sqlite3.connect(folder / "readings.sqlite")) as sql:
-        return sql.execute("SELECT count(*) FROM readings").fetchone()[0]
-
-
-@contextlib.contextmanager
-def listener_on(site, folder, mapping="tasmota", **settings):
-    live = Live(mapping=mapping, **settings).resolved()
-    with listening.Listener(live, Data(), site, "gw0", folder / "readings.sqlite") as listener:
-        wait_for(lambda: listener.connected)
-        yield listener
 
 
 def test_a_burst_outlasts_mosquittos_default_queue_although_the_gateway_stalls(mosquitto, tmp_path):

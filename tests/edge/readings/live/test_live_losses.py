@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 import wattveil
-from tests.brokers import wait_for
-from tests.edge.readings.live.test_live_intake import count_readings, listener_on, telemetry
+from tests.rigs.brokers import wait_for
+from tests.rigs.live import count_readings, listener_on, telemetry
 from wattveil.cli import main
 from wattveil_edge.readings.forgotten import Forgotten
 from wattveil_edge.readings.live import listener as listening

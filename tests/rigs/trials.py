@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import wattveil
-from tests.brokers import free_port, is_listening, mosquitto_program, wait_for
+from tests.rigs.brokers import free_port, is_listening, mosquitto_program, wait_for
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_server.record.store import FILE_NAME, Record
 

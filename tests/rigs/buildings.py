@@ -1,6 +1,7 @@
 """Small studies on synthetic buildings, with everything that they plan, release and store laid open."""
 
 import functools
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -13,6 +14,7 @@ from wattveil_firmware_sim.synthetic_buildings import FIRST_TIME, synthetic_buil
 from wattveil_protocol.machine import SERVER
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_server.record.store import Record
+from wattveil_server.study.initial_model import state_guarantee
 from wattveil_server.study.state import RoundClosed
 from wattveil_server.torch_optimizer import torch_step
 
@@ -92,3 +94,9 @@ class BuildingStudy:
 
     def memory(self, name):
         return self.simulation.learner(name).memory
+
+
+def model_for(settings, random=True):
+    model = Hvac().first_model(Hvac().usual_schema(settings), settings, state_guarantee(settings))
+    drawn = np.random.default_rng(0).normal(0, 0.3, model.weights.size).astype(np.float32)
+    return replace(model, weights=drawn if random else np.zeros_like(model.weights))

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from dp_accounting.pld import PLDAccountant
 
 import wattveil
-from tests.buildings import building
+from tests.rigs.buildings import building
 from wattveil.cli import main
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol import codec

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import wattveil
-from tests.brokers import (
+from tests.rigs.brokers import (
     capturing,
     client_with,
     free_port,
@@ -19,7 +19,7 @@ from tests.brokers import (
     throttling,
     wait_for,
 )
-from tests.trials import files_holding, replace_in
+from tests.rigs.trials import files_holding, replace_in
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_protocol.machine import Publish
 from wattveil_protocol.storage.status_file import read_status

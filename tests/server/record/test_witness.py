@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 import wattveil
-from tests.trials import Trial
+from tests.rigs.trials import Trial
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_server.fleet.folder import StudyFolder
 from wattveil_server.record.privacy import describe_privacy

@@ -12,7 +12,7 @@ import networkx
 import numpy as np
 from networkx.algorithms.connectivity import local_node_connectivity
 
-from tests.small_studies import OpenStudy, some_examples
+from tests.rigs.small_studies import OpenStudy, some_examples
 from wattveil_accounting.gaussian import mu_for
 from wattveil_accounting.ledger import cost
 from wattveil_edge.custodian import machine as custodian_machine

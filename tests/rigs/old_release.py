@@ -16,7 +16,7 @@ def environment_of(release, source):
     """Unpacks a release into this folder, and gives the environment of a process that runs it."""
     command = ["git", "archive", "--format=zip", COMMITS[release], "wattveil", "*/wattveil_*"]
     archive = subprocess.run(
-        command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=True
+        command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, check=True
     ).stdout
     zipfile.ZipFile(io.BytesIO(archive)).extractall(source)
     # These are the packages of its wheel. On PYTHONPATH they come before today's.

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.buildings import building
+from tests.rigs.buildings import building
 from wattveil_edge.html.charts import Band, Curve, lines, stacked
 from wattveil_edge.html.page import name_order
 from wattveil_edge.tasks.theft.features import NAMES
