@@ -14,7 +14,7 @@ from wattveil_protocol.settings.simulation import Attack
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.files import replacing, write_file
 from wattveil_protocol.storage.lock import locked
-from wattveil_server.record.paper_figures import ESTIMATES
+from wattveil_server.study.papers.estimates import ESTIMATES
 from wattveil_studies import plots
 from wattveil_studies.declaration import VERSION, digest, job_key, preregister
 from wattveil_studies.plan import Arm, StudyPlan, load_plan

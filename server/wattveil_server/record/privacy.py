@@ -11,9 +11,9 @@ from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.model import Guarantee
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.fleet.members import EnrolledCustodian
-from wattveil_server.record.paper_figures import paper_figures
 from wattveil_server.record.rounds import RoundRow, spent_by_device
 from wattveil_server.record.store import Record
+from wattveil_server.study.papers.variants import variant_of
 
 Json: TypeAlias = dict[str, Any]
 NOT_INDEPENDENT = (
@@ -108,8 +108,8 @@ def describe_privacy(guarantee: Guarantee, settings: Settings, rounds: list[Roun
             "epsilon_if_replaced": epsilon_for(2 * cap, delta),
             "epsilon_renyi": renyi_epsilon_for(cap, delta),
         }
-    if settings.paper_a.on:
-        figures["paper_estimate"] = paper_figures(settings, rounds)
+    if estimate := variant_of(settings).estimate:
+        figures["paper_estimate"] = estimate(settings, [(row.cohort, row.health) for row in rounds])
     elif math.isfinite(spent) and rounds:
         ledger: dict[str, float] = {}
         for release in (each for row in rounds for each in row.paid_by(most_charged)):

@@ -57,7 +57,7 @@ def of_opening(
 def of_closing(failure: str | None, survivors: Sequence[str] | None, health: Health | None) -> list[object]:
     """The facts that are signed when a round closes.
 
-    Under the theft paper's preset the true bound and weights are only in the `health`.
+    If the bound and weights came with the roster, they are only in the `health`.
     """
     return [failure, survivors, health and (float(health.clip_bound), float(health.largest_weight))]
 

@@ -1,4 +1,4 @@
-"""Who is admitted to a round's sum: the gate of the PortfolioFL-B paper, §5, and a stricter one."""
+"""Who is admitted to a round's sum: by a majority of three tests, or by the weight of evidence."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ _MAX_ROUNDS_TO_DETECT = 5
 class GateDecision:
     """The devices that the gate admits to a sum.
 
-    Only the theft paper's preset sets each device's `terms`, and `blocks` in the place of the plan's.
+    Only a study with no guarantee sets each device's `terms`, and `blocks` in the place of the plan's.
     """
 
     admitted: set[str]
@@ -41,7 +41,7 @@ def choose_anchors(last_update: Floats, kept: Flags | None, count: int) -> list[
     return sorted((order if kept is None else order[kept[order]])[:count].tolist())
 
 
-def admitted(reports: Reports, gate: Gate, training_round: int) -> set[str]:
+def by_majority(reports: Reports, gate: Gate, training_round: int) -> set[str]:
     """The devices that pass two of the three tests, a tie passing. `training_round` counts from 1."""
     if training_round <= gate.warmup_rounds or len(reports) < _MIN_REPORTS:
         return set(reports)
@@ -81,7 +81,7 @@ def weigh_evidence(
         -2 * usual_lean * (values[:, 1] - 0.5) / np.square(np.maximum([noise[name] for name in names], floor))
     )
     totals = np.clip([suspicion.get(name, 0.0) for name in names] + evidence, -_MAX_CREDIT, _MAX_SUSPICION)
-    # As in the paper, the other two tests defer only together. A small update does no harm.
+    # The other two tests defer only together. A small update does no harm.
     away = (values - centres) / np.maximum(spreads, gate.least_spread)
     odd = (away[:, 0] > gate.norm_limit) & (np.abs(away[:, 2]) > gate.ratio_limit)
     deferred = ((totals > gate.evidence) | odd) & (training_round > gate.warmup_rounds)

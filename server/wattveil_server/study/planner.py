@@ -1,4 +1,4 @@
-"""The table of the kinds of round, and the choice of the next one."""
+"""The choice of a study's next round."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,23 +14,11 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_server.study import schedules
 from wattveil_server.study.gate import GateDecision, Reports
 from wattveil_server.study.initial_model import first_model, state_guarantee
-from wattveil_server.study.rounds import cold_start, paper_a, queries
-from wattveil_server.study.rounds.base import Optimizer, ReleasedSum, RoundContext, ServerRound
+from wattveil_server.study.kinds import kinds_of_round
+from wattveil_server.study.rounds.base import Optimizer, ReleasedSum, RoundContext
 from wattveil_server.study.rounds.rehearsal import RehearsalRound
 from wattveil_server.study.rounds.training import TrainingRound
 from wattveil_server.study.state import Health, StudyState
-
-# In the order in which they are tried. The first that is due and can be paid for is run, so training that
-# has run out of budget gives way to the evaluation.
-_ROUNDS: tuple[type[ServerRound], ...] = (
-    queries.StatisticsRound,
-    cold_start.DescriptorsRound,
-    cold_start.NeighboursRound,
-    TrainingRound,
-    queries.EvaluationRound,
-)
-_PAPER_A = (paper_a.PaperStatisticsRound, paper_a.PaperTrainingRound, paper_a.PaperEvaluationRound)
-_PAPER_B = (cold_start.PaperDescriptorsRound,)
 
 
 class Planner:
@@ -50,9 +38,7 @@ class Planner:
     ) -> None:
         self._present = present if isinstance(task, Screening) and not settings.in_clear else None
         self._settings, self._task, self._start = settings, task, start
-        variants = (*_PAPER_A * settings.paper_a.on, *_PAPER_B * settings.cold_start.in_clear)
-        classes = {each.kind: each for each in (*_ROUNDS, *variants)}
-        self.rounds = {kind: each(settings, task, optimizer) for kind, each in classes.items()}
+        self.rounds = {each.kind: each(settings, task, optimizer) for each in kinds_of_round(settings)}
         self.scheduled = [each for kind, each in self.rounds.items() if ROUND_TRAITS[kind].scheduled]
         self._rehearsal = RehearsalRound(self.rounds[TrainingRound.kind], self.scheduled)
 

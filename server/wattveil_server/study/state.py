@@ -38,7 +38,7 @@ class StudyState:
     For each coordinate, `last_update` is its latest released value, and `last_kept` the training round that
     gave it. `evaluated` means that another evaluation would add nothing. `control_variate` is SCAFFOLD's, a
     mean over its `contributors`, and `suspicion` the gate's evidence against each device. `guides` are for
-    newcomers, and only a paper's preset ever learns who is `cold`. `present_metrics` are those of the
+    newcomers, and only a study with no guarantee learns who is `cold`. `present_metrics` are those of the
     fleet's present model, and `futility` is the reason why the study stopped after its statistics.
     """
 

@@ -17,7 +17,8 @@ from wattveil_edge.learning.local_training import Objective
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.hvac.windows import make_examples
 from wattveil_protocol.settings.study import ColdStart
-from wattveil_server.study.rounds.cold_start import distance, guides_for, nearest
+from wattveil_server.study.papers.portfolio_rounds import have_neighbours
+from wattveil_server.study.rounds.cold_start import distance, established, nearest
 from wattveil_server.study.state import RoundClosed, StudyState
 
 RULES = ColdStart(least_days=14, least_windows=10, block_rounds=2, tolerance_w=1.0, tolerance_share=0)
@@ -57,11 +58,9 @@ def test_neighbours_are_the_nearest_with_enough_history_or_all_of_them_or_none()
         {name: (*(place,) * 5, name in new) for name, place in places.items()} | {"blank": (NAN,) * 5}, new
     )
     online = [*places, "blank", "undescribed"]
-    assert nearest("new", state, online, RULES, 2) == ["b", "c"]
-    assert nearest("new", state, online, RULES, 9) == ["b", "c", "a"]
-    by_letter = replace(RULES, in_clear=True)
-    assert guides_for(state, ["new", "a"], online, by_letter, 2).keys() == {"new"}
-    assert guides_for(state, ["new"], new, by_letter, 2) == {}
+    assert nearest("new", state, established(state, online), RULES.descriptor_weights) == ["b", "c", "a"]
+    assert have_neighbours(state, ["new", "a"], online, RULES) == ["new"]
+    assert have_neighbours(state, ["new"], new, RULES) == []
 
 
 def test_the_temporary_head_starts_global_and_is_pulled_to_the_neighbours():

@@ -11,7 +11,7 @@ from wattveil_edge.learning.task import BoundedValues
 from wattveil_protocol.messages import GatePlan, Offer, Upload
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Gate
-from wattveil_server.study.gate import admitted, choose_anchors
+from wattveil_server.study.gate import by_majority, choose_anchors
 from wattveil_server.study.state import RoundClosed
 
 GATE = Gate(
@@ -21,7 +21,7 @@ GROUPS = {"representation": slice(0, 3), "head": slice(3, 5)}
 
 
 def admit(*reports, training_round=2):
-    return sorted(admitted(dict(zip("abcdef", reports, strict=False)), GATE, training_round))
+    return sorted(by_majority(dict(zip("abcdef", reports, strict=False)), GATE, training_round))
 
 
 def test_two_of_three_tests_admit_with_the_median_of_an_even_sample():

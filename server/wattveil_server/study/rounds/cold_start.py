@@ -1,7 +1,7 @@
 """The two rounds that serve newcomers: one collects descriptors, and one sums its neighbours' heads."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from wattveil_edge.learning.task import NoisedSum
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.messages import Plan
-from wattveil_protocol.settings.study import DESCRIBED_VALUES, DESCRIPTORS, ColdStart, Settings
+from wattveil_protocol.settings.study import DESCRIBED_VALUES, DESCRIPTORS, Settings
 from wattveil_server.study.budget import Allocation
 from wattveil_server.study.rounds.base import ReleasedSum, RoundContext, ServerRound, full_weight_bits
 from wattveil_server.study.rounds.queries import is_training
@@ -76,30 +76,24 @@ class DescriptorsRound(ColdStartRound):
         return replace(state, descriptors=state.descriptors | described), None
 
 
-class PaperDescriptorsRound(DescriptorsRound):
-    """The variant of the PortfolioFL-B paper: every device is asked at once, and adds no noise."""
-
-    def is_needed(self, context: RoundContext) -> bool:
-        return self.settings.cold_start.least_days > 0
-
-    def multiplier(self, mu_squared: float) -> float:
-        return 0.0
-
-
 class NeighboursRound(ColdStartRound):
     """A secure sum of the personal heads of one newcomer's nearest neighbours."""
 
     kind = "neighbours"
+
+    def lenders(self, state: StudyState, names: Iterable[str]) -> list[str]:
+        """The devices that may be a newcomer's neighbours."""
+        return established(state, names)
 
     def allocate(self, context: RoundContext) -> Allocation | None:
         rules, min_cohort = self.settings.cold_start, self.settings.rounds.least_cohort
         if not self._is_time_for_neighbours(context):
             return None
         state, candidates = context.state, sorted(context.candidates)
-        for newcomer in (
-            name for name in candidates if is_newcomer(name, state) and name not in state.guides
-        ):
-            names = nearest(newcomer, state, candidates, rules, max(rules.neighbours, min_cohort))
+        lenders, count = self.lenders(state, candidates), max(rules.neighbours, min_cohort)
+        unguided = [name for name in candidates if is_newcomer(name, state) and name not in state.guides]
+        for newcomer in unguided:
+            names = nearest(newcomer, state, lenders, rules.descriptor_weights)[:count]
             if len(names) >= min_cohort and (self.kind, newcomer) not in context.tried:
                 context.tried.add((self.kind, newcomer))
                 if allocation := self._allocate(context, names, min_cohort):
@@ -122,9 +116,7 @@ class NeighboursRound(ColdStartRound):
 
 
 def distance(one: Sequence[float], other: Sequence[float], weights: Sequence[float]) -> float | None:
-    """The distance between two devices' descriptors, over the components that both have (§5 of the
-    PortfolioFL-B paper).
-    """
+    """The distance between two devices' descriptors, over the components that both have."""
     shared = [
         (weight, a - b) for weight, a, b in zip(weights, one, other, strict=False) if not math.isnan(a - b)
     ]
@@ -137,35 +129,19 @@ def is_newcomer(name: str, state: StudyState) -> bool:
     return sum(state.descriptors.get(name, ())[DESCRIPTORS:]) > 0.5
 
 
-def nearest(
-    newcomer: str, state: StudyState, online: Iterable[str], rules: ColdStart, count: int
-) -> list[str]:
-    """A newcomer's nearest neighbours.
-
-    Among the others that are `online`. By the paper's rules, one that has left cold start counts.
-    """
+def nearest(newcomer: str, state: StudyState, lenders: Iterable[str], weights: Sequence[float]) -> list[str]:
+    """The lenders whose descriptors can be compared with a newcomer's, the nearest first."""
     own, found = state.descriptors.get(newcomer, ()), []
-    for name in online:
-        eligible = not is_newcomer(name, state) or (rules.in_clear and name not in state.cold)
-        apart = distance(own, state.descriptors.get(name, ()), rules.descriptor_weights)
-        if eligible and name != newcomer and apart is not None:
+    for name in lenders:
+        apart = distance(own, state.descriptors.get(name, ()), weights)
+        if name != newcomer and apart is not None:
             found.append((apart, name))
-    return [name for _, name in sorted(found)[:count]]
+    return [name for _, name in sorted(found)]
 
 
-def guides_for(
-    state: StudyState, cohort: Sequence[str], online: Collection[str], rules: ColdStart, size: int
-) -> dict[str, Floats]:
-    """The head that each newcomer in the cohort is pulled to.
-
-    By the paper's letter neighbours lend their global heads, which are all the one that is sent anyway.
-    """
-    by_letter = {
-        name: np.zeros(size, dtype=np.float32)
-        for name in cohort
-        if rules.in_clear and name in state.cold and nearest(name, state, online, rules, rules.neighbours)
-    }
-    return by_letter | {name: guide for name, guide in state.guides.items() if name in cohort}
+def established(state: StudyState, names: Iterable[str]) -> list[str]:
+    """The devices that are no newcomers."""
+    return [name for name in names if not is_newcomer(name, state)]
 
 
 def mean_head(total: NoisedSum, survivors: int) -> Floats:

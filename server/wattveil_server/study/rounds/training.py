@@ -12,14 +12,13 @@ import numpy as np
 from wattveil_edge.learning.network import Network
 from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES, LOSS_LIMIT, UNITS
 from wattveil_edge.learning.task import NoisedSum
-from wattveil_protocol.arrays import Flags
+from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.messages import GatePlan, Plan
 from wattveil_protocol.settings.study import DIAGNOSTICS, Settings
 from wattveil_server.study import gate, schedules, sparsity
 from wattveil_server.study.budget import Allocation
 from wattveil_server.study.gate import GateDecision, Reports
 from wattveil_server.study.rounds.base import ReleasedSum, RoundContext, ServerRound
-from wattveil_server.study.rounds.cold_start import guides_for
 from wattveil_server.study.rounds.queries import is_training
 from wattveil_server.study.state import Health, StudyState
 
@@ -68,7 +67,6 @@ class TrainingRound(ServerRound):
             self.mechanism.block("health", HEALTH_VALUES, HEALTH_BOUND, health_share * mu_squared),
         )
         sparsity_mask = b"" if kept is None else np.packbits(kept).tobytes()
-        guides = guides_for(state, allocation.cohort, online, settings.cold_start, model.head_size)
         return Plan(
             self.kind,
             allocation.cohort,
@@ -77,16 +75,20 @@ class TrainingRound(ServerRound):
             sparsity_mask,
             gate_plan,
             state.control_variate,
-            guides,
+            self.guides(context, allocation.cohort),
             weight_bits=settings.link.weight_bits,
         )
+
+    def guides(self, context: RoundContext, cohort: Sequence[str]) -> dict[str, Floats]:
+        """The head that each newcomer in the cohort is pulled to."""
+        return {name: guide for name, guide in context.state.guides.items() if name in cohort}
 
     def admit(
         self, state: StudyState, plan: Plan, units: Mapping[str, int], reports: Reports
     ) -> GateDecision:
         rules, training_round = self.settings.gate, state.trained_rounds + 1
         if rules.rule == "majority" or plan.gate is None:
-            return GateDecision(gate.admitted(reports, rules, training_round))
+            return GateDecision(gate.by_majority(reports, rules, training_round))
         noise = {name: _direction_noise(self.settings, plan.gate.multiplier, units[name]) for name in reports}
         least = self.settings.rounds.least_cohort
         return gate.weigh_evidence(reports, noise, state.suspicion, rules, training_round, least)
@@ -107,7 +109,7 @@ class TrainingRound(ServerRound):
         if rules.rule == "off" or self.settings.has_custodian or (rules.rule == "auto" and not useful):
             return None
         if self.settings.sparsity.order == "after-noise":
-            # The paper's: the last aggregate, wherever it lay.
+            # The direction is the last sum's, wherever that lay.
             direction, kept = (
                 np.where(state.last_kept == state.trained_rounds, direction, np.float32(0)),
                 None,

@@ -3,14 +3,16 @@
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from wattveil_accounting.accountants import ACCOUNTANTS, PAPER_ESTIMATE, Usage, moments, schedule_trajectory
 from wattveil_accounting.gaussian import epsilon_for
 from wattveil_accounting.ledger import Release
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.record.rounds import RoundRow
+from wattveil_server.study.state import Health
 
+# Each round's cohort, and its health if it trained.
+RoundsRun: TypeAlias = Sequence[tuple[Sequence[str], Health | None]]
 # The one order at which the moments accountant gives the paper's Table 2.
 _PAPERS_ORDER = 2.5
 ESTIMATES: Mapping[str, Callable[[Usage], float]] = {
@@ -19,16 +21,16 @@ ESTIMATES: Mapping[str, Callable[[Usage], float]] = {
 }
 
 
-def paper_figures(settings: Settings, rounds: Sequence[RoundRow]) -> dict[str, Any] | None:
+def paper_figures(settings: Settings, rounds: RoundsRun) -> dict[str, Any] | None:
     """The ε of each of the theft paper's accountants.
 
     `updates_alone` is the updates' exact ε, as if nothing else had left a device and C_t were public.
     """
     rules, reference, delta = settings.paper_a, settings.clip.bound, settings.privacy.delta
-    trained = [(row.cohort, row.health) for row in rounds if row.health]
+    trained = [(cohort, health) for cohort, health in rounds if health]
     if not trained or settings.privacy.noise == "none":
         return None
-    devices = len({name for row in rounds for name in row.cohort})
+    devices = len({name for cohort, _ in rounds for name in cohort})
     rate = min(
         (settings.rounds.cohort or statistics.fmean(len(cohort) for cohort, _ in trained)) / devices, 1.0
     )

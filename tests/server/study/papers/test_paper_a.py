@@ -16,8 +16,8 @@ from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.model_file import load_model
-from wattveil_server.record.paper_figures import paper_figures
 from wattveil_server.record.store import Record
+from wattveil_server.study.papers.estimates import paper_figures
 from wattveil_server.study.planner import Planner
 from wattveil_server.torch_optimizer import torch_step
 
@@ -88,7 +88,8 @@ def test_central_noise_is_sigma_c0_on_the_average_and_local_noise_is_weighted(no
 def test_the_papers_epsilon_of_two_rounds(noise, slope, mu):
     """Eq. 30 to 34 at σ = C_0 = q = 1: slope·α + ln(1/δ)/(α − 1), at its least. §4.1 takes whole orders."""
     _, rounds = moved([(0.2, 100), (0.4, 300), (5.0, 600)], privacy__noise=noise, training__rounds=2)
-    figures = paper_figures(load_settings(preset="paper-a", overrides={"privacy.noise": noise}), rounds)
+    settings = load_settings(preset="paper-a", overrides={"privacy.noise": noise})
+    figures = paper_figures(settings, [(row.cohort, row.health) for row in rounds])
     orders = np.arange(2, 100) if noise == "local" else np.linspace(1.01, 100, 100_000)
     assert figures["epsilon"] == pytest.approx(min(slope * orders + math.log(1e5) / (orders - 1)))
     assert figures["updates_alone"] == pytest.approx(epsilon_for(math.sqrt(2) * mu, 1e-5))

@@ -1,4 +1,4 @@
-"""The variants for Algorithm 4 of the theft paper. Sums, sizes and norms reach the server in clear."""
+"""The rounds of the theft paper's Algorithm 4. Sums, sizes and norms reach the server in clear."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -135,3 +135,6 @@ class PaperTrainingRound(TrainingRound):
     def _blocks(self, model: DenseModel, bound: float, deviation: float) -> tuple[Block, Block]:
         health = Block("health", HEALTH_VALUES, HEALTH_BOUND, self._multiplier * HEALTH_BOUND)
         return Block("update", model.weights.size, bound, deviation), health
+
+
+ROUNDS = (PaperStatisticsRound, PaperTrainingRound, PaperEvaluationRound)
