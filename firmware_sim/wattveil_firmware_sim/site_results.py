@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from wattveil_server.views.summary import SiteResults
+
 MODELS = ("site", "head", "shared", "without_joining")
 
 
@@ -15,7 +17,7 @@ def median_of(values: Iterable[float]) -> float | None:
     return statistics.median(known) if known else None
 
 
-def summarise_sites(accounts: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+def summarise_sites(accounts: Mapping[str, Mapping[str, Any]]) -> SiteResults:
     """A summary of how good the sites' own models are.
 
     Exact, on each site's held-out windows, and outside the guarantee. A newcomer holds none out.
@@ -25,13 +27,12 @@ def summarise_sites(accounts: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]
         name: [each["test"][name]["skill"] for each in tested if name in each["test"]] for name in MODELS
     }
     gains = [each["test_gain"] for each in tested]
-    return {
-        "kind": "exact",
-        "count": len(accounts),
-        "tested": len(tested),
-        "median_skill": {name: median_of(values) for name, values in skills.items()},
-        "beat_persistence": sum(skill < 1 for skill in skills["site"]),
-        "median_gain": median_of(gains),
-        "helped": sum(gain > 0 for gain in gains),
-        "choices": dict(Counter(account["choice"] for account in accounts.values())),
-    }
+    return SiteResults(
+        count=len(accounts),
+        tested=len(tested),
+        median_skill={name: median_of(values) for name, values in skills.items()},
+        beat_persistence=sum(skill < 1 for skill in skills["site"]),
+        median_gain=median_of(gains),
+        helped=sum(gain > 0 for gain in gains),
+        choices=dict(Counter(account["choice"] for account in accounts.values())),
+    )

@@ -10,11 +10,11 @@ from wattveil_hw_profiles.traffic_model import model_traffic
 from wattveil_hw_profiles.work_model import rows_trained, training_flops
 from wattveil_protocol.messages import Declaration
 from wattveil_server.study.rounds.training import TrainingRound
-from wattveil_server.views.progress import Modelled
-from wattveil_server.views.study import StudyFacts
+from wattveil_server.views.report.costs import Modelled
+from wattveil_server.views.study import StudyView
 
 
-def model_study(study: StudyFacts) -> Modelled | None:
+def model_study(study: StudyView) -> Modelled | None:
     """The modelled cost of a study's training round, for its report.
 
     None before any training, or for a task that this process has not added.

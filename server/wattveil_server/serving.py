@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from wattveil_edge.learning.screening import PresentModel, are_conclusive
 from wattveil_edge.tasks.registry import task_named
@@ -18,7 +17,7 @@ from wattveil_protocol.settings.toml_file import fixed_differences, load_setting
 from wattveil_protocol.storage.database import mark_used
 from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.storage.log import ServiceLogger
-from wattveil_protocol.storage.status_file import StatusFile
+from wattveil_protocol.storage.status_file import ServiceStatus, StatusFile
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.mqtt_link import MqttLink
@@ -28,7 +27,7 @@ from wattveil_server.fleet.locks import fleet_taken
 from wattveil_server.fleet.members import Study
 from wattveil_server.fleet.register import Register
 from wattveil_server.fleet.sightings import SightingLog
-from wattveil_server.record.privacy import NOT_INDEPENDENT, Json
+from wattveil_server.record.privacy import NOT_INDEPENDENT
 from wattveil_server.record.store import FILE_NAME, Record, open_record
 from wattveil_server.study.coordinator import Coordinator
 from wattveil_server.study.events import describe
@@ -36,9 +35,10 @@ from wattveil_server.study.planner import Planner
 from wattveil_server.study.rounds.base import Optimizer
 from wattveil_server.study.state import RoundClosed, RoundOpened
 from wattveil_server.study.sums.custodian import MAX_DELIVERY_S
-from wattveil_server.views import rehearsal
-from wattveil_server.views.gateways import affordability
-from wattveil_server.views.summary import held_back_warning, write_results
+from wattveil_server.views.fleet import affordability
+from wattveil_server.views.rehearsal import Rehearsal, view_rehearsal
+from wattveil_server.views.study import held_back_warning
+from wattveil_server.views.summary import StudyRun, Summary, write_results
 from wattveil_server.watching import for_broker, watch_fleet
 
 _EXPIRY_WARNING_S = 60 * 86_400
@@ -58,7 +58,7 @@ class ServiceOptions:
     then_watches: bool = False
 
 
-def serve_study(folder: StudyFolder, options: ServiceOptions) -> Json | None:
+def serve_study(folder: StudyFolder, options: ServiceOptions) -> Summary | None:
     """Runs or resumes a study. Returns its summary, or None if it was told to stop first."""
     with (
         _opened(folder, options) as service,
@@ -69,9 +69,9 @@ def serve_study(folder: StudyFolder, options: ServiceOptions) -> Json | None:
         coordinator = service.start(study, settings, record, rehearsal_only=False)
         summary, concluded_at = None, 0.0
 
-        def results() -> Json | None:
+        def results() -> Summary | None:
             state = coordinator.state if coordinator.concluded else None
-            about = {"folder": str(folder.path), "transport": "mqtt"}
+            about = StudyRun(folder=str(folder.path))
             return write_results(folder.path, record, settings, state, about) if state else None
 
         def is_over() -> bool:
@@ -100,7 +100,7 @@ def serve_study(folder: StudyFolder, options: ServiceOptions) -> Json | None:
             raise InputError(f"the study has stopped, as {coordinator.stopped}")
         summary = results()
         if summary and coordinator.is_superseded:
-            summary["warnings"] += service.handout_warnings(f"`wattveil promote {folder.path}`")
+            summary.warnings.extend(service.handout_warnings(f"`wattveil promote {folder.path}`"))
         service.logger.info("the study is finished" if summary else "stopped: serve again to resume")
         return summary
 
@@ -110,9 +110,7 @@ def watch(folder: StudyFolder, options: ServiceOptions) -> None:
     with _alone(folder), StatusFile(folder.path) as status:
 
         def stop() -> bool:
-            status.update(
-                lambda: {"activity": "watching the fleet", "online": [], "late": [], "paused": None}
-            )
+            status.update(lambda: ServiceStatus(activity="watching the fleet", online=()))
             return options.stop()
 
         logger = ServiceLogger("wattveil.serve", options.log, status)
@@ -123,14 +121,14 @@ def _alone(folder: StudyFolder) -> contextlib.AbstractContextManager[None]:
     return locked(folder.path, f"another `wattveil serve` is running on {folder.path}: stop it first")
 
 
-def rehearse(folder: StudyFolder, options: ServiceOptions) -> Json:
+def rehearse(folder: StudyFolder, options: ServiceOptions) -> Rehearsal:
     """Runs a rehearsal and reports on it. It is a study of its own, kept nowhere."""
     with _opened(folder, options) as service, contextlib.closing(Record(None)) as record:
         settings = with_window_closed(service.settings)
         record.begin(study := os.urandom(STUDY_BYTES), settings, folder.identity())
         coordinator = service.start(study, settings, record, rehearsal_only=True)
         service.run(lambda: False)
-        return rehearsal.report(coordinator, record, settings)
+        return view_rehearsal(coordinator, record, settings)
 
 
 def _resumed(
@@ -237,9 +235,9 @@ class _Service:
         members = self._coordinator.fleet.members
         # One of another protocol has an objection, and never joins.
         able = {name for name, each in members.items() if each.beat or not each.objection}
-        known = {name: each for name, each in self._sightings.known.items() if name in able}
+        known = [each for name, each in self._sightings.known.items() if name in able]
         if found := affordability(known, len(members), self.settings):
-            self.logger.info(found["text"])
+            self.logger.info(found.text)
 
     def run(self, is_over: Callable[[], bool]) -> None:
         def between_events() -> bool:
@@ -302,16 +300,16 @@ class _Service:
                 "and serve again"
             )
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> ServiceStatus:
         coordinator = self._coordinator
         online, state = coordinator.fleet.online(), coordinator.state
-        return {
-            "activity": coordinator.activity if self.link.ready else "waiting for the broker",
-            "paused": coordinator.scheduler.paused,
-            "online": list(online),
-            "late": coordinator.late(time.time()),
-            "left_out": coordinator.oversized | coordinator.fleet.objections(),
-            "other_data": [
+        return ServiceStatus(
+            activity=coordinator.activity if self.link.ready else "waiting for the broker",
+            paused=coordinator.scheduler.paused,
+            online=tuple(online),
+            late=tuple(coordinator.late(time.time())),
+            left_out=coordinator.oversized | coordinator.fleet.objections(),
+            other_data=tuple(
                 name for name, each in online.items() if state and each.schema != state.model.schema
-            ],
-        }
+            ),
+        )

@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from sklearn.metrics import roc_auc_score
 
 from tests.rigs.brokers import free_port
 from tests.rigs.commands import invoke as wattveil
+from wattveil import run
 from wattveil.cli import main
-from wattveil.cli.summary_tables import print_summary
+from wattveil.cli.summary import print_summary
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 
 QUICK = ["--devices", 5, "--set", "training.rounds=2", "--set", "model.hidden=[8,4]"]
@@ -317,11 +319,16 @@ def test_the_closing_table_shows_the_custodian_and_who_took_part(tmp_path):
     assert f"not independent, fingerprint {fingerprint}" in shown and "5 of 5 enrolled gateways" in shown
 
 
+@pytest.fixture(scope="module")
+def summary(folder):
+    quick = {"training.rounds": 1, "model.hidden": [8, 4], "privacy.noise": "none"}
+    return run.view(folder / "new.csv", folder / "viewed", devices=5, transport="memory", settings=quick)
+
+
 @pytest.mark.parametrize(("interval", "is_doubted"), [([0.29, 0.62], True), ([0.58, 0.72], False)])
-def test_the_closing_table_says_when_a_model_is_handed_out_unproven(folder, capsys, interval, is_doubted):
-    summary = json.loads((folder / "study/summary.json").read_text()) | {"folder": "study", "held_back": None}
-    summary["metrics"]["intervals"]["auc"] = interval
-    print_summary(summary)
+def test_the_closing_table_says_when_a_model_is_handed_out_unproven(summary, capsys, interval, is_doubted):
+    metrics = replace(summary.metrics, intervals={"auc": interval})
+    print_summary(replace(summary, metrics=metrics, held_back=None))
     assert ("cannot show that the model beats chance" in capsys.readouterr().out) == is_doubted
 
 

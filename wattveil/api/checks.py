@@ -1,6 +1,5 @@
 """Checks that need no trust in us: of a study's record, and of the code's noise."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,28 +13,27 @@ from wattveil.api.arguments import (
     resolve,
     silent,
 )
-from wattveil_protocol.errors import InputError
-from wattveil_protocol.storage.files import write_file
+from wattveil.api.results import returns_json
+from wattveil_server.record.verification import Verification, export_releases, verify_study
 
 
+@returns_json
 def verify(
     folder: PathLike,
     *,
     devices: Sequence[PathLike] = (),
     key: str | None = None,
     export: PathLike | None = None,
-) -> Json:
+) -> Verification:
     """Recompute a study's ε from its record, and check its signatures and its model file.
 
     `key` is the study's public key as you were given it, and each folder in `devices` is a second witness.
-    The result's `noise_multipliers` are those of
-    the Gaussian releases that the most charged device paid for. `export` is a new JSON file for them.
+    The result's `noise_multipliers` are those of the Gaussian releases that the most charged device paid for.
+    `export` is a new JSON file for them.
     """
-    from wattveil_server.record.verification import verify_study
-
     result = verify_study(Path(folder), [Path(each) for each in devices], key)
     if export:
-        _export(result, Path(export))
+        export_releases(result, Path(export))
     return result
 
 
@@ -60,19 +58,3 @@ def audit(
     return audit(
         resolve(task, preset, study, settings, "audit"), canaries, devices, rounds, confidence, progress
     )
-
-
-def _export(result: Json, path: Path) -> None:
-    if path.exists():
-        raise InputError(f"{path} already exists, and nothing is ever overwritten")
-    if result["noise_multipliers"] is None:
-        raise InputError(f"there is no ε to export. {result['statement']}")
-    events = [{"noise_multiplier": each} for each in result["noise_multipliers"]]
-    exported = {
-        "format": 1,
-        "verified": result["passed"],
-        "finished": result["finished"],
-        "delta": result["delta"],
-        "gaussian_events": events,
-    }
-    write_file(path, json.dumps(exported, indent=2) + "\n")

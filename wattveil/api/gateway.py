@@ -1,16 +1,28 @@
 """What runs on a device, or on a custodian."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from wattveil.api.arguments import Json, Overrides, PathLike, Progress, never, silent
+from wattveil.api.arguments import Overrides, PathLike, Progress, never, silent
+from wattveil.api.results import returns_json
 from wattveil.api.unused import warn
 from wattveil_edge.custodian.service import run_custodian
+from wattveil_edge.gateway.erasure import Erasure, forget_household
 from wattveil_edge.gateway.folder import open_device_folder
 from wattveil_edge.gateway.service import run_device
 from wattveil_protocol.identity import check_name
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.folders import whole_folder
+
+
+@dataclass(frozen=True)
+class NewKeys:
+    """The file with a request for `enrol`, and that request's fingerprint."""
+
+    name: str
+    request: str
+    fingerprint: str
 
 
 def edge(
@@ -42,13 +54,12 @@ def edge(
     )
 
 
-def forget(folder: PathLike, household: str) -> Json:
+@returns_json
+def forget(folder: PathLike, household: str) -> Erasure:
     """Remove a household from all that the gateway in `folder` stores, and keep it out from now on.
 
     The result names the owner's own files that it is `still_in`, and says what `remains` in a model.
     """
-    from wattveil_edge.gateway.erasure import forget_household
-
     return forget_household(open_device_folder(Path(folder)), household)
 
 
@@ -63,7 +74,8 @@ def custodian(
     run_custodian(Path(folder), settings or {}, log, stop)
 
 
-def keygen(folder: PathLike, *, name: str | None = None) -> Json:
+@returns_json
+def keygen(folder: PathLike, *, name: str | None = None) -> NewKeys:
     """Make a device's keys in a new folder, and a request for `enrol` that holds only their public half."""
     from wattveil_protocol.storage.keys import make_keys
 
@@ -73,4 +85,4 @@ def keygen(folder: PathLike, *, name: str | None = None) -> Json:
         path.chmod(0o700)
         request = make_keys(path, name)
         enrolment.save(request, request_file)
-    return {"name": name, "request": str(path / "request.json"), "fingerprint": request.fingerprint}
+    return NewKeys(name, str(path / "request.json"), request.fingerprint)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Literal
 
 from wattveil.api.arguments import (
-    Json,
     Overrides,
     PathLike,
     Progress,
@@ -22,6 +21,7 @@ from wattveil.api.arguments import (
     with_files,
 )
 from wattveil.api.report import report
+from wattveil.api.results import returns_json
 from wattveil_edge.learning.site_folder import write_site
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.datasets import read_datasets
@@ -42,9 +42,10 @@ from wattveil_server.embedded_broker import embedded_broker
 from wattveil_server.record.store import FILE_NAME, MODEL_FILE, Record
 from wattveil_server.study.budget import planned_rounds
 from wattveil_server.study.state import RoundClosed, RoundOpened
-from wattveil_server.views.summary import write_results
+from wattveil_server.views.summary import StudyRun, Summary, write_results
 
 
+@returns_json
 def run(
     data: PathLike,
     out: PathLike,
@@ -60,7 +61,7 @@ def run(
     broker: str | None = None,
     transport: Literal["mqtt", "memory"] = "mqtt",
     progress: Progress = silent,
-) -> Json:
+) -> Summary:
     """Train on `data` with a fleet of simulated devices, and return the summary that is left in `out`.
 
     Warnings about the data are only returned, as no guarantee covers them.
@@ -77,13 +78,14 @@ def run(
         return _study(Path(data), Path(out), resolved, devices, warm, address, progress, synthetic=False)
 
 
+@returns_json
 def demo(
     out: PathLike | None = None,
     *,
     task: str | None = None,
     settings: Overrides | None = None,
     progress: Progress = silent,
-) -> Json:
+) -> Summary:
     """`run` on synthetic data. Unseen readings are left beside the model, to try `predict` on."""
     resolved = resolve(task, None, None, settings, "demo")
     names = (Path("demo-study" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
@@ -118,7 +120,7 @@ def _study(
     progress: Progress,
     *,
     synthetic: bool,
-) -> Json:
+) -> Summary:
     started, task, settings = time.monotonic(), TASKS[settings.task_key], with_window_closed(settings)
     # A timetable is for real devices.
     settings = replace(settings, rounds=replace(settings.rounds, interval_s=0.0, hours=()))
@@ -152,17 +154,17 @@ def _study(
                 write_site(site, out / "sites" / name)
                 accounts[name] = site.account
                 progress(f"{len(accounts)} of {len(datasets)} sites have chosen their own model")
-            about = {
-                **({"sites": summarise_sites(accounts)} if accounts else {}),
-                **({"attackers": simulation.attackers} if simulation.attackers else {}),
-                "folder": str(out),
-                "synthetic_data": synthetic,
-                "seeded_noise": settings.simulation.seed_noise,
-                "transport": "mqtt" if address else "memory",
-                "seconds": round(time.monotonic() - started, 2),
-            }
+            about = StudyRun(
+                sites=summarise_sites(accounts) if accounts else None,
+                attackers=simulation.attackers or None,
+                folder=str(out),
+                synthetic_data=synthetic,
+                seeded_noise=settings.simulation.seed_noise,
+                transport="mqtt" if address else "memory",
+                seconds=round(time.monotonic() - started, 2),
+            )
             summary = write_results(out, record, settings, state, about)
     report(out)
     # These are exact counts from the data, so they go to the caller and into no file.
     found = [warning for each in datasets.values() for warning in dict.fromkeys(each.warnings)]
-    return summary | {"warnings": [*found, *summary["warnings"]]}
+    return replace(summary, warnings=[*found, *summary.warnings])

@@ -2,13 +2,12 @@
 
 import math
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from wattveil.api.arguments import (
-    Json,
     Overrides,
     PathLike,
     Progress,
@@ -17,8 +16,10 @@ from wattveil.api.arguments import (
     silent,
     with_files,
 )
+from wattveil.api.results import returns_json
 from wattveil_edge.learning.data_folder import SiteReader, find_files, read_files, read_sites
 from wattveil_edge.learning.local_training import with_head
+from wattveil_edge.learning.metric_figures import MetricFigures, describe_metrics
 from wattveil_edge.learning.site_folder import as_private, write_site
 from wattveil_edge.learning.task import Histories, Metrics, SiteModel, Split, TaskPlugin
 from wattveil_edge.tasks.registry import TASKS
@@ -29,9 +30,22 @@ from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.files import make_folder
 from wattveil_protocol.storage.model_file import save_model
-from wattveil_server.record.privacy import describe_metrics
 
 
+@dataclass(frozen=True)
+class TrainedModel:
+    """What `train` wrote: the file of the `model`, and those of the `sites`' own."""
+
+    task: str
+    model: str
+    sites: list[str]
+    rows: int
+    metrics: MetricFigures | None
+    guarantee: str
+    seconds: float
+
+
+@returns_json
 def train(
     data: PathLike,
     out: PathLike,
@@ -43,7 +57,7 @@ def train(
     weather: PathLike | None = None,
     holidays: PathLike | None = None,
     progress: Progress = silent,
-) -> Json:
+) -> TrainedModel:
     """Train in torch on a file or a folder, with no privacy, and write the model to the new file `out`.
 
     For a folder of buildings, each one's model with its residual head goes to `sites/NAME/` beside it.
@@ -88,15 +102,15 @@ def train(
         model = as_private(replace(trained, weights=with_head(trained.weights, head)))
         tested = plugin.histories.errors(model, splits[name].held_out, resolved) if plugin.histories else {}
         write_site(SiteModel(model, {"choice": "head", "test": {"site": tested}}), sites / name)
-    return {
-        "task": resolved.task,
-        "model": str(path),
-        "sites": [str(sites / name / "model.npz") for name in heads],
-        "rows": sum(len(split.training.ids) for split in splits.values()),
-        "metrics": describe_metrics(metrics),
-        "guarantee": trained.guarantee.statement,
-        "seconds": round(time.monotonic() - started, 2),
-    }
+    return TrainedModel(
+        task=resolved.task,
+        model=str(path),
+        sites=[str(sites / name / "model.npz") for name in heads],
+        rows=sum(len(split.training.ids) for split in splits.values()),
+        metrics=describe_metrics(metrics),
+        guarantee=trained.guarantee.statement,
+        seconds=round(time.monotonic() - started, 2),
+    )
 
 
 def _train_alone(

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from wattveil.api.arguments import (
-    Json,
     Overrides,
     PathLike,
     Progress,
@@ -18,6 +17,7 @@ from wattveil.api.arguments import (
     warm_start,
 )
 from wattveil.api.report import report
+from wattveil.api.results import returns_json
 from wattveil.api.unused import warn_of_unused
 from wattveil_edge.readings.tables.sheet import read_list
 from wattveil_protocol.errors import InputError
@@ -30,9 +30,19 @@ from wattveil_server.fleet import membership, mosquitto
 from wattveil_server.fleet.authority import DEFAULT_DAYS
 from wattveil_server.fleet.folder import STUDY_FILE, StudyFolder, open_study_folder, split_overrides
 from wattveil_server.fleet.locks import fleet_taken
-from wattveil_server.record.privacy import describe_custodian
 from wattveil_server.study.rounds.base import Optimizer
+from wattveil_server.views.changes import (
+    Enrolled,
+    NewCustodian,
+    NewGateway,
+    NewStudy,
+    Promotion,
+    Renewed,
+    Revoked,
+)
+from wattveil_server.views.rehearsal import Rehearsal
 from wattveil_server.views.status import study_status
+from wattveil_server.views.summary import Summary
 
 _NAME_HEADING = re.compile(
     r"((?:device|gateway)[ _-]?names?)|(names?|devices?|gateways?)"
@@ -41,6 +51,7 @@ _NAME_HEADING = re.compile(
 )
 
 
+@returns_json
 def init(
     folder: PathLike,
     *,
@@ -54,7 +65,7 @@ def init(
     study: PathLike | None = None,
     preset: str | None = None,
     settings: Overrides | None = None,
-) -> Json:
+) -> NewStudy:
     """Make a study's folder.
 
     Devices will reach a generated Mosquitto at `host` (127.0.0.1) and `port` (8883), or the fleet's own
@@ -91,18 +102,19 @@ def init(
         )
         create.create_fleet(path, resolved, preset, warm, generated_broker, generate=True)
     made = open_study_folder(path)
-    return {
-        "folder": str(path),
-        "study_file": str(path / STUDY_FILE),
-        "keys": str(made.fleet.resolve().parent),
-        "broker": made.broker().url,
-        "noise": resolved.privacy.noise,
-        "mosquitto_configuration": str(made.mosquitto / mosquitto.CONFIGURATION)
+    return NewStudy(
+        folder=str(path),
+        study_file=str(path / STUDY_FILE),
+        keys=str(made.fleet.resolve().parent),
+        broker=made.broker().url,
+        noise=resolved.privacy.noise,
+        mosquitto_configuration=str(made.mosquitto / mosquitto.CONFIGURATION)
         if made.mosquitto.exists()
         else None,
-    }
+    )
 
 
+@returns_json
 def enrol(
     folder: PathLike,
     names: Sequence[str] = (),
@@ -110,7 +122,7 @@ def enrol(
     names_from: PathLike | None = None,
     requests: Sequence[PathLike] = (),
     custodian: str | None = None,
-) -> Json:
+) -> Enrolled:
     """Make a folder for each device, to copy to it. For one of `requests`, from `keygen`, it holds no key.
 
     With `custodian`, a name, enrol the fleet's custodian instead. It is independent only if it brings a
@@ -131,41 +143,39 @@ def enrol(
     enrolled = membership.enrol_devices(
         opened, listed, [enrolment.load(Request, Path(each)) for each in requests]
     )
-    return {
-        "devices": [
-            {"name": each.name, "folder": str(opened.devices / each.name), "fingerprint": each.fingerprint}
-            for each in enrolled
-        ]
-    }
+    return Enrolled(
+        [NewGateway(each.name, str(opened.devices / each.name), each.fingerprint) for each in enrolled]
+    )
 
 
-def _enrol_custodian(folder: StudyFolder, name: str, request: Request | None) -> Json:
+def _enrol_custodian(folder: StudyFolder, name: str, request: Request | None) -> Enrolled:
     if request and name not in ("", request.name):
         raise InputError(f"that request is from {request.name}, not {name}: correct --custodian")
     if not (name := name or (request.name if request else "")):
         raise InputError("give the custodian a name, as in --custodian keeper, or its --request")
     enrolled, request = membership.enrol_custodian(folder, name, request)
-    about = {"folder": str(folder.custodian), "request_fingerprint": request.fingerprint}
-    return {
-        "devices": [],
-        "custodian": (describe_custodian(enrolled) or {}) | about,
-        "reload_mosquitto": folder.mosquitto.exists(),
-    }
+    made = NewCustodian(
+        name, enrolled.public.fingerprint, enrolled.independent, str(folder.custodian), request.fingerprint
+    )
+    return Enrolled([], made, reload_mosquitto=folder.mosquitto.exists())
 
 
-def revoke(folder: PathLike, names: Sequence[str]) -> Json:
+@returns_json
+def revoke(folder: PathLike, names: Sequence[str]) -> Revoked:
     """Shut these devices out, from the next round of any study of this fleet."""
     opened = open_study_folder(Path(folder))
     membership.revoke_devices(opened, _listed(names))
-    return {"revoked": _listed(names), "reload_mosquitto": opened.mosquitto.exists()}
+    return Revoked(_listed(names), reload_mosquitto=opened.mosquitto.exists())
 
 
-def renew(folder: PathLike, names: Sequence[str] = (), *, days: int = DEFAULT_DAYS) -> Json:
+@returns_json
+def renew(folder: PathLike, names: Sequence[str] = (), *, days: int = DEFAULT_DAYS) -> Renewed:
     """Issue new TLS certificates for these devices, or for every device, the server and the broker."""
     written = membership.renew_certificates(open_study_folder(Path(folder)), _listed(names), days)
-    return {"certificates": list(map(str, written))}
+    return Renewed(list(map(str, written)))
 
 
+@returns_json
 def serve(
     folder: PathLike,
     *,
@@ -174,7 +184,7 @@ def serve(
     settings: Overrides | None = None,
     log: Progress = silent,
     stop: Callable[[], bool] = never,
-) -> Json | None:
+) -> Summary | Rehearsal | None:
     """Run or resume the study, and return its summary; None if `stop` came true first.
 
     With `rehearse`, run one round on zeros instead, at no privacy cost, and return a report on each device.
@@ -197,7 +207,8 @@ def serve(
     return summary
 
 
-def promote(folder: PathLike, *, wait_s: float = 60.0, log: Progress = silent) -> Json:
+@returns_json
+def promote(folder: PathLike, *, wait_s: float = 60.0, log: Progress = silent) -> Promotion:
     """Make a finished study's model the fleet's, which also rolls back from a later one.
 
     Gateways that answer within `wait_s` take it and score again. The rest get it from `serve --watch`.
@@ -206,18 +217,18 @@ def promote(folder: PathLike, *, wait_s: float = 60.0, log: Progress = silent) -
     check_ranges(wait=(wait_s, 0, 604_800))
     opened = open_study_folder(Path(folder))
     with fleet_taken(opened):
-        gateways = [each["name"] for each in study_status(opened.path)["gateways"]]
+        gateways = [each.name for each in study_status(opened.path).fleet.gateways]
         handout = watching.promote_model(opened)
         try:
             missing = watching.run_errands(opened, ServiceLogger("wattveil.promote", log), wait_s)
         except (InputError, OSError) as error:  # The model has changed, so the command has not failed.
             missing = dict.fromkeys(gateways, f"the handout failed: {error}")
-    return {
-        "study": handout.name,
-        "serial": handout.serial,
-        "updated": [name for name in gateways if name not in missing],
-        "missing": missing,
-    }
+    return Promotion(
+        study=handout.name,
+        serial=handout.serial,
+        updated=[name for name in gateways if name not in missing],
+        missing=missing,
+    )
 
 
 def _torch_optimizer() -> Optimizer:

@@ -1,4 +1,7 @@
-"""The command line. It parses arguments, calls the public interface, and prints."""
+"""The command line. It parses arguments, calls the public interface, and prints the view that comes back.
+
+A file here has the commands of the file of the same name in `wattveil.api`.
+"""
 
 import logging
 import sys
@@ -11,33 +14,39 @@ from wattveil.cli import (
     budget,
     checks,
     data,
-    enrolment,
     export,
-    operations,
+    gateway,
+    model,
     profile,
-    services,
+    replay,
+    report,
     simulate,
+    status,
     study,
+    train,
+    trial,
+    worklist,
 )
+from wattveil.cli.terminal import warn
 
 OUT_OF_MEMORY = (
     "this machine ran out of memory. Give it fewer households or days: split the file, export a shorter "
     "period, or set window.first_day. If TMPDIR is in memory, point it at a disk"
 )
 _JOBS = {
-    "Try it on one machine": [simulate.demo, simulate.run, simulate.train],
-    "Read your data": [data.inspect, data.features, services.replay],
-    "Use a model": [data.predict, operations.worklist, export.export, export.firmware],
+    "Try it on one machine": [simulate.demo, simulate.run, train.train],
+    "Read your data": [data.inspect, data.features, replay.replay],
+    "Use a model": [model.predict, worklist.worklist, export.export, export.firmware],
     "Plan a trial": [budget.budget, profile.profile],
-    "Set up a fleet": [enrolment.init, enrolment.enrol, enrolment.keygen, enrolment.revoke, enrolment.renew],
+    "Set up a fleet": [trial.init, trial.enrol, gateway.keygen, trial.revoke, trial.renew],
     "Run a fleet": [
-        services.serve,
-        services.edge,
-        services.custodian,
-        services.status,
-        services.report,
-        operations.promote,
-        operations.forget,
+        trial.serve,
+        gateway.edge,
+        gateway.custodian,
+        status.status,
+        report.report,
+        trial.promote,
+        gateway.forget,
     ],
     "Check the privacy guarantee": [checks.verify, checks.audit],
     "Run experiments": [study.study, study.tune],
@@ -50,7 +59,7 @@ class _BadInput(click.ClickException):
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(f"Warning: {record.getMessage()}", err=True)
+        warn(record.getMessage())
 
 
 class _Commands(click.Group):

@@ -28,22 +28,22 @@ def verify(
     folder: Path, devices: tuple[Path, ...], key: str | None, export: Path | None, as_json: bool
 ) -> None:
     """Recompute a study's ε from its record, and check its signatures and its model."""
-    result = wattveil.verify(folder, devices=devices, key=key, export=export)
+    result = wattveil.verify.view(folder, devices=devices, key=key, export=export)
     if as_json:
         print_json(result)
     else:
-        spent = result["epsilon_spent"]
-        rows = [(name, f"FAILED: {fault}" if fault else "ok") for name, fault in result["checks"].items()]
+        spent = result.epsilon_spent
+        rows = [(name, f"FAILED: {fault}" if fault else "ok") for name, fault in result.checks.items()]
         rows += [
-            ("rounds", ", ".join(f"{count} {outcome}" for outcome, count in result["rounds"].items())),
-            ("finished", "yes" if result["finished"] else "no: it is running, or was stopped"),
-            ("ε spent", "none is claimed" if spent is None else f"{spent:.6g} at δ = {result['delta']:g}"),
-            ("claim", result["statement"]),
-            ("signing key", result["signing_key"]),
+            ("rounds", ", ".join(f"{count} {outcome}" for outcome, count in result.rounds.items())),
+            ("finished", "yes" if result.finished else "no: it is running, or was stopped"),
+            ("ε spent", "none is claimed" if spent is None else f"{spent:.6g} at δ = {result.delta:g}"),
+            ("claim", result.statement),
+            ("signing key", result.signing_key),
         ]
         print_table(rows)
-        click.echo("\n- ".join(["\nThis cannot prove:", *result["cannot_prove"]]))
-    raise SystemExit(int(not result["passed"]))
+        click.echo("\n- ".join(["\nThis cannot prove:", *result.cannot_prove]))
+    raise SystemExit(int(not result.passed))
 
 
 @click.command(epilog=options.example("audit", "audit --task hvac --set privacy.noise=central"))

@@ -1,82 +1,16 @@
-"""`predict`, `inspect` and `features`."""
+"""`inspect` and `features`."""
 
-import contextlib
 import csv
 import itertools
-import sys
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
 
 import wattveil
 from wattveil.cli import options
+from wattveil.cli.output import output
 from wattveil.cli.terminal import print_json, print_table, progress_line
-from wattveil_protocol.storage.files import replacing
-
-_out = click.option("--out", type=options.PATH, help="The CSV file to write.  [default: standard output]")
-
-
-@contextlib.contextmanager
-def output(out: Path | None, *inputs: Path) -> Iterator[IO[str]]:
-    """Nothing appears, in the file or on standard output, unless all of it does."""
-    if out is None or (out.exists() and not out.is_file() and not out.is_dir()):
-        with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as spool:
-            yield spool
-            spool.seek(0)
-            with out.open("wb") if out else contextlib.nullcontext(sys.stdout.buffer) as stream:
-                while text := spool.read(65_536):
-                    stream.write(text.encode())
-                stream.flush()
-    elif out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise wattveil.InputError(f"--out {out} would overwrite an input: choose another name")
-    else:
-        with replacing(out.resolve() if out.is_symlink() else out, text=True) as file:
-            yield file
-
-
-@click.command(
-    epilog=options.example(
-        "predict study/model.npz new-readings.csv --out scores.csv", "predict starter readings.csv"
-    )
-)
-@click.argument("model", type=options.PATH)
-@click.argument("data", type=options.PATH)
-@_out
-@click.option("--explain", is_flag=True, help="Add the three features that raised each flagged score most.")
-@click.option("--latest", is_flag=True, help="Give only the forecast made after the last reading.")
-@click.option("--last-days", type=int, help="Score households on only this many of the latest days.")
-@options.weather
-@options.holidays
-@click.option("--backtest", is_flag=True, help="For load: from each midnight in the file, the next 24 hours.")
-@options.study
-@options.settings
-@options.as_json
-def predict(model: Path, data: Path, out: Path | None, as_json: bool, **arguments: Any) -> None:
-    """Score households (id, score, flag), or forecast a building's power or a meter's load.
-
-    MODEL is a model's file, or the word starter, which ranks households by plain rules and needs no study.
-    """
-    named = filter(None, (model, arguments["weather"], arguments["holidays"]))
-    from wattveil.api.inputs import data_inputs
-
-    inputs = data_inputs(data, arguments["study"], arguments["settings"])
-    with output(out, *named, *inputs) as file, progress_line() as progress:
-        scored = wattveil.predict(model, data, **arguments, progress=progress)
-        if out or not as_json:
-            scored.write(file)
-    for warning in scored.warnings:
-        click.echo(f"Warning: {warning}", err=True)
-    if as_json:
-        print_json(scored.counts() | ({"out": str(out)} if out else scored.columns()))
-    elif out:
-        counts = ", ".join(
-            f"{count:,} {what.removesuffix('s') if count == 1 else what}"
-            for what, count in scored.counts().items()
-        )
-        click.echo(f"{counts}: see {out}", err=True)
 
 
 @click.command(epilog=options.example("inspect readings.csv --task theft"))
@@ -114,7 +48,7 @@ def inspect(data: Path, as_json: bool, **arguments: Any) -> None:
 @click.argument("data", type=options.PATH)
 @options.task
 @options.preset
-@_out
+@options.csv_out
 @options.study
 @options.settings
 @options.as_json

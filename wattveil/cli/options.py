@@ -30,6 +30,9 @@ def example(*commands: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  wattveil {command}" for command in commands)
 
 
+folder = click.argument("folder", type=PATH)
+csv_out = click.option("--out", type=PATH, help="The CSV file to write.  [default: standard output]")
+wait = click.option("--wait", "wait_s", default=60.0, show_default=True, help="Seconds to wait for gateways.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
 settings = click.option(
     "--set",

@@ -1,4 +1,4 @@
-"""`run`, `demo` and `train`."""
+"""`run` and `demo`."""
 
 from pathlib import Path
 from typing import Any
@@ -7,8 +7,8 @@ import click
 
 import wattveil
 from wattveil.cli import options
-from wattveil.cli.summary_tables import metric_rows, print_summary
-from wattveil.cli.terminal import print_json, print_table, progress_line
+from wattveil.cli.summary import print_summary
+from wattveil.cli.terminal import print_json, progress_line
 
 
 @click.command(
@@ -38,7 +38,7 @@ def run(seed: int | None, settings: dict[str, object], as_json: bool, **argument
     """Run a whole study on your own data, with simulated gateways."""
     with progress_line() as progress:
         seeded = settings if seed is None else settings | {"seed": seed}
-        summary = wattveil.run(**arguments, settings=seeded, progress=progress)
+        summary = wattveil.run.view(**arguments, settings=seeded, progress=progress)
     (print_json if as_json else print_summary)(summary)
 
 
@@ -52,37 +52,5 @@ def run(seed: int | None, settings: dict[str, object], as_json: bool, **argument
 def demo(task: str | None, out: Path | None, settings: dict[str, object], as_json: bool) -> None:
     """Run a whole study on synthetic data, with simulated gateways."""
     with progress_line() as progress:
-        summary = wattveil.demo(out, task=task, settings=settings, progress=progress)
+        summary = wattveil.demo.view(out, task=task, settings=settings, progress=progress)
     (print_json if as_json else print_summary)(summary)
-
-
-@click.command(epilog=options.example("train --task hvac --data public-buildings/ --out pooled/model.npz"))
-@options.task
-@click.option("--data", type=options.PATH, required=True, help="A CSV file, or a folder of them.")
-@click.option("--out", type=options.PATH, required=True, help="A new model file.")
-@options.study
-@options.preset
-@options.weather
-@options.holidays
-@options.settings
-@options.as_json
-def train(as_json: bool, **arguments: Any) -> None:
-    """Train with no fleet and no privacy, on pooled data or on one site's own."""
-    with progress_line() as progress:
-        result = wattveil.train(**arguments, progress=progress)
-    if as_json:
-        print_json(result)
-        return
-    sites = (
-        [("sites' models", f"{len(result['sites'])}, such as {result['sites'][0]}")]
-        if result["sites"]
-        else []
-    )
-    print_table(
-        [
-            *metric_rows(result["metrics"], result["task"]),
-            ("ε", result["guarantee"]),
-            ("model", result["model"]),
-            *sites,
-        ]
-    )

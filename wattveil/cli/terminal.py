@@ -6,12 +6,24 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 import click
 
+# A line of a table with two columns: a heading and its text.
+Row: TypeAlias = tuple[str, str]
 _CLEAR_LINE = "\r\x1b[K"
+
+
+def log(text: str) -> None:
+    """Prints a line on standard error."""
+    click.echo(text, err=True)
+
+
+def warn(text: str) -> None:
+    """Prints a warning on standard error."""
+    log(f"Warning: {text}")
 
 
 @contextlib.contextmanager
@@ -41,9 +53,11 @@ def stop_signals() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def print_json(result: Mapping[str, Any]) -> None:
-    """Prints one JSON object on standard output."""
-    click.echo(json.dumps(result, allow_nan=False))
+def print_json(result: object) -> None:
+    """Prints a view, or a dictionary, as one JSON object on standard output."""
+    from wattveil_protocol.as_json import to_json  # Not before it is needed, so that --help stays quick.
+
+    click.echo(json.dumps(to_json(result), allow_nan=False))
 
 
 def print_table(rows: Sequence[Iterable[object]]) -> None:

@@ -1,13 +1,11 @@
-"""Runs a custodian on its fleet's broker, and says how it stands."""
+"""Runs a custodian on its fleet's broker."""
 
 import contextlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from wattveil_edge.custodian.machine import DEFAULT_FRAME_BYTES, Custodian
 from wattveil_edge.custodian.store import FILE_NAME, FORMAT, CustodianStore
-from wattveil_protocol.clock import timestamp
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.machine import Entry, LogMessage, Node
@@ -15,19 +13,17 @@ from wattveil_protocol.settings.toml_file import load_file
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.database import mark_used
 from wattveil_protocol.storage.enrolment import (
-    CERTIFICATE,
     CUSTODIAN_SETTINGS,
     ENROLMENT,
     IDENTITY,
     Enrolment,
     Secret,
 )
-from wattveil_protocol.storage.lock import is_locked, locked
+from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.storage.log import ServiceLogger
-from wattveil_protocol.storage.status_file import StatusFile, read_status
+from wattveil_protocol.storage.status_file import ServiceStatus, StatusFile
 from wattveil_protocol.transport.broker_settings import BrokerFile
 from wattveil_protocol.transport.mqtt_link import MqttLink
-from wattveil_protocol.transport.tls import expiry
 
 
 def is_custodian(folder: Path) -> bool:
@@ -39,7 +35,7 @@ def run_custodian(
     folder: Path, overrides: Mapping[str, object], log: Callable[[str], None], stop: Callable[[], bool]
 ) -> None:
     """Runs the custodian in `folder` until `stop` is true."""
-    enrolled = _enrolment(folder)
+    enrolled = checked_enrolment(folder)
     broker, name = load_file(BrokerFile, folder / CUSTODIAN_SETTINGS, overrides).broker, enrolled.name
     with (
         locked(folder, f"another `wattveil custodian` is running on {folder}: stop it first"),
@@ -52,7 +48,7 @@ def run_custodian(
             logger.write(entry) if isinstance(entry, LogMessage) else store.keep(entry)
 
         def between_events() -> bool:
-            status.update(lambda: {"connected": link.ready})
+            status.update(lambda: ServiceStatus(connected=link.ready))
             return stop()
 
         frame_bytes, server = (
@@ -67,28 +63,7 @@ def run_custodian(
         logger.info(f"{name} has stopped")
 
 
-def custodian_status(folder: Path) -> dict[str, Any]:
-    """What `wattveil status` shows of a custodian."""
-    enrolled, running, shown = _enrolment(folder), is_locked(folder), read_status(folder)
-    path = folder / FILE_NAME
-    with contextlib.closing(CustodianStore(path if path.exists() else None, writable=False)) as store:
-        count, last = store.latest()
-    return {
-        "kind": "custodian",
-        "name": enrolled.name,
-        "running": running,
-        "connected": running and shown.get("connected", False),
-        "key": enrolled.identity,
-        "fingerprint": PublicIdentity.from_hex(enrolled.identity).fingerprint,
-        "rounds_answered": count,
-        "last_answer": last
-        and {"study": last[0].hex(), "round": last[1], "uploads": last[2], "time": timestamp(last[3])},
-        "certificate_expires": expiry(folder / CERTIFICATE),
-        "last_error": shown.get("last_error"),
-    }
-
-
-def _enrolment(folder: Path) -> Enrolment:
+def checked_enrolment(folder: Path) -> Enrolment:
     """The folder's enrolment, which must be for the custodian's own key."""
     if not is_custodian(folder):
         raise InputError(

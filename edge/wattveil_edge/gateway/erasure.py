@@ -2,8 +2,8 @@
 
 import contextlib
 import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from wattveil_edge.gateway.folder import LEDGER, MODEL, SITE, DeviceFolder, open_ledger
 from wattveil_edge.gateway.scores_file import drop_rows
@@ -38,13 +38,30 @@ _COPIES_REMAIN = (
 )
 
 
+@dataclass(frozen=True)
+class Erasure:
+    """What forgetting a household has removed, and what it could not.
+
+    `still_in` names the owner's own files, of which the gateway knows only if `sources_known`. `remains`
+    says what a model or a copy may still hold.
+    """
+
+    id: str
+    was_stored: bool
+    removed: list[str]
+    still_in: list[str]
+    sources_known: bool
+    has_model: bool
+    remains: str
+
+
 def erasure_lock(folder: DeviceFolder) -> contextlib.AbstractContextManager[None]:
     """Held while a household is erased, and while households are scored, so that neither undoes the other."""
     refusal = f"a scoring or another `wattveil forget` hangs on {folder.path}: stop it"
     return locked(folder.path / ENROLMENT, refusal, _WAIT_S)
 
 
-def forget_household(folder: DeviceFolder, household: str) -> dict[str, Any]:
+def forget_household(folder: DeviceFolder, household: str) -> Erasure:
     """Erases a household, whether or not the gateway is running. It can be repeated."""
     if not 0 < len(household := household.strip()) <= MAX_TEXT_CHARACTERS:
         raise InputError(f"an id has 1 to {MAX_TEXT_CHARACTERS} characters: give it as the readings have it")
@@ -65,17 +82,17 @@ def forget_household(folder: DeviceFolder, household: str) -> dict[str, Any]:
                 ledger.erase_seats(household)
         derived = _remove_derived_files(folder)
         scrub_status(path)
-    sources = [Path(each) for each in read_status(path).get("sources", ())]
+    sources = read_status(path).sources
     others = [file for _, file in sheets_in(path, every_kind=True) if file != scores]
-    return {
-        "id": household,
-        "was_stored": bool(stored),
-        "removed": [*stored, *models, *derived],
-        "still_in": list(map(str, _files_holding(household, [*sources, *others]))),
-        "sources_known": "sources" in read_status(path),
-        "has_model": (path / MODEL).exists(),
-        "remains": _what_remains(folder),
-    }
+    return Erasure(
+        id=household,
+        was_stored=bool(stored),
+        removed=[*stored, *models, *derived],
+        still_in=list(map(str, _files_holding(household, [*map(Path, sources or ()), *others]))),
+        sources_known=sources is not None,
+        has_model=(path / MODEL).exists(),
+        remains=_what_remains(folder),
+    )
 
 
 def finish_erasures(folder: DeviceFolder) -> None:

@@ -105,7 +105,7 @@ def open_ledger(folder: DeviceFolder, *, writable: bool = False) -> DeviceLedger
     has_scored = (folder.path / MODEL).exists() and (folder.path / folder.settings.scoring.file).exists()
     used = has_scored or (folder.path / UNFINISHED).exists()
     with contextlib.suppress(InputError):
-        used = used or bool(read_status(folder.path).get("study"))
+        used = used or bool(read_status(folder.path).study)
     FORMAT.check_present(path, used=used)
     store = DeviceLedger(path if writable or path.exists() else None, writable=writable)
     if writable:

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from wattveil_edge.engine.budget import Refused
 from wattveil_edge.engine.device import Device, Host, ModelHeldBack, ModelReceived
@@ -27,7 +27,7 @@ from wattveil_protocol.machine import Entry, LogMessage, Node
 from wattveil_protocol.storage.enrolment import CERTIFICATE, SETTINGS
 from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.storage.log import ServiceLogger
-from wattveil_protocol.storage.status_file import StatusFile
+from wattveil_protocol.storage.status_file import LiveLink, ServiceStatus, StatusFile
 from wattveil_protocol.transport.mqtt_link import MqttLink
 from wattveil_protocol.transport.tls import expiry
 
@@ -212,15 +212,15 @@ class _Service:
             for warning in import_file(source, self._files.data, self._files.readings, building):
                 self._logger.warning(warning)
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> ServiceStatus:
         study, live = self._device.study, self._live
-        return {
-            "connected": self._link.ready,
-            "study": study.hex() if study else None,
-            "live": {"connected": live.connected} if live else None,
-            "fault": self._fault,
-            "sources": list(map(str, self._sources)),
-        }
+        return ServiceStatus(
+            connected=self._link.ready,
+            study=study.hex() if study else None,
+            live=LiveLink(live.connected) if live else None,
+            fault=self._fault,
+            sources=tuple(map(str, self._sources)),
+        )
 
     def _keep(self, entry: Entry) -> None:
         if isinstance(entry, LogMessage):

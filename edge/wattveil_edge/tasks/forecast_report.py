@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wattveil_edge.html.page import Html, Panel, name_order, table
-from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport, metric_text
+from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport
 
 _PRIVATE = "This comes from the site's own readings, and is outside the guarantee."
 _MODELS = {"site": "own", "without_joining": "alone", "shared": "shared"}
@@ -27,7 +27,7 @@ class ForecastReport(TaskReport):
 
     def shared_model(self, evaluation: Evaluation, accounts: Accounts) -> tuple[str | None, list[Panel]]:
         metrics = evaluation.metrics
-        skill = metric_text(metrics, "mean_skill")
+        skill = metrics.text("mean_skill")
         sentence = f"The shared model's mean skill is {skill} ({metrics.kind}). {self._meaning}"
         sentence += " The shared model is no better than that baseline." * (metrics.values["mean_skill"] >= 1)
         if own := _skills(accounts, "site"):

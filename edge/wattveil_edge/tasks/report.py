@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from wattveil_edge.html.page import Panel
-from wattveil_edge.learning.task import Metrics, NoisedSum
+from wattveil_edge.learning.metric_figures import MetricFigures
+from wattveil_edge.learning.task import NoisedSum
 from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
@@ -21,7 +22,7 @@ class Evaluation:
     model: DenseModel
     settings: Settings
     totals: Mapping[str, NoisedSum]
-    metrics: Metrics
+    metrics: MetricFigures
 
 
 class TaskReport:
@@ -50,12 +51,3 @@ _REPORTS = TaskParts[TaskReport]("wattveil_edge.tasks.{}.report", "REPORT")
 def report_for(task: str) -> TaskReport:
     """The report parts of a task, which are empty if it has none."""
     return _REPORTS.get(task, TaskReport())
-
-
-def metric_text(metrics: Metrics, name: str) -> str:
-    """A metric's value, with its 90% interval, or else with the deviation that the noise gives it."""
-    if interval := metrics.intervals.get(name):
-        return f"{metrics.values[name]:.3f} ({interval[0]:.2f} to {interval[1]:.2f})"
-    return f"{metrics.values[name]:.3f}" + (
-        f" ± {metrics.errors[name]:.3f}" if name in metrics.errors else ""
-    )

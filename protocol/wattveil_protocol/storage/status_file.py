@@ -3,11 +3,12 @@
 import contextlib
 import json
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+from wattveil_protocol.as_json import Omittable, to_json
 from wattveil_protocol.clock import timestamp
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError
@@ -17,6 +18,42 @@ _FILE_NAME, _VERSION = "status.json", 2
 _UPDATE_INTERVAL_S = 1.0
 
 
+@dataclass(frozen=True)
+class LastError:
+    """The latest error of a service."""
+
+    time: str
+    text: str
+
+
+@dataclass(frozen=True)
+class LiveLink:
+    """A gateway's link to the broker that brings its live readings."""
+
+    connected: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceStatus:
+    """What only a running service knows. `sources` and `online` are None until it has said what they are."""
+
+    version: int = _VERSION
+    last_error: LastError | None = None
+    connected: bool = False
+    # A gateway's.
+    study: str | None = None
+    live: LiveLink | None = None
+    fault: str = ""
+    sources: Omittable[tuple[str, ...]] = None
+    # A server's.
+    activity: str | None = None
+    paused: str | None = None
+    online: Omittable[tuple[str, ...]] = None
+    late: tuple[str, ...] = ()
+    other_data: tuple[str, ...] = ()
+    left_out: dict[str, str] = field(default_factory=dict)
+
+
 class StatusFile:
     """The writer of a service's status file. Open it only while holding the folder's lock.
 
@@ -24,12 +61,11 @@ class StatusFile:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._status: dict[str, Any] = {"version": _VERSION, "last_error": None}
+        self._folder, self._status, self._due_at = folder, ServiceStatus(), 0.0
+        self._written: ServiceStatus | None = None
+        self._last_error: LastError | None = None
         with contextlib.suppress(InputError):  # A damaged file is written anew.
-            self._status["last_error"] = read_status(folder).get("last_error")
-        self._written: dict[str, Any] = {}
-        self._due_at = 0.0
+            self._last_error = read_status(folder).last_error
         for draft in folder.glob(".*.part"):  # Left by a process that was killed while it wrote.
             with contextlib.suppress(OSError):
                 draft.unlink()
@@ -40,75 +76,48 @@ class StatusFile:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if isinstance(error, InputError):
             self.set_last_error("; ".join(str(error).splitlines()))
-        self._write()
+        self._store()
 
-    def update(self, current: Callable[[], Mapping[str, Any]], *, at_once: bool = False) -> None:
-        """Stores the fields that `current` returns. Unless `at_once`, it is called at most once a second."""
+    def update(self, current: Callable[[], ServiceStatus], *, at_once: bool = False) -> None:
+        """Stores what `current` returns. Unless `at_once`, it is called at most once a second."""
         if at_once or time.monotonic() >= self._due_at:
             self._due_at = time.monotonic() + _UPDATE_INTERVAL_S
-            self._status.update(current())
-            self._write()
+            self._status = current()
+            self._store()
 
     def set_last_error(self, text: str) -> None:
         """Notes an error, for the next update to store."""
-        self._status["last_error"] = {"time": timestamp(time.time()), "text": text}
+        self._last_error = LastError(timestamp(time.time()), text)
 
     def clear_last_error(self) -> None:
-        self._status["last_error"] = None
+        self._last_error = None
 
-    def _write(self) -> None:
-        if self._status != self._written:
+    def _store(self) -> None:
+        status = replace(self._status, last_error=self._last_error)
+        if status != self._written:
             with contextlib.suppress(InputError):  # The next update tries again.
-                write_file(self._folder / _FILE_NAME, json.dumps(self._status))
-                self._written = dict(self._status)
+                _write(self._folder, status)
+                self._written = status
 
 
-@dataclass(frozen=True)
-class _LastError:
-    time: str
-    text: str
-
-
-@dataclass(frozen=True)
-class _Fields:
-    """Every field that a service may show, with its type."""
-
-    version: int
-    last_error: _LastError | None = None
-    connected: bool = False
-    study: str | None = None
-    live: dict[str, Any] | None = None
-    activity: str | None = None
-    paused: str | None = None
-    online: tuple[str, ...] = ()
-    late: tuple[str, ...] = ()
-    other_data: tuple[str, ...] = ()
-    left_out: dict[str, str] = field(default_factory=dict)
-    fault: str = ""
-    sources: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if not all(isinstance(count, int) for count in (self.live or {}).values()):
-            raise TypeError("the counts of live readings are not numbers")
-
-
-def read_status(folder: Path) -> dict[str, Any]:
-    """What a service last showed, or nothing."""
+def read_status(folder: Path) -> ServiceStatus:
+    """What a service last showed. It is blank if none has run, or if a later release wrote the file."""
     path = folder / _FILE_NAME
     try:
-        status: dict[str, Any] = json.loads(path.read_bytes())
-        if status["version"] > _VERSION:
-            return {}
-        converter.structure(status, _Fields)
+        stored = json.loads(path.read_bytes())
+        return ServiceStatus() if stored["version"] > _VERSION else converter.structure(stored, ServiceStatus)
     except OSError:
-        return {}
+        return ServiceStatus()
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise InputError(f"{path} is damaged: delete it, as nothing else rests on it") from None
-    return status
 
 
 def scrub_status(folder: Path) -> None:
     """Removes the last error, which may name a household."""
     remove_drafts(folder / _FILE_NAME)
-    if (status := read_status(folder)).get("last_error"):
-        write_file(folder / _FILE_NAME, json.dumps(status | {"last_error": None}))
+    if (status := read_status(folder)).last_error:
+        _write(folder, replace(status, last_error=None))
+
+
+def _write(folder: Path, status: ServiceStatus) -> None:
+    write_file(folder / _FILE_NAME, json.dumps(to_json(status)))

@@ -2,11 +2,11 @@
 
 import math
 import statistics
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
 
 from wattveil_accounting.accountants import PAPER_ESTIMATE
 from wattveil_accounting.gaussian import epsilon_for, renyi_epsilon_for
-from wattveil_edge.learning.task import Metrics
+from wattveil_protocol.as_json import Inline, Json, Omittable
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.model import Guarantee
 from wattveil_protocol.settings.study import Settings
@@ -15,12 +15,69 @@ from wattveil_server.record.rounds import RoundRow, spent_by_device
 from wattveil_server.record.store import Record
 from wattveil_server.study.papers.variants import variant_of
 
-Json: TypeAlias = dict[str, Any]
 NOT_INDEPENDENT = (
     "the custodian is not independent: the server made its keys, so the guarantee holds only if the server "
     "is honest"
 )
 _LOW_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class CustodianFacts:
+    """A study's custodian. It is `independent` if it made its own keys."""
+
+    name: str
+    fingerprint: str
+    independent: bool
+
+
+@dataclass(frozen=True)
+class Participation:
+    """How much of the enrolled fleet has been in a sum at all, and how much in an average training round."""
+
+    enrolled: int
+    took_part: int
+    share: float
+    share_in_a_round: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An ε that is no guarantee, as its `label` says. `details` are the figures that its source adds."""
+
+    epsilon: float
+    label: str
+    details: Inline[Json] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class EstimateSlot:
+    """The place for an estimate, in a study of a kind that has one. It is empty until there is a figure."""
+
+    paper_estimate: Estimate | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivacyFigures:
+    """A study's privacy figures. Each ε is None where there is no guarantee, and `statement` says why.
+
+    `renyi_ledger` holds, for the most charged device, each channel's Rényi cost over its order α.
+    """
+
+    epsilon: float | None
+    epsilon_spent: float | None
+    epsilon_if_replaced: float | None
+    epsilon_renyi: float | None
+    renyi_ledger: Omittable[dict[str, float]]
+    estimate_slot: Inline[EstimateSlot | None]
+    delta: float
+    unit: str
+    noise: str
+    statement: str
+
+    @property
+    def estimate(self) -> Estimate | None:
+        return self.estimate_slot.paper_estimate if self.estimate_slot else None
 
 
 def graph_warning(record: Record, settings: Settings) -> str | None:
@@ -36,25 +93,13 @@ def graph_warning(record: Record, settings: Settings) -> str | None:
     )
 
 
-def describe_custodian(found: EnrolledCustodian | None) -> Json | None:
-    """The study's custodian, if it has one: its name, its fingerprint, and whether it is independent."""
-    return (
-        {"name": found.name, "fingerprint": found.public.fingerprint, "independent": found.independent}
-        if found
-        else None
-    )
+def describe_custodian(found: EnrolledCustodian | None) -> CustodianFacts | None:
+    """The study's custodian, if it has one."""
+    return CustodianFacts(found.name, found.public.fingerprint, found.independent) if found else None
 
 
-def describe_metrics(metrics: Metrics | None) -> Json | None:
-    """The metrics of a study's summary."""
-    if metrics is None:
-        return None
-    intervals = {name: list(each) for name, each in metrics.intervals.items()}
-    return {"kind": metrics.kind, **metrics.values, "noise_errors": metrics.errors, "intervals": intervals}
-
-
-def participation(record: Record) -> Json | None:
-    """How much of the enrolled fleet has been in a sum at all, and how much in an average training round."""
+def participation(record: Record) -> Participation | None:
+    """Who took part, once a round has been completed."""
     rounds = [row for row in record.rounds() if row.charged and row.completed and row.enrolled]
     summed = {row.number: record.survivors(row.number) or row.cohort for row in rounds}
     if not rounds:
@@ -63,12 +108,7 @@ def participation(record: Record) -> Json | None:
     enrolled = max(rounds[-1].enrolled, took_part)
     usual = [row for row in rounds if row.traits.trains] or rounds
     in_a_round = statistics.fmean(len(summed[row.number]) / row.enrolled for row in usual)
-    return {
-        "enrolled": enrolled,
-        "took_part": took_part,
-        "share": took_part / enrolled,
-        "share_in_a_round": in_a_round,
-    }
+    return Participation(enrolled, took_part, took_part / enrolled, in_a_round)
 
 
 def study_warnings(record: Record, settings: Settings) -> list[str]:
@@ -76,50 +116,55 @@ def study_warnings(record: Record, settings: Settings) -> list[str]:
     warnings, shares, custodian = [graph_warning(record, settings)], participation(record), record.custodian()
     if custodian and not custodian.independent:
         warnings.append(NOT_INDEPENDENT)
-    if shares and shares["share" if settings.rounds.cohort else "share_in_a_round"] < _LOW_SHARE:
+    if shares and (shares.share if settings.rounds.cohort else shares.share_in_a_round) < _LOW_SHARE:
         remedy = (
             "raise rounds.quorum"
             if settings.has_custodian
             else 'set rounds.quorum, or use privacy.noise = "custodian" if gateways sleep'
         )
         warnings.append(
-            f"only {shares['took_part']:,} of {shares['enrolled']:,} enrolled gateways took part, and "
-            f"{shares['share_in_a_round']:.0%} in an average round, so "
+            f"only {shares.took_part:,} of {shares.enrolled:,} enrolled gateways took part, and "
+            f"{shares.share_in_a_round:.0%} in an average round, so "
             f"the model may not suit the rest: {remedy}"
         )
     return list(filter(None, warnings))
 
 
-def describe_privacy(guarantee: Guarantee, settings: Settings, rounds: list[RoundRow]) -> Json:
-    """The privacy figures of a study's summary.
-
-    `renyi_ledger` holds, for the most charged device, each channel's Rényi cost over its order α.
-    """
-    figures: Json = dict.fromkeys(("epsilon", "epsilon_spent", "epsilon_if_replaced", "epsilon_renyi"))
-    privacy = settings.privacy
+def describe_privacy(guarantee: Guarantee, settings: Settings, rounds: list[RoundRow]) -> PrivacyFigures:
+    """The privacy figures of a study with these charged rounds."""
     delta, by_device = guarantee.delta, spent_by_device(rounds)
     most_charged = max(by_device, key=by_device.__getitem__, default="")
-    spent = math.sqrt(by_device.get(most_charged, 0))
-    if guarantee.epsilon is not None:
-        cap = math.sqrt(study_cap(privacy))
-        figures = {
-            "epsilon": guarantee.epsilon,
-            "epsilon_spent": epsilon_for(spent, delta),
-            "epsilon_if_replaced": epsilon_for(2 * cap, delta),
-            "epsilon_renyi": renyi_epsilon_for(cap, delta),
-        }
+    spent, cap = math.sqrt(by_device.get(most_charged, 0)), math.sqrt(study_cap(settings.privacy))
+    is_guaranteed = guarantee.epsilon is not None
+    ledger, slot = None, None
     if estimate := variant_of(settings).estimate:
-        figures["paper_estimate"] = estimate(settings, [(row.cohort, row.health) for row in rounds])
+        slot = EstimateSlot(_as_estimate(estimate(settings, [(row.cohort, row.health) for row in rounds])))
     elif math.isfinite(spent) and rounds:
-        ledger: dict[str, float] = {}
-        for release in (each for row in rounds for each in row.paid_by(most_charged)):
-            ledger[release.channel] = ledger.get(release.channel, 0.0) + release.mu_squared / 2
-        figures["renyi_ledger"] = ledger
-        if privacy.accountant == "renyi" and guarantee.epsilon is None:
-            figures["paper_estimate"] = {"epsilon": renyi_epsilon_for(spent, delta), "label": PAPER_ESTIMATE}
-    return figures | {
-        "delta": guarantee.delta,
-        "unit": guarantee.unit,
-        "noise": guarantee.noise,
-        "statement": guarantee.statement,
-    }
+        ledger = _renyi_ledger(rounds, most_charged)
+        if settings.privacy.accountant == "renyi" and not is_guaranteed:
+            slot = EstimateSlot(Estimate(renyi_epsilon_for(spent, delta), PAPER_ESTIMATE))
+    return PrivacyFigures(
+        epsilon=guarantee.epsilon,
+        epsilon_spent=epsilon_for(spent, delta) if is_guaranteed else None,
+        epsilon_if_replaced=epsilon_for(2 * cap, delta) if is_guaranteed else None,
+        epsilon_renyi=renyi_epsilon_for(cap, delta) if is_guaranteed else None,
+        renyi_ledger=ledger,
+        estimate_slot=slot,
+        delta=delta,
+        unit=guarantee.unit,
+        noise=guarantee.noise,
+        statement=guarantee.statement,
+    )
+
+
+def _as_estimate(figures: Json | None) -> Estimate | None:
+    if figures is None:
+        return None
+    return Estimate(figures.pop("epsilon"), figures.pop("label"), figures)
+
+
+def _renyi_ledger(rounds: list[RoundRow], device: str) -> dict[str, float]:
+    ledger: dict[str, float] = {}
+    for release in (each for row in rounds for each in row.paid_by(device)):
+        ledger[release.channel] = ledger.get(release.channel, 0.0) + release.mu_squared / 2
+    return ledger

@@ -7,21 +7,23 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from wattveil_accounting.gaussian import epsilon_for
 from wattveil_accounting.ledger import Release, cost
 from wattveil_edge.engine.budget import Charged, broken_promises
 from wattveil_edge.gateway.folder import DeviceFolder, open_device_folder, open_ledger
+from wattveil_edge.learning.metric_figures import describe_metrics
+from wattveil_protocol.as_json import to_json
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_server.record import signatures
 from wattveil_server.record.privacy import (
     NOT_INDEPENDENT,
+    CustodianFacts,
     describe_custodian,
-    describe_metrics,
     describe_privacy,
 )
 from wattveil_server.record.rounds import RoundRow, spent_by_device
@@ -42,6 +44,27 @@ _UNFINISHED = "That no later round was cut off. Until the record has its end, at
 
 
 @dataclass(frozen=True)
+class Verification:
+    """The result of checking a study. Each of the `checks` holds what was found wrong, or None.
+
+    `noise_multipliers` are those of the Gaussian releases that the most charged device paid for.
+    """
+
+    passed: bool
+    checks: dict[str, str | None]
+    finished: bool
+    epsilon: float | None
+    epsilon_spent: float | None
+    delta: float
+    statement: str
+    rounds: dict[str, int]
+    signing_key: str
+    custodian: CustodianFacts | None
+    cannot_prove: list[str]
+    noise_multipliers: list[float] | None
+
+
+@dataclass(frozen=True)
 class _Witness:
     """What a gateway's own folder says of one study. Release 0.1.0 `pinned` no settings."""
 
@@ -54,11 +77,8 @@ class _Witness:
         return sum(cost(charge.releases) for charge in self.charges)
 
 
-def verify_study(folder: Path, devices: Sequence[Path], expected_key: str | None) -> dict[str, Any]:
-    """The result of checking a study's record and signatures.
-
-    Each of the `checks` holds what was found wrong, or None.
-    """
+def verify_study(folder: Path, devices: Sequence[Path], expected_key: str | None) -> Verification:
+    """Checks a study's record and signatures."""
     if not (folder / FILE_NAME).is_file():
         raise InputError(f"{folder} has no {FILE_NAME}: give the folder of a study that has begun")
     with contextlib.closing(Record(folder, writable=False)) as record:
@@ -68,9 +88,23 @@ def verify_study(folder: Path, devices: Sequence[Path], expected_key: str | None
             raise FORMAT.damaged(folder / FILE_NAME, error) from None
 
 
-def _verify(
-    folder: Path, record: Record, devices: Sequence[Path], expected_key: str | None
-) -> dict[str, Any]:
+def export_releases(verification: Verification, path: Path) -> None:
+    """Writes the releases to a new JSON file, as dp-accounting takes them."""
+    if path.exists():
+        raise InputError(f"{path} already exists, and nothing is ever overwritten")
+    if verification.noise_multipliers is None:
+        raise InputError(f"there is no ε to export. {verification.statement}")
+    exported = {
+        "format": 1,
+        "verified": verification.passed,
+        "finished": verification.finished,
+        "delta": verification.delta,
+        "gaussian_events": [{"noise_multiplier": each} for each in verification.noise_multipliers],
+    }
+    write_file(path, json.dumps(exported, indent=2) + "\n")
+
+
+def _verify(folder: Path, record: Record, devices: Sequence[Path], expected_key: str | None) -> Verification:
     stored, rounds, signed = record.study(), record.rounds(), record.signed()
     if stored is None or not rounds:
         raise InputError(f"the study in {folder} has not begun, so there is nothing to verify")
@@ -102,25 +136,23 @@ def _verify(
             _wrong_summary(summary, record, settings, state, paid) if ended and state else _NO_END
         )
     checks |= {f"ledger in {each.folder.path}": _wrong_ledger(each, record, settings) for each in witnesses}
-    return {
-        "passed": not any(checks.values()),
-        "checks": checks,
-        "finished": ended,
-        "epsilon": guarantee.epsilon,
-        "epsilon_spent": spent if guarantee.epsilon is not None and math.isfinite(spent) else None,
-        "delta": guarantee.delta,
-        "statement": guarantee.statement,
-        "rounds": dict(Counter(_outcome(row) for row in rounds if row.charged)),
-        "signing_key": key.hex(),
-        "custodian": describe_custodian(record.custodian()),
-        "cannot_prove": [
-            *[_UNKNOWN_KEY] * (expected_key is None and not devices),
-            *[_UNFINISHED] * (not ended),
-            *_unproven_of_custodian(record),
-            *CANNOT_PROVE,
-        ],
-        "noise_multipliers": _multipliers(rounds, by_device) if guarantee.epsilon is not None else None,
-    }
+    unproven = [_UNKNOWN_KEY] if expected_key is None and not devices else []
+    if not ended:
+        unproven.append(_UNFINISHED)
+    return Verification(
+        passed=not any(checks.values()),
+        checks=checks,
+        finished=ended,
+        epsilon=guarantee.epsilon,
+        epsilon_spent=spent if guarantee.epsilon is not None and math.isfinite(spent) else None,
+        delta=guarantee.delta,
+        statement=guarantee.statement,
+        rounds=dict(Counter(_outcome(row) for row in rounds if row.charged)),
+        signing_key=key.hex(),
+        custodian=describe_custodian(record.custodian()),
+        cannot_prove=[*unproven, *_unproven_of_custodian(record), *CANNOT_PROVE],
+        noise_multipliers=_multipliers(rounds, by_device) if guarantee.epsilon is not None else None,
+    )
 
 
 def _unproven_of_custodian(record: Record) -> list[str]:
@@ -178,12 +210,12 @@ def _wrong_summary(
     listed = [replace(row, invited=row.cohort) for row in counted if row.cohort]
     if is_early and witnessed_mu_squared <= max(spent_by_device(listed).values(), default=0.0) * (1 + 1e-9):
         counted = listed if settings.has_custodian else counted
-    true = describe_privacy(state.model.guarantee, settings, counted)
+    true = to_json(describe_privacy(state.model.guarantee, settings, counted))
     differing = [
         f"privacy.{name}" for name in {**claimed, **true} if not _agree(claimed.get(name), true.get(name))
     ]
     for name, metrics in (("metrics", state.metrics), ("present_model_metrics", state.present_metrics)):
-        said, measured = dict(summary.get(name) or {}), describe_metrics(metrics) or {}
+        said, measured = dict(summary.get(name) or {}), to_json(describe_metrics(metrics)) or {}
         if bool(said) != bool(measured) or not all(_agree(said[key], measured.get(key)) for key in said):
             differing.append(name)
     return f"{path} gives another value for {differing[0]} than the record does" if differing else None

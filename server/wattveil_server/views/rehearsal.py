@@ -1,7 +1,8 @@
-"""What a rehearsal showed of each device."""
+"""The view of a rehearsal: whether it succeeded, and how each gateway fared."""
+
+from dataclasses import dataclass
 
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.record.privacy import Json
 from wattveil_server.record.store import Record
 from wattveil_server.study.coordinator import Coordinator
 from wattveil_server.study.state import Attendance
@@ -9,16 +10,35 @@ from wattveil_server.study.state import Attendance
 _PLAN_STEP, _UPLOAD_STEP, _STEPS = 0, 2, 4
 
 
-def report(coordinator: Coordinator, record: Record, settings: Settings) -> Json:
-    """Whether the rehearsal succeeded, and how each device fared."""
-    rounds = record.rounds()
+@dataclass(frozen=True)
+class RehearsedGateway:
+    """How one gateway fared in a rehearsal."""
+
+    reachable: bool
+    version: str | None
+    declared_rows: int | None
+    download_and_training_s: float | None
+    upload_s: float | None
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """A rehearsal's result. Each step of a round may take `deadline_s`."""
+
+    succeeded: bool
+    failure: str | None
+    deadline_s: float
+    devices: dict[str, RehearsedGateway]
+
+
+def view_rehearsal(coordinator: Coordinator, record: Record, settings: Settings) -> Rehearsal:
+    """The view of the rehearsal that this coordinator has run."""
+    row = next(iter(record.rounds()), None)
     attendance = dict(record.attendance()).get(1, Attendance())
-    cohort, devices, steps = (
-        rounds[0].invited or attendance.answer_s if rounds else [],
-        {},
-        1 if settings.has_custodian else _STEPS,
-    )
+    steps = 1 if settings.has_custodian else _STEPS
     declares_rows = settings.privacy.unit == "household"
+    gateways = {}
     for name, member in coordinator.fleet.members.items():
         answer_s = attendance.answer_s.get(name, [])
         if name in attendance.refused:
@@ -29,30 +49,23 @@ def report(coordinator: Coordinator, record: Record, settings: Settings) -> Json
             outcome = f"left out, as {coordinator.oversized[name]}"
         elif name in attendance.silent:
             outcome = f"no answer within {settings.rounds.deadline_s:g} s (rounds.deadline_s)"
+        elif member.declaration is None and member.rejoining:
+            outcome = "reached, but it did not join: see its log"
         elif member.declaration is None:
-            outcome = (
-                "reached, but it did not join: see its log"
-                if member.rejoining
-                else "not reached: see its log, and the broker's ACLs"
-            )
-        elif rounds and name not in cohort:
+            outcome = "not reached: see its log, and the broker's ACLs"
+        elif row and name not in (row.invited or attendance.answer_s):
             outcome = "left out: it came late, or holds another kind of data"
         else:
             outcome = "ok" if len(answer_s) == steps else "waited in vain for the others"
-        times = dict(enumerate(answer_s))
-        devices[name] = {
-            "reachable": bool(member.declaration or member.rejoining or member.objection),
-            "version": member.version or None,
-            "declared_rows": member.declaration.rows if member.declaration and declares_rows else None,
-            "download_and_training_s": times.get(_PLAN_STEP),
-            "upload_s": times.get(_UPLOAD_STEP),
-            "outcome": outcome,
-        }
-    succeeded = bool(rounds and rounds[0].completed)
-    failure = coordinator.stopped or (rounds and rounds[0].failure) or "it was interrupted"
-    return {
-        "succeeded": succeeded,
-        "failure": None if succeeded else failure,
-        "deadline_s": settings.rounds.deadline_s,
-        "devices": devices,
-    }
+        by_step = dict(enumerate(answer_s))
+        gateways[name] = RehearsedGateway(
+            reachable=bool(member.declaration or member.rejoining or member.objection),
+            version=member.version or None,
+            declared_rows=member.declaration.rows if member.declaration and declares_rows else None,
+            download_and_training_s=by_step.get(_PLAN_STEP),
+            upload_s=by_step.get(_UPLOAD_STEP),
+            outcome=outcome,
+        )
+    succeeded = bool(row and row.completed)
+    failure = coordinator.stopped or (row and row.failure) or "it was interrupted"
+    return Rehearsal(succeeded, None if succeeded else failure, settings.rounds.deadline_s, gateways)

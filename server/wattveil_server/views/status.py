@@ -1,133 +1,175 @@
-"""A study's state, from its folder alone."""
+"""A study's status: the views of the study and of its fleet, with what its running server shows."""
 
 import contextlib
 import statistics
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from wattveil_accounting.ledger import cost
+from wattveil_protocol.as_json import Inline
 from wattveil_protocol.clock import with_window_closed
-from wattveil_protocol.fleet_messages import FAULTS
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.settings.hours import next_allowed, parse_hours
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.lock import is_locked
-from wattveil_protocol.storage.status_file import read_status
+from wattveil_protocol.storage.status_file import LastError, ServiceStatus, read_status
 from wattveil_server.fleet.folder import STUDY_FILE, open_study_folder
 from wattveil_server.fleet.locks import is_listening
 from wattveil_server.fleet.members import holder
 from wattveil_server.fleet.register import Register
 from wattveil_server.record.privacy import (
     NOT_INDEPENDENT,
-    Json,
+    CustodianFacts,
+    Participation,
+    PrivacyFigures,
     describe_custodian,
     describe_privacy,
-    participation,
-    study_warnings,
 )
-from wattveil_server.record.rounds import RoundRow, charged_devices, spent_by_device
-from wattveil_server.record.store import SUMMARY_FILE, open_record
+from wattveil_server.record.rounds import charged_devices, spent_by_device
+from wattveil_server.record.store import SUMMARY_FILE
 from wattveil_server.study.budget import EVALUATION_TRIES, planned_rounds
-from wattveil_server.study.events import listed
 from wattveil_server.study.initial_model import state_guarantee
 from wattveil_server.study.rounds.queries import EvaluationRound
-from wattveil_server.views.gateways import affordability, describe_gateways
-from wattveil_server.views.summary import held_back_warning
+from wattveil_server.views.fleet import Affordability, FleetView, affordability, view_fleet
+from wattveil_server.views.study import StudyView, held_back_warning, read_study
 
-_ROUNDS_TIMED = 5
+State: TypeAlias = Literal["not started", "running", "paused", "stopped", "finished"]
+_ROUNDS_TIMED, _ROUNDS_WITH_REFUSALS = 5, 20
 
 
-def study_status(path: Path) -> Json:
-    """What `wattveil status` shows of a study, also of a simulated one, which has no fleet."""
-    with contextlib.closing(open_record(path)) as record:
-        rounds = [row for row in record.rounds() if row.charged]
-        stored, history, recent = record.study(), record.history(), record.attendance()
-        warnings = study_warnings(record, stored[1]) if stored and rounds else []
-        shares, custodian = participation(record), record.custodian()
-    enrolled, expires = charged_devices(rounds), None
-    served = {each.partition(" ")[0] for each in history.served}
-    settings = stored[1] if stored and rounds else None
-    gateways, affordable, fleet_model, is_heard = list[Json](), None, None, False
-    held_back = history.ended.held_back if history.ended else ""
-    if settings is None or (path / STUDY_FILE).exists():
-        folder = open_study_folder(path)
-        settings, is_heard = settings or load_settings(path=path / STUDY_FILE), is_listening(folder)
-        with contextlib.closing(Register(folder.fleet, writable=False)) as register:
-            publics, expires = register.enrolled(), date.fromtimestamp(register.first_expiry()).isoformat()
-            custodian = custodian if rounds else register.custodian()
-            upcoming = _on_new_days(settings) if rounds else with_window_closed(settings)
-            gateways = describe_gateways(register, upcoming, is_listening=is_heard)
-            affordable = None if rounds else affordability(register.sightings(), len(publics), upcoming)
-            names = register.model_names()
-            if held_back and stored and (handout := register.handout()) and handout.study == stored[0]:
-                held_back = ""  # It has been promoted since.
-        enrolled, fleet_model = list(publics), names[max(names)] if names else None
-        served = {name for name, public in publics.items() if holder(name, public) in history.served}
-        since = history.ended.serial if history.ended else 0
-        served |= {each["name"] for each in gateways if since and (each["model_serial"] or 0) >= since}
-    warnings += [held_back_warning(held_back, history.state)] * bool(held_back) + _gateway_warnings(gateways)
-    custodian = custodian if settings.has_custodian else None
-    warnings += [NOT_INDEPENDENT] if custodian and not (rounds or custodian.independent) else []
-    running, shown = is_locked(path), read_status(path)
-    present = shown if running else {}
-    finished = (path / SUMMARY_FILE).exists()
-    # A server with a custodian still counts on a gateway that sleeps, but such a gateway is not online.
-    if is_heard and (finished or (running and settings.has_custodian)):
-        present = present | {"online": [each["name"] for each in gateways if each["online"]]}
-    completed = sum(row.completed for row in rounds)
-    under_way = bool((running or history.open_round) and rounds and rounds[-1].closed is None)
-    refusals: dict[str, Json] = {}
-    for number, attendance in reversed(recent):
-        for name in attendance.answer_s.keys() - attendance.refused.keys():
-            refusals.pop(name, None)
-        refusals |= {
-            name: {"device": name, "round": number, "reason": why} for name, why in attendance.refused.items()
-        }
-    left_out = shown.get("left_out", {})
-    refusals |= {name: {"device": name, "round": 0, "reason": why} for name, why in left_out.items()}
-    if finished or not running:
-        state = "finished" if finished else "stopped" if rounds else "not started"
+@dataclass(frozen=True)
+class RoundProgress:
+    """How far a study has come. `seconds_left` is modelled."""
+
+    rounds_completed: int
+    rounds_aborted: int
+    rounds_planned: int
+    seconds_left: float | None
+
+
+@dataclass(frozen=True)
+class Presence:
+    """Which gateways are there, as far as a running server knows. `other_data` hold another kind of data."""
+
+    online: list[str]
+    offline: list[str]
+    late: list[str]
+    other_data: list[str]
+
+
+@dataclass(frozen=True)
+class GatewayRefusal:
+    """A gateway's latest refusal, if it has not answered since. Round 0 stands for the whole study."""
+
+    device: str
+    round: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class StudyBudget:
+    """A study's privacy figures so far, with the share of its budget that is left."""
+
+    figures: Inline[PrivacyFigures]
+    share_left: float | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a study stands with its fleet. Only one that has not begun says whether it is `affordable`."""
+
+    devices: int
+    lack_the_model: list[str]
+    held_back: str | None
+    affordable: Affordability | None
+    custodian: CustodianFacts | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyStatus:
+    """What `wattveil status` shows of a study."""
+
+    kind: Literal["study"] = "study"
+    task: str
+    state: State
+    running: bool
+    activity: str | None
+    paused_because: str | None
+    progress: Inline[RoundProgress]
+    standing: Inline[Standing]
+    presence: Inline[Presence]
+    fleet: Inline[FleetView]
+    refusals: list[GatewayRefusal]
+    privacy: StudyBudget
+    participation: Participation | None
+    warnings: list[str]
+    last_error: LastError | None
+
+
+def study_status(path: Path) -> StudyStatus:
+    """The status of the study in this folder, which may be a simulated one."""
+    study, finished = read_study(path, _ROUNDS_WITH_REFUSALS), (path / SUMMARY_FILE).exists()
+    if not study.rounds:  # Until it has begun, it follows its file.
+        settings = load_settings(path=open_study_folder(path).path / STUDY_FILE)
+        study = replace(study, settings=settings, warnings=[])
+    if (path / STUDY_FILE).exists():
+        fleet, standing = _with_its_fleet(study, path, finished=finished)
     else:
-        state = "paused" if present.get("paused") else "running"
-    planned = planned_rounds(settings) + sum(row.completed and not row.traits.scheduled for row in rounds)
-    left = 0 if finished else planned - completed
-    if tries := history.opened[EvaluationRound.kind]:
-        left = min(left, EVALUATION_TRIES - tries + (under_way and not history.open_round))
-    return {
-        "kind": "study",
-        "task": settings.task,
-        "state": state,
-        "running": running,
-        "activity": present.get("activity"),
-        "paused_because": present.get("paused"),
-        "rounds_completed": completed,
-        "rounds_aborted": len(rounds) - completed - under_way,
-        "rounds_planned": planned,
-        "seconds_left": _seconds_left(rounds, left, settings),
-        "devices": len(enrolled),
-        "online": present.get("online", []),
-        "offline": sorted(set(enrolled).difference(present["online"], left_out))
-        if "online" in present
-        else [],
-        "late": present.get("late", []),
-        "other_data": present.get("other_data", []),
-        "lack_the_model": sorted(set(enrolled) - served) if finished and not held_back else [],
-        "held_back": held_back or None,
-        "fleet_model": fleet_model,
-        "listening": is_heard,
-        "gateways": gateways,
-        "affordable": affordable,
-        "refusals": list(refusals.values()),
-        "privacy": _budget(settings, rounds),
-        "participation": shares,
-        "custodian": describe_custodian(custodian),
-        "warnings": warnings,
-        "first_certificate_expires": expires,
-        "last_error": shown.get("last_error"),
-    }
+        fleet, standing = FleetView(), _simulated(study, finished=finished)
+    running, stored = is_locked(path), read_status(path)
+    service = stored if running else ServiceStatus()
+    # A server with a custodian still counts on a gateway that sleeps, but such a gateway is not online.
+    if fleet.listening and (finished or (running and study.settings.has_custodian)):
+        service = replace(service, online=tuple(each.name for each in fleet.gateways if each.online))
+    return StudyStatus(
+        task=study.settings.task,
+        state=_state(study, service, running=running, finished=finished),
+        running=running,
+        activity=service.activity,
+        paused_because=service.paused,
+        progress=_progress(study, running=running, finished=finished),
+        standing=standing,
+        presence=_presence(
+            service, [each.name for each in fleet.gateways if each.name not in stored.left_out]
+        ),
+        fleet=fleet,
+        refusals=_refusals(study, stored.left_out),
+        privacy=_budget(study),
+        participation=study.participation,
+        warnings=_warnings(study, fleet, standing),
+        last_error=stored.last_error,
+    )
+
+
+def _simulated(study: StudyView, *, finished: bool) -> Standing:
+    devices = charged_devices(study.rounds)
+    served = {each.partition(" ")[0] for each in study.history.served}
+    lacking = sorted(set(devices) - served) if finished and not study.held_back else []
+    return Standing(len(devices), lacking, study.held_back, None, study.custodian)
+
+
+def _with_its_fleet(study: StudyView, path: Path, *, finished: bool) -> tuple[FleetView, Standing]:
+    folder, has_begun = open_study_folder(path), bool(study.rounds)
+    upcoming = _on_new_days(study.settings) if has_begun else with_window_closed(study.settings)
+    with contextlib.closing(Register(folder.fleet, writable=False)) as register:
+        fleet, keys = view_fleet(register, upcoming, is_listening=is_listening(folder)), register.enrolled()
+        held_back, custodian, affordable = study.held_back, study.custodian, None
+        if held_back and (handout := register.handout()) and handout.study == study.id:
+            held_back = None  # It has been promoted since.
+        if not has_begun:
+            custodian = describe_custodian(register.custodian())
+            affordable = affordability(register.sightings().values(), len(keys), upcoming)
+    served = {name for name, key in keys.items() if holder(name, key) in study.history.served}
+    if (ended := study.history.ended) and ended.serial:
+        served |= {each.name for each in fleet.gateways if (each.model_serial or 0) >= ended.serial}
+    lacking = sorted(keys.keys() - served) if finished and not held_back else []
+    return fleet, Standing(
+        len(keys), lacking, held_back, affordable, custodian if upcoming.has_custodian else None
+    )
 
 
 def _on_new_days(settings: Settings) -> Settings:
@@ -135,34 +177,72 @@ def _on_new_days(settings: Settings) -> Settings:
     return replace(settings, window=replace(settings.window, first_day=date.max, last_day=date.max))
 
 
-def _gateway_warnings(gateways: list[Json]) -> list[str]:
-    gone = [each["name"] for each in gateways if each["online"] is False and each["last_seen"]]
-    faults = [(code, [each["name"] for each in gateways if each["fault"] == code]) for code in FAULTS]
-    return [
-        *[f"{len(gone):,} of {len(gateways):,} gateways are offline: {listed(gone)}"] * bool(gone),
-        *(f"the fault {code} means that {FAULTS[code]}: {listed(names)}" for code, names in faults if names),
-    ]
+def _state(study: StudyView, service: ServiceStatus, *, running: bool, finished: bool) -> State:
+    if finished:
+        return "finished"
+    if running:
+        return "paused" if service.paused else "running"
+    return "stopped" if study.rounds else "not started"
 
 
-def _budget(settings: Settings, rounds: list[RoundRow]) -> Json:
-    privacy = describe_privacy(state_guarantee(settings), settings, rounds)
-    cap = study_cap(settings.privacy)
-    spent = max(spent_by_device(rounds).values(), default=0.0)
-    if settings.has_custodian:  # Every plan counts, as some device may have answered them all.
-        spent = sum(cost(row.releases) for row in rounds)
-    left = max(1 - spent / cap, 0.0)
-    return privacy | {"share_left": None if privacy["epsilon"] is None else left}
+def _progress(study: StudyView, *, running: bool, finished: bool) -> RoundProgress:
+    rounds, history, completed = study.rounds, study.history, study.rounds_completed
+    under_way = bool((running or history.open_round) and rounds and rounds[-1].closed is None)
+    unscheduled = sum(row.completed and not row.traits.scheduled for row in rounds)
+    planned = planned_rounds(study.settings) + unscheduled
+    left = 0 if finished else planned - completed
+    if tries := history.opened[EvaluationRound.kind]:
+        left = min(left, EVALUATION_TRIES - tries + (under_way and not history.open_round))
+    return RoundProgress(completed, len(rounds) - completed - under_way, planned, _seconds_left(study, left))
 
 
-def _seconds_left(rounds: list[RoundRow], left: int, settings: Settings) -> float | None:
-    """Modelled: the rounds to come are laid on the timetable, each as long as the latest ones."""
-    taken_s = [row.closed - row.opened for row in rounds if row.completed and row.closed]
+def _seconds_left(study: StudyView, rounds_left: int) -> float | None:
+    """The rounds to come are laid on the timetable, each as long as the latest ones."""
+    taken_s = [row.closed - row.opened for row in study.rounds if row.completed and row.closed]
     if not taken_s:
         return None
-    round_s, minutes = statistics.median(taken_s[-_ROUNDS_TIMED:]), parse_hours(settings.rounds.hours)
+    timetable = study.settings.rounds
+    round_s, minutes = statistics.median(taken_s[-_ROUNDS_TIMED:]), parse_hours(timetable.hours)
     now = end = time.time()
-    start = rounds[-1].opened
-    for _ in range(left):
-        start = next_allowed(minutes, max(end, start + settings.rounds.interval_s))
+    start = study.rounds[-1].opened
+    for _ in range(rounds_left):
+        start = next_allowed(minutes, max(end, start + timetable.interval_s))
         end = start + round_s
     return round(end - now, 1)
+
+
+def _presence(service: ServiceStatus, expected: list[str]) -> Presence:
+    offline = [] if service.online is None else sorted(set(expected).difference(service.online))
+    return Presence(list(service.online or ()), offline, list(service.late), list(service.other_data))
+
+
+def _refusals(study: StudyView, left_out: dict[str, str]) -> list[GatewayRefusal]:
+    latest: dict[str, GatewayRefusal] = {}
+    for number, attendance in reversed(study.attendance.items()):
+        for name in attendance.answer_s.keys() - attendance.refused.keys():
+            latest.pop(name, None)
+        latest |= {name: GatewayRefusal(name, number, why) for name, why in attendance.refused.items()}
+    latest |= {name: GatewayRefusal(name, 0, why) for name, why in left_out.items()}
+    return list(latest.values())
+
+
+def _budget(study: StudyView) -> StudyBudget:
+    settings, rounds = study.settings, study.rounds
+    figures = describe_privacy(state_guarantee(settings), settings, rounds)
+    if figures.epsilon is None:
+        return StudyBudget(figures, None)
+    if settings.has_custodian:  # Every plan counts, as some device may have answered them all.
+        spent = sum(cost(row.releases) for row in rounds)
+    else:
+        spent = max(spent_by_device(rounds).values(), default=0.0)
+    return StudyBudget(figures, max(1 - spent / study_cap(settings.privacy), 0.0))
+
+
+def _warnings(study: StudyView, fleet: FleetView, standing: Standing) -> list[str]:
+    warnings = list(study.warnings)
+    if standing.held_back:
+        warnings.append(held_back_warning(standing.held_back, study.state))
+    warnings += fleet.warnings
+    if not study.rounds and standing.custodian and not standing.custodian.independent:
+        warnings.append(NOT_INDEPENDENT)
+    return warnings

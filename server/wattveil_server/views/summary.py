@@ -1,89 +1,171 @@
-"""The end of a study: `model.npz` and `summary.json`, from its record alone."""
+"""The end of a study: its summary, and the files `model.npz` and `summary.json`."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+from wattveil_edge.learning.metric_figures import MetricFigures, describe_metrics
 from wattveil_edge.tasks.report import report_for
+from wattveil_protocol.as_json import Inline, Omittable, to_json
+from wattveil_protocol.codec import converter
+from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import to_table
+from wattveil_protocol.settings.table import Table, to_table
 from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.storage.model_file import save_model
-from wattveil_server.record.privacy import (
-    Json,
-    describe_custodian,
-    describe_metrics,
-    describe_privacy,
-    participation,
-    study_warnings,
-)
+from wattveil_server.record.privacy import CustodianFacts, Participation, PrivacyFigures
 from wattveil_server.record.rounds import charged_devices
 from wattveil_server.record.store import MODEL_FILE, SUMMARY_FILE, Record
 from wattveil_server.study.groups import too_few_groups
 from wattveil_server.study.rounds.rehearsal import RehearsalRound
 from wattveil_server.study.state import StudyState
+from wattveil_server.views.study import StudyView, held_back_warning, view_study
 
 VERSION = 3
+_HIDDEN_EVALUATION = (
+    "the evaluation arrived, but too little was held out to measure through the noise: a larger fleet "
+    "would help"
+)
 
 
-def write_results(folder: Path, record: Record, settings: Settings, state: StudyState, extra: Json) -> Json:
+@dataclass(frozen=True, kw_only=True)
+class SiteResults:
+    """How good the sites' own models are. Only a simulation sees that, and no guarantee covers it."""
+
+    kind: Literal["exact"] = "exact"
+    count: int
+    tested: int
+    median_skill: dict[str, float | None]
+    beat_persistence: int
+    median_gain: float | None
+    helped: int
+    choices: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRun:
+    """How a study was run, which its record does not hold. All that can be left out is a simulation's."""
+
+    sites: Omittable[SiteResults] = None
+    attackers: Omittable[list[str]] = None
+    folder: str
+    synthetic_data: Omittable[bool] = None
+    seeded_noise: Omittable[bool] = None
+    transport: Literal["mqtt", "memory"] = "mqtt"
+    # The whole run's, in the place of the time from the first round to the last.
+    seconds: Omittable[float] = None
+
+
+@dataclass(frozen=True)
+class RoundCounts:
+    """A finished study's rounds. A round that was aborted `free` cost no privacy."""
+
+    rounds_completed: int
+    rounds_aborted: int
+    rounds_aborted_free: int
+    rehearsals: int
+    training_rounds: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """A finished study, as `summary.json` holds it."""
+
+    format: int = VERSION
+    task: str
+    devices: int
+    participation: Participation | None
+    custodian: CustodianFacts | None
+    counts: Inline[RoundCounts]
+    parameters: int
+    privacy: PrivacyFigures
+    metrics: MetricFigures | None
+    present_model_metrics: MetricFigures | None
+    stopped_early: bool
+    held_back: str | None
+    threshold: float | None
+    bytes_up_per_device_round: int
+    bytes_down_per_device_round: int
+    seconds: float
+    signing_key: str
+    run: Inline[StudyRun]
+    warnings: list[str]
+    settings: Table
+
+
+@dataclass(frozen=True)
+class StoredSummary:
+    """What a report needs of the `summary.json` of any release. It takes all else from the record."""
+
+    seconds: float | None = None
+    transport: str = "mqtt"
+    synthetic_data: bool = False
+    warnings: list[str] | None = None
+
+
+def write_results(
+    folder: Path, record: Record, settings: Settings, state: StudyState, run: StudyRun
+) -> Summary:
     """Writes the model and the summary, ends the record, and returns the summary."""
-    traffic = record.rounds()
-    rounds = [row for row in traffic if row.charged]
-    device_rounds = max(sum(len(row.cohort) for row in rounds), 1)
-    largest = max((len(row.cohort) for row in rounds if row.traits.trains), default=0)
-    history = record.history()
-    held_back = history.ended.held_back if history.ended else ""
-    warnings = [
-        held_back and held_back_warning(held_back, state),
-        too_few_groups(largest, settings.groups),
-        _hidden_evaluation(state),
-        state.metrics and report_for(settings.task).caveat(settings),
-        *study_warnings(record, settings),
-    ]
-    summary = {
-        "format": VERSION,
-        "task": settings.task,
-        "devices": len(charged_devices(rounds)),
-        "participation": participation(record),
-        "custodian": describe_custodian(record.custodian()),
-        "rounds_completed": sum(row.completed for row in rounds),
-        "rounds_aborted": sum(not row.completed for row in rounds),
-        "rounds_aborted_free": sum(not (row.completed or row.has_cost) for row in rounds),
-        "rehearsals": history.opened[RehearsalRound.kind],
-        "training_rounds": state.trained_rounds,
-        "parameters": state.model.weights.size,
-        "privacy": describe_privacy(state.model.guarantee, settings, rounds),
-        "metrics": describe_metrics(state.metrics),
-        "present_model_metrics": describe_metrics(state.present_metrics),
-        "stopped_early": bool(state.futility),
-        "held_back": held_back or None,
-        "threshold": state.model.constants.get("threshold"),
-        "bytes_up_per_device_round": round(sum(row.bytes_up for row in traffic) / device_rounds),
-        "bytes_down_per_device_round": round(sum(row.bytes_down for row in traffic) / device_rounds),
-        "seconds": round((rounds[-1].closed or rounds[-1].opened) - rounds[0].opened, 2),
-        "signing_key": record.key().hex(),
-        **extra,
-        "warnings": list(filter(None, warnings)),
-        "settings": to_table(settings),
-    }
+    summary = _summarise(view_study(record, settings), state, record.key(), run)
     record.end(state)
     save_model(state.model, folder / MODEL_FILE)
-    write_file(
-        folder / SUMMARY_FILE, json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
-    )
+    text = json.dumps(to_json(summary), indent=2, ensure_ascii=False, allow_nan=False)
+    write_file(folder / SUMMARY_FILE, text + "\n")
     return summary
 
 
-def held_back_warning(reason: str, state: StudyState | None) -> str:
-    """What a user is told of a model that is not handed out."""
-    text = f"the model is held back, as {reason}. Gateways keep their present model, or the starter"
-    return text + ". `wattveil promote` would hand it out all the same" * bool(state and state.trained_rounds)
-
-
-def _hidden_evaluation(state: StudyState) -> str | None:
-    if not state.too_little_held_out:
+def read_summary(folder: Path) -> StoredSummary | None:
+    """The folder's summary, if its study has finished."""
+    if not (path := folder / SUMMARY_FILE).is_file():
         return None
-    return (
-        "the evaluation arrived, but too little was held out to measure "
-        "through the noise: a larger fleet would help"
+    try:
+        return converter.structure(dict(json.loads(path.read_bytes())), StoredSummary)
+    except (ValueError, TypeError):
+        raise InputError(f"{path} is damaged: restore it, or remove it") from None
+
+
+def _summarise(study: StudyView, state: StudyState, signing_key: bytes, run: StudyRun) -> Summary:
+    rounds = study.rounds
+    device_rounds = max(sum(len(row.cohort) for row in rounds), 1)
+    seconds = (rounds[-1].closed or rounds[-1].opened) - rounds[0].opened
+    return Summary(
+        task=study.settings.task,
+        devices=len(charged_devices(rounds)),
+        participation=study.participation,
+        custodian=study.custodian,
+        counts=RoundCounts(
+            rounds_completed=study.rounds_completed,
+            rounds_aborted=len(rounds) - study.rounds_completed,
+            rounds_aborted_free=sum(not (row.completed or row.has_cost) for row in rounds),
+            rehearsals=study.history.opened[RehearsalRound.kind],
+            training_rounds=state.trained_rounds,
+        ),
+        parameters=state.model.weights.size,
+        privacy=study.privacy,
+        metrics=describe_metrics(state.metrics),
+        present_model_metrics=describe_metrics(state.present_metrics),
+        stopped_early=bool(state.futility),
+        held_back=study.held_back,
+        threshold=state.model.constants.get("threshold"),
+        bytes_up_per_device_round=round(sum(row.bytes_up for row in study.traffic) / device_rounds),
+        bytes_down_per_device_round=round(sum(row.bytes_down for row in study.traffic) / device_rounds),
+        seconds=round(seconds, 2) if run.seconds is None else run.seconds,
+        signing_key=signing_key.hex(),
+        run=run,
+        warnings=_warnings(study, state),
+        settings=to_table(study.settings),
     )
+
+
+def _warnings(study: StudyView, state: StudyState) -> list[str]:
+    settings = study.settings
+    largest_cohort = max((len(row.cohort) for row in study.rounds if row.traits.trains), default=0)
+    warnings = [
+        held_back_warning(study.held_back, state) if study.held_back else None,
+        too_few_groups(largest_cohort, settings.groups),
+        _HIDDEN_EVALUATION if state.too_little_held_out else None,
+        report_for(settings.task).caveat(settings) if state.metrics else None,
+    ]
+    return [*filter(None, warnings), *study.warnings]

@@ -152,8 +152,8 @@ class _Run:
         self.measures |= {
             "bytes_up": sum(row.bytes_up for row in traffic) / device_rounds,
             "bytes_down": sum(row.bytes_down for row in traffic) / device_rounds,
-            "epsilon": privacy["epsilon"],
-            "epsilon_paper_estimate": privacy.get("paper_estimate", {}).get("epsilon"),
+            "epsilon": privacy.epsilon,
+            "epsilon_paper_estimate": privacy.estimate.epsilon if privacy.estimate else None,
             "rounds_aborted": sum(not row.completed for row in rounds),
         }
 

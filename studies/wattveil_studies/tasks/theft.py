@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
@@ -17,6 +16,7 @@ from wattveil_edge.tasks.theft.scoring import logits, to_score
 from wattveil_firmware_sim.partition import deal
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_protocol.arrays import Doubles, Integers
+from wattveil_protocol.as_json import to_json
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
@@ -134,7 +134,7 @@ def _federate(
 def _costs(rounds: Sequence[RoundRow], settings: Settings) -> Result:
     unseeded = replace(settings, simulation=replace(settings.simulation, seed_noise=False))
     privacy = describe_privacy(state_guarantee(unseeded), settings, list(rounds))
-    paper: dict[str, Any] = privacy.get("paper_estimate") or {}
+    paper = (privacy.estimate and to_json(privacy.estimate)) or {}
     trained = [row for row in rounds if row.health]
     bounds = [row.health.clip_bound for row in rounds if row.health]
     device_rounds = sum(len(row.cohort) for row in rounds)
@@ -142,7 +142,7 @@ def _costs(rounds: Sequence[RoundRow], settings: Settings) -> Result:
         "megabytes": sum(row.bytes_up + row.bytes_down for row in rounds) / 1e6,
         "bytes_up": sum(row.bytes_up for row in rounds) / device_rounds,
         "bytes_down": sum(row.bytes_down for row in rounds) / device_rounds,
-        "epsilon": privacy["epsilon"],
+        "epsilon": privacy.epsilon,
         "epsilon_paper_estimate": paper.get("epsilon"),
         "epsilon_updates_alone": paper.get("updates_alone"),
         "clip_bound_growth": bounds[-1] / bounds[0],

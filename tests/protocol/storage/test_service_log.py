@@ -24,8 +24,8 @@ def test_two_services_in_a_process_keep_their_lines_and_errors_apart(tmp_path, c
         logger.write(LogMessage("fine"))
     assert re.fullmatch(f"{TIME} WARNING 100%sfull\n{TIME} INFO fine", "\n".join(lines))
     assert re.fullmatch(f"{TIME} INFO quiet", "\n".join(other_lines))
-    assert read_status(tmp_path)["last_error"]["text"] == "100%sfull"
-    assert read_status(other)["last_error"] is None and not caplog.records
+    assert read_status(tmp_path).last_error.text == "100%sfull"
+    assert read_status(other).last_error is None and not caplog.records
 
 
 def test_a_log_that_cannot_be_written_does_not_hide_the_error_that_ends_a_service(tmp_path):
@@ -35,4 +35,4 @@ def test_a_log_that_cannot_be_written_does_not_hide_the_error_that_ends_a_servic
     with pytest.raises(InputError), StatusFile(tmp_path) as status:
         ServiceLogger("wattveil.serve", full_disk, status).warning("first")
         raise InputError("the cause")
-    assert read_status(tmp_path)["last_error"]["text"] == "the cause"
+    assert read_status(tmp_path).last_error.text == "the cause"

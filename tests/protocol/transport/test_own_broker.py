@@ -144,7 +144,7 @@ def test_a_device_that_floods_junk_stalls_no_round(trial):
 
 def test_a_device_started_before_its_broker_says_why_it_waits(trial):
     trial.create(1, host="127.0.0.1", port=free_port()).edges()
-    wait_for(lambda: read_status(trial.device("gw0")).get("last_error"))
+    wait_for(lambda: read_status(trial.device("gw0")).last_error)
     status = wattveil.status(trial.device("gw0"))
     assert (status["running"], status["connected"]) == (True, False)
     assert "cannot reach the broker" in status["last_error"]["text"]

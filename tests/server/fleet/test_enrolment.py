@@ -58,7 +58,7 @@ def test_the_systemd_unit_serves_for_a_file_and_for_live_readings(trial, monkeyp
         trial.data("gw0").rename(home / "readings.csv")
     live = {"live.url": f"mqtt://127.0.0.1:{trial.port}", "live.mapping": "tasmota"}
     wattveil.edge(home / "gw0", settings=live if is_live else {}, stop=lambda: True)
-    assert read_status(home / "gw0")["sources"] == [str(home / "readings.csv")] * has_file
+    assert read_status(home / "gw0").sources == (str(home / "readings.csv"),) * has_file
 
 
 def test_apparmors_rule_names_the_brokers_folder_literally(tmp_path):

@@ -10,12 +10,13 @@ import pytest
 import wattveil
 from tests.rigs.trials import Trial
 from wattveil_edge.gateway.ledger import DeviceLedger
+from wattveil_protocol.as_json import to_json
 from wattveil_server.fleet.folder import StudyFolder
 from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.record.signatures import SignedEvent
 from wattveil_server.record.store import Record
 from wattveil_server.study.state import RoundOpened, SurvivorsFixed
-from wattveil_server.views.summary import write_results
+from wattveil_server.views.summary import StudyRun, write_results
 
 
 @pytest.fixture(scope="module")
@@ -136,10 +137,12 @@ def test_a_summary_with_less_than_the_witness_paid_fails(with_custodian, tmp_pat
                 sql := false._database._connection, SignedEvent(0, "ended", false.signed_model(), b""), None
             )
             sql.commit()
-        summary = write_results(tmp_path, false, settings, false.state(), {})
+        summary = to_json(
+            write_results(tmp_path, false, settings, false.state(), StudyRun(folder=str(tmp_path)))
+        )
         # The most that any one name on those lists was charged.
         named = [replace(row, invited=row.payers) for row in false.rounds() if row.payers]
-        summary["privacy"] = describe_privacy(false.state().model.guarantee, settings, named)
+        summary["privacy"] = to_json(describe_privacy(false.state().model.guarantee, settings, named))
     assert summary["privacy"]["epsilon_spent"] < 1.5
     (tmp_path / "summary.json").write_text(json.dumps(summary | {"format": 2}))
     assert "epsilon_spent" in wattveil.verify(tmp_path, devices=[trial.device("gw0")])["checks"]["summary"]

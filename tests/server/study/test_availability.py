@@ -10,12 +10,13 @@ import wattveil
 from tests.rigs.small_studies import OpenStudy, Scripted
 from wattveil_accounting.ledger import cost
 from wattveil_edge.engine.budget import Charged
+from wattveil_protocol.as_json import to_json
 from wattveil_protocol.machine import SERVER, LogMessage, Publish
 from wattveil_protocol.messages import Plan, Roster, Shares
 from wattveil_server.record.rounds import spent_by_device
 from wattveil_server.record.store import Record
 from wattveil_server.study.state import RoundClosed, RoundOpened, SumCharged
-from wattveil_server.views.summary import write_results
+from wattveil_server.views.summary import StudyRun, write_results
 
 DEFAULT, CUSTODIAN = {"gate.rule": "off"}, {"privacy.noise": "custodian"}
 
@@ -40,7 +41,8 @@ def written(study, folder, keep=lambda entry: True):
         record.begin(study.fleet.study.id, study.settings, study.fleet.study.identity)
         for entry in filter(keep, study.entries(object)):
             record.keep(entry)
-        return write_results(folder, record, study.settings, study.fleet.coordinator.state, {})
+        state = study.fleet.coordinator.state
+        return to_json(write_results(folder, record, study.settings, state, StudyRun(folder=str(folder))))
 
 
 @pytest.mark.parametrize("step", [Plan, Roster])

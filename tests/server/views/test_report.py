@@ -17,8 +17,8 @@ from wattveil_edge.html.page import name_order
 from wattveil_edge.tasks.theft.features import NAMES
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.storage.model_file import load_model, save_model
-from wattveil_server.views import progress
-from wattveil_server.views.page import study_report
+from wattveil_server.views.report.page import study_report
+from wattveil_server.views.report.privacy import privacy
 from wattveil_server.views.study import read_study
 
 ODD = ["<script>alert(1)</script>", "=1+1", "../x", "a/#"]
@@ -117,8 +117,8 @@ def test_names_are_listed_by_their_numbers():
 
 def test_an_independent_custodian_is_said_to_protect_against_the_server(folder):
     study = read_study(folder / "custodian")
-    sentence, _ = progress.privacy(replace(study, custodian=study.custodian | {"independent": True}))
-    assert "the server included" in sentence and study.custodian["fingerprint"] in sentence
+    sentence, _ = privacy(replace(study, custodian=replace(study.custodian, independent=True)))
+    assert "the server included" in sentence and study.custodian.fingerprint in sentence
 
 
 def test_a_round_that_aborted_before_anyone_paid_shows_no_budget(folder):
@@ -126,7 +126,7 @@ def test_a_round_that_aborted_before_anyone_paid_shows_no_budget(folder):
     paid = next(row for row in study.rounds if row.payers and len(row.deferred) == len(row.releases))
     unpaid = replace(paid, payers=None, failure="too few")
     charts = [
-        progress.privacy(replace(study, traffic=[paid, row]))[1][0]
+        privacy(replace(study, traffic=[paid, row]))[1][0]
         for row in (unpaid, replace(unpaid, releases=[]), paid)
     ]
     assert charts[0] == charts[1] != charts[2]
@@ -135,7 +135,9 @@ def test_a_round_that_aborted_before_anyone_paid_shows_no_budget(folder):
 def test_a_custodians_round_that_listed_nobody_has_a_report(folder):
     study = read_study(folder / "custodian")
     empty = replace(study.rounds[0], payers=None, health=None, failure="only 0 gateways uploaded")
-    assert "each of 5 gateways" in study_report(replace(study, traffic=[empty]), None)
+    assert (
+        "each of 5 gateways" in study_report(folder / "custodian", replace(study, traffic=[empty]), None)[0]
+    )
 
 
 def test_a_devices_report_shows_the_custodian_that_it_has_pinned(tmp_path):

@@ -4,9 +4,9 @@ import numpy as np
 
 from wattveil_edge.html.charts import Curve, lines
 from wattveil_edge.html.page import Panel, table
-from wattveil_edge.learning.task import Metrics
+from wattveil_edge.learning.metric_figures import MetricFigures
 from wattveil_edge.tasks.registry import TASKS
-from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport, metric_text
+from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport
 from wattveil_edge.tasks.theft.metrics import Counts
 from wattveil_edge.tasks.theft.settings import TheftSettings
 from wattveil_edge.tasks.theft.task import Theft
@@ -39,7 +39,7 @@ class _Report(TaskReport):
 REPORT = _Report()
 
 
-def _ranking(counts: Counts, metrics: Metrics) -> tuple[str, list[Panel]]:
+def _ranking(counts: Counts, metrics: MetricFigures) -> tuple[str, list[Panel]]:
     """Within a bin of scores the order is unknown, so its households count as evenly mixed."""
     kind, interval = metrics.kind, metrics.intervals.get("precision_top_1_percent")
     honest, thieves = (np.append(0, np.cumsum(each[::-1])) for each in (counts.honest, counts.thieves))
@@ -66,7 +66,7 @@ def _ranking(counts: Counts, metrics: Metrics) -> tuple[str, list[Panel]]:
         f"In the top 1% of the ranking, about {found[10] / 10:.0%} of households are thieves, "
         f"against a base rate of {share:.0%}. "
         f"{'The 90% interval is {:.0%} to {:.0%}. '.format(*interval) if interval else ''}"
-        f"The AUC is {metric_text(metrics, 'auc')}, where chance is 0.50. These figures are {kind}."
+        f"The AUC is {metrics.text('auc')}, where chance is 0.50. These figures are {kind}."
     )
     return sentence, [
         Panel(

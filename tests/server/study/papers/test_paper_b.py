@@ -70,7 +70,7 @@ def test_each_group_follows_its_schedules_and_the_budget_is_spent_exactly():
     assert [block.runs for block in blocks] == [((count, 3), (2, 1)) for count in (620, 388, 155)]
     assert [block.deviation / blocks[-1].deviation for block in blocks] == pytest.approx([2, 1.5, 1])
     privacy = describe_privacy(study.state.model.guarantee, study.settings, study.record.rounds())
-    assert privacy["paper_estimate"]["epsilon"] == pytest.approx(8, rel=1e-6)
+    assert privacy.estimate.epsilon == pytest.approx(8, rel=1e-6)
 
 
 def test_each_device_adds_each_groups_whole_noise_and_only_the_least_is_credited():
@@ -91,16 +91,14 @@ def test_one_renyi_ledger_holds_both_channels_and_is_converted_once():
     accountant = dp_accounting.rdp.RdpAccountant(RENYI_ORDERS)
     for release in (each for charge in study.entries(Charged, "b0") for each in charge.releases):
         accountant.compose(dp_accounting.GaussianDpEvent(release.deviation / release.sensitivity))
-    np.testing.assert_allclose(
-        accountant._rdp, np.multiply(RENYI_ORDERS, sum(privacy["renyi_ledger"].values()))
-    )
+    np.testing.assert_allclose(accountant._rdp, np.multiply(RENYI_ORDERS, sum(privacy.renyi_ledger.values())))
     epsilon = min(
         cost + math.log(1e5) / (order - 1) for cost, order in zip(accountant._rdp, RENYI_ORDERS, strict=True)
     )
-    assert 7.999 < epsilon <= 8 and privacy["paper_estimate"]["epsilon"] == pytest.approx(epsilon)
+    assert 7.999 < epsilon <= 8 and privacy.estimate.epsilon == pytest.approx(epsilon)
     multiplier = study.rounds("training")[0][0].gate.multiplier
-    assert privacy["renyi_ledger"]["diagnostics"] == pytest.approx(4 * 3 / (2 * multiplier**2))
-    assert privacy["epsilon"] is None and "in clear" in privacy["statement"]
+    assert privacy.renyi_ledger["diagnostics"] == pytest.approx(4 * 3 / (2 * multiplier**2))
+    assert privacy.epsilon is None and "in clear" in privacy.statement
 
 
 def test_a_device_that_does_not_report_is_neither_counted_nor_admitted():

@@ -1,0 +1,123 @@
+"""The view of a fleet: what its gateways last told a server, and what that means for a new study."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+
+from wattveil_edge.engine.budget import left_for, such_studies
+from wattveil_edge.views.budget import BudgetView, describe_budget
+from wattveil_protocol.clock import timestamp
+from wattveil_protocol.fleet_messages import FAULTS
+from wattveil_protocol.mechanism import study_cap
+from wattveil_protocol.settings.study import Settings
+from wattveil_server.fleet.register import Register, Sighting
+from wattveil_server.study.events import listed
+
+
+@dataclass(frozen=True)
+class EnrolledGateway:
+    """A gateway as its server knows it. `online` is None while no server listens.
+
+    `model` names the study whose model it has. `studies_left` is the room under its owner's cap.
+    """
+
+    name: str
+    online: bool | None
+    last_seen: str | None = None
+    version: str | None = None
+    model: str | None = None
+    model_serial: int | None = None
+    budget: BudgetView | None = None
+    studies_left: float | None = None
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
+class FleetView:
+    """A fleet's state. A simulated study has the empty one. `fleet_model` names a study."""
+
+    fleet_model: str | None = None
+    listening: bool = False
+    gateways: list[EnrolledGateway] = field(default_factory=list)
+    first_certificate_expires: str | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        """The gateways that have gone offline, and those with each fault."""
+        warnings = []
+        if gone := [each.name for each in self.gateways if each.online is False and each.last_seen]:
+            warnings.append(f"{len(gone):,} of {len(self.gateways):,} gateways are offline: {listed(gone)}")
+        for code, meaning in FAULTS.items():
+            if names := [each.name for each in self.gateways if each.fault == code]:
+                warnings.append(f"the fault {code} means that {meaning}: {listed(names)}")
+        return warnings
+
+
+@dataclass(frozen=True)
+class Affordability:
+    """How many `devices` can pay for a study at `epsilon`, and of how many that is `unknown`."""
+
+    epsilon: float
+    devices: int
+    unknown: int
+    least_studies_left: float | None
+    text: str
+
+
+def view_fleet(register: Register, study: Settings, *, is_listening: bool) -> FleetView:
+    """The view of a fleet. Budgets are for the task of `study`, and are counted in such studies."""
+    sightings, models, now = register.sightings(), register.model_names(), time.time()
+
+    def view(name: str) -> EnrolledGateway:
+        if (sighting := sightings.get(name)) is None:
+            return EnrolledGateway(name, online=False if is_listening else None)
+        budget = sighting.budgets.get(study.task)
+        return EnrolledGateway(
+            name=name,
+            online=now < sighting.due_at if is_listening else None,
+            last_seen=timestamp(sighting.seen_at) if sighting.seen_at else None,
+            version=sighting.version or None,
+            model=_model_name(sighting, models),
+            model_serial=sighting.serial,
+            budget=describe_budget(budget) if budget else None,
+            studies_left=_studies_left(sighting, study),
+            fault=sighting.fault or None,
+        )
+
+    return FleetView(
+        fleet_model=models[max(models)] if models else None,
+        listening=is_listening,
+        gateways=[view(name) for name in register.enrolled()],
+        first_certificate_expires=date.fromtimestamp(register.first_expiry()).isoformat(),
+    )
+
+
+def affordability(sightings: Iterable[Sighting], enrolled: int, settings: Settings) -> Affordability | None:
+    """How many gateways can pay for a whole study with these settings, by what they last told a server."""
+    if not settings.is_capped:
+        return None
+    known = [left for each in sightings if (left := _studies_left(each, settings)) is not None]
+    able, epsilon = sum(left >= 1 for left in known), settings.privacy.epsilon
+    if known:
+        text = (
+            f"{able:,} of {enrolled:,} gateways can afford this study, at ε = {epsilon:g}. "
+            f"The one with the least budget has room for {such_studies(min(known))}"
+        )
+    else:
+        text = f"it is not known which gateways can afford this study, at ε = {epsilon:g}"
+    if unknown := enrolled - len(known):
+        text += f". No budget has come from {unknown:,} of them: a gateway sends one when it meets the server"
+    return Affordability(epsilon, able, unknown, min(known, default=None), text)
+
+
+def _model_name(sighting: Sighting, models: Mapping[int, str]) -> str | None:
+    if sighting.serial is None:
+        return "none" if sighting.has_reported else None
+    return models.get(sighting.serial, "an earlier study")
+
+
+def _studies_left(sighting: Sighting, settings: Settings) -> float | None:
+    if not (settings.is_capped and (budget := sighting.budgets.get(settings.task))):
+        return None
+    return round(min(left_for(budget, settings, sighting.declaration) / study_cap(settings.privacy), 1e6), 6)

@@ -1,0 +1,105 @@
+"""The views in Prometheus's text format. No figure here depends on a reading."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from wattveil_edge.views.budget import BudgetView
+from wattveil_edge.views.custodian import CustodianView
+from wattveil_edge.views.gateway import GatewayView
+from wattveil_server.views.fleet import EnrolledGateway
+from wattveil_server.views.status import StudyStatus
+
+_MEANINGS = {
+    "running": "Whether this folder's service is running.",
+    "connected": "Whether it is connected to the fleet's broker.",
+    "rounds_answered": "The rounds that it has answered, over all studies.",
+    "listening": "Whether any server is attending to the fleet.",
+    "study_info": "The study's task and state, and the study whose model the fleet uses.",
+    "study_rounds_completed": "The study's completed rounds.",
+    "study_rounds_planned": "The study's planned rounds.",
+    "study_held_back": "Whether the study's model is held back.",
+    "gateways": "The enrolled gateways.",
+    "gateway_info": "A gateway's release, and the study whose model it has.",
+    "gateway_online": "Whether a gateway is online. It is absent while no server listens.",
+    "gateway_last_seen_timestamp_seconds": "When a gateway was last heard from.",
+    "gateway_fault": "Whether a gateway has a fault, with its code.",
+    "gateway_epsilon_spent": "The epsilon that a gateway has spent over all studies.",
+    "gateway_epsilon_left": "The largest epsilon that its owner's cap leaves for one more study.",
+    "gateway_studies_left": "How many more studies like this one its owner's cap leaves room for.",
+}
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """One value of a gauge. It is left out where the value is unknown."""
+
+    gauge: str
+    value: float | None
+    labels: dict[str, str | None] = field(default_factory=dict)
+
+    def line(self) -> str:
+        pairs = ",".join(f'{key}="{(text or "").translate(_ESCAPES)}"' for key, text in self.labels.items())
+        labels = f"{{{pairs}}}" if pairs else ""
+        value = int(self.value) if isinstance(self.value, bool) else self.value
+        return f"wattveil_{self.gauge}{labels} {value}"
+
+
+def as_metrics(view: StudyStatus | GatewayView | CustodianView) -> str:
+    """The view of a study, a gateway or a custodian as gauges."""
+    by_gauge: dict[str, list[str]] = {}
+    for sample in _of_study(view) if view.kind == "study" else _of_service(view):
+        if sample.value is not None:
+            by_gauge.setdefault(sample.gauge, []).append(sample.line())
+    lines = []
+    for gauge, samples in by_gauge.items():
+        lines += [f"# HELP wattveil_{gauge} {_MEANINGS[gauge]}", f"# TYPE wattveil_{gauge} gauge", *samples]
+    return "\n".join(lines)
+
+
+def _of_service(view: GatewayView | CustodianView) -> Iterator[_Sample]:
+    yield _Sample("running", view.running)
+    yield _Sample("connected", view.connected)
+    yield _Sample("rounds_answered", view.rounds_answered)
+    if view.kind == "device":
+        yield _fault(view.name, view.fault)
+        for task, budget in view.privacy.items():
+            yield from _budget(view.name, task, budget)
+
+
+def _of_study(status: StudyStatus) -> Iterator[_Sample]:
+    fleet = status.fleet
+    yield _Sample("running", status.running)
+    yield _Sample("listening", fleet.listening)
+    yield _Sample(
+        "study_info", 1, {"task": status.task, "state": status.state, "fleet_model": fleet.fleet_model}
+    )
+    yield _Sample("study_rounds_completed", status.progress.rounds_completed)
+    yield _Sample("study_rounds_planned", status.progress.rounds_planned)
+    yield _Sample("study_held_back", bool(status.standing.held_back))
+    yield _Sample("gateways", status.standing.devices)
+    for gateway in fleet.gateways:
+        yield from _of_enrolled(gateway, status.task)
+
+
+def _of_enrolled(gateway: EnrolledGateway, task: str) -> Iterator[_Sample]:
+    name = gateway.name
+    yield _Sample("gateway_info", 1, {"gateway": name, "version": gateway.version, "model": gateway.model})
+    yield _Sample("gateway_online", gateway.online, {"gateway": name})
+    if gateway.last_seen:
+        seen_at = datetime.fromisoformat(gateway.last_seen).timestamp()
+        yield _Sample("gateway_last_seen_timestamp_seconds", seen_at, {"gateway": name})
+    yield _fault(name, gateway.fault)
+    if gateway.budget:
+        yield from _budget(name, task, gateway.budget)
+    yield _Sample("gateway_studies_left", gateway.studies_left, {"gateway": name, "task": task})
+
+
+def _fault(gateway: str, fault: str | None) -> _Sample:
+    return _Sample("gateway_fault", bool(fault), {"gateway": gateway, "code": fault or "none"})
+
+
+def _budget(gateway: str, task: str, budget: BudgetView) -> Iterator[_Sample]:
+    yield _Sample("gateway_epsilon_spent", budget.epsilon_spent, {"gateway": gateway, "task": task})
+    yield _Sample("gateway_epsilon_left", budget.epsilon_left, {"gateway": gateway, "task": task})

@@ -1,0 +1,83 @@
+"""The report's part on how good the model is."""
+
+import statistics
+
+from wattveil_edge.html.charts import Curve, lines
+from wattveil_edge.html.page import Html, Kind, Panel, table
+from wattveil_edge.learning.metric_figures import MetricFigures, describe_metrics
+from wattveil_edge.learning.privacy_units import LOSS_LIMIT
+from wattveil_edge.tasks.report import Accounts, Evaluation, report_for
+from wattveil_server.study.state import StudyState
+from wattveil_server.views.study import StudyView
+
+_MAX_DRAWN_NOISE = 0.3
+_METRIC_NAMES = {
+    "precision_top_1_percent": "thieves in the top 1%",
+    "precision_top_5_percent": "thieves in the top 5%",
+}
+
+
+def quality(study: StudyView, sites: Accounts, *, finished: bool) -> tuple[str, list[Panel]]:
+    """The sentence on how good the model is, and the panels behind it."""
+    report, state = report_for(study.settings.task), study.state
+    if state is None or (metrics := describe_metrics(state.metrics)) is None:
+        why = _why_unmeasured(state, finished=finished)
+        sentence = f"{why}, so nothing that was released says how good the shared model is."
+        return sentence, [*_learning_curve(study), *report.sites(sites)]
+    evaluation = Evaluation(state.model, study.settings, state.mean_evaluation(), metrics)
+    of_task, panels = report.shared_model(evaluation, sites)
+    held_out = _held_out(metrics, describe_metrics(state.present_metrics))
+    first = next(iter(metrics.values))
+    plain = f"On held-out rows the model's {_in_words(first)} is {metrics.text(first)} ({metrics.kind})."
+    return of_task or plain, [*panels, *report.sites(sites), *_learning_curve(study), held_out]
+
+
+def _why_unmeasured(state: StudyState | None, *, finished: bool) -> str:
+    if state and state.futility:
+        return "The study stopped before it trained"
+    if state and state.too_little_held_out:
+        return "Too little was held out to measure through the noise"
+    return "Its evaluation was lost" if finished else "It has not been evaluated yet"
+
+
+def _held_out(metrics: MetricFigures, present: MetricFigures | None) -> Panel:
+    columns = {"value": metrics, "the present model's": present} if present else {"value": metrics}
+    rows = [[_in_words(name), *(each.text(name) for each in columns.values())] for name in metrics.values]
+    caption = "These are measured on rows that no gateway trained on."
+    if metrics.intervals:
+        caption += " In brackets is a 90% interval, which allows for the noise and for the sample of rows."
+    elif metrics.noise_errors:
+        caption += " After ± is the deviation that the noise causes."
+    return Panel("Held-out metrics", (metrics.kind,), table(["metric", *columns], rows), caption)
+
+
+def _in_words(metric: str) -> str:
+    return _METRIC_NAMES.get(metric, metric).replace("_", " ").replace("auc", "AUC").replace("f1", "F1")
+
+
+def _learning_curve(study: StudyView) -> list[Panel]:
+    if not (losses := [row.health.loss for row in study.rounds if row.health]):
+        return []
+    kind: Kind = "exact" if study.settings.privacy.noise == "none" else "noised"
+    if (noise := _loss_noise(study)) > _MAX_DRAWN_NOISE:
+        caption = f"No curve is drawn, because the noise on each point, about ±{noise:.2g}, would hide it."
+        return [Panel("Learning curve", (kind,), Html(""), caption)]
+    caption = "The loss is measured on the gateways' training rows, and each is cut off at 2."
+    if noise:
+        caption += f" The noise on each point is about ±{noise:.2g}."
+    curve = Curve("", range(1, len(losses) + 1), losses)
+    return [
+        Panel(
+            "Learning curve", (kind,), lines([curve], "training round", "mean loss", from_zero=False), caption
+        )
+    ]
+
+
+def _loss_noise(study: StudyView) -> float:
+    noises = [
+        LOSS_LIMIT * each.deviation / row.health.units
+        for row in study.rounds
+        for each in row.releases
+        if row.health and each.channel == "health"
+    ]
+    return statistics.fmean(noises or [0.0])

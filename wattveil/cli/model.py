@@ -1,0 +1,53 @@
+"""`predict`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import wattveil
+from wattveil.cli import options
+from wattveil.cli.output import output
+from wattveil.cli.terminal import print_json, progress_line
+
+
+@click.command(
+    epilog=options.example(
+        "predict study/model.npz new-readings.csv --out scores.csv", "predict starter readings.csv"
+    )
+)
+@click.argument("model", type=options.PATH)
+@click.argument("data", type=options.PATH)
+@options.csv_out
+@click.option("--explain", is_flag=True, help="Add the three features that raised each flagged score most.")
+@click.option("--latest", is_flag=True, help="Give only the forecast made after the last reading.")
+@click.option("--last-days", type=int, help="Score households on only this many of the latest days.")
+@options.weather
+@options.holidays
+@click.option("--backtest", is_flag=True, help="For load: from each midnight in the file, the next 24 hours.")
+@options.study
+@options.settings
+@options.as_json
+def predict(model: Path, data: Path, out: Path | None, as_json: bool, **arguments: Any) -> None:
+    """Score households (id, score, flag), or forecast a building's power or a meter's load.
+
+    MODEL is a model's file, or the word starter, which ranks households by plain rules and needs no study.
+    """
+    named = filter(None, (model, arguments["weather"], arguments["holidays"]))
+    from wattveil.api.inputs import data_inputs
+
+    inputs = data_inputs(data, arguments["study"], arguments["settings"])
+    with output(out, *named, *inputs) as file, progress_line() as progress:
+        scored = wattveil.predict(model, data, **arguments, progress=progress)
+        if out or not as_json:
+            scored.write(file)
+    for warning in scored.warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    if as_json:
+        print_json(scored.counts() | ({"out": str(out)} if out else scored.columns()))
+    elif out:
+        counts = ", ".join(
+            f"{count:,} {what.removesuffix('s') if count == 1 else what}"
+            for what, count in scored.counts().items()
+        )
+        click.echo(f"{counts}: see {out}", err=True)
