@@ -8,7 +8,6 @@ from wattveil_hw_profiles.hardware import Board, Link
 from wattveil_hw_profiles.traffic_model import Traffic
 from wattveil_hw_profiles.work_model import ROUND_STEPS, Work
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.task_spec import TASK_SPECS
 
 # Python, numpy and cryptography in a gateway process with next to no rows, measured on x86-64.
 _PROCESS_BYTES = 60e6
@@ -64,14 +63,10 @@ def project(
             "It may still score: see `wattveil firmware`"
         )
     if step_s > settings.rounds.deadline_s:
-        lighter = (
-            (spec := TASK_SPECS.get(settings.task))
-            and total.up + total.down > 1e6
-            and spec.low_traffic_preset
-        )
+        could_be_leaner = settings.task == "theft" and total.up + total.down > 1e6
         problems.append(
             f"a step takes up to {step_s:,.0f} s, and rounds.deadline_s is {settings.rounds.deadline_s:g}: "
-            f"raise that to {2 * math.ceil(step_s)}" + f", or use --preset {lighter}" * bool(lighter)
+            f"raise that to {2 * math.ceil(step_s)}" + (", or use --preset lean" if could_be_leaner else "")
         )
     figures = {
         "bytes_up": (total.up, "B"),

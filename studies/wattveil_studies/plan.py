@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import wattveil_edge  # noqa: F401  It registers the presets that a plan names.
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import About, Table, from_table

@@ -16,13 +16,11 @@ from hypothesis import strategies as st
 
 from wattveil.cli.options import parse_assignments
 from wattveil_edge.gateway.ledger import DeviceLedger
-from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.stored import from_stored, to_stored
+from wattveil_protocol.settings.stored import from_stored
 from wattveil_protocol.settings.study import Settings, Training
 from wattveil_protocol.settings.table import About, flattened, from_table, to_table
-from wattveil_protocol.settings.task_spec import TASK_SPECS, TaskSpec
 from wattveil_protocol.settings.toml_file import add_preset, commented_toml, load_settings, study_toml
 from wattveil_server.fleet.register import Register
 from wattveil_server.record.store import Record
@@ -165,28 +163,13 @@ def test_what_a_release_stored_means_the_same_under_other_defaults(release, monk
     assert {(each.training.momentum, each.training.most_batches) for each in stored} == {(0.8, None)}
 
 
-@dataclass(frozen=True)
-class WaterSettings:
-    days: Annotated[int, About("", 1, 9)] = 1
-
-
-@pytest.fixture
-def water(tmp_path, monkeypatch):
-    """A built-in task of a later release."""
-    (tmp_path / "water.toml").write_text('task = "water"\n')
-    spec = TaskSpec("", WaterSettings, tmp_path, rules=lambda settings: {"no seed 7": settings.seed != 7})
-    monkeypatch.setitem(TASK_SPECS, "water", spec)
-
-
-def test_a_task_brings_its_own_section_preset_and_rules(water, tmp_path):
-    settings = load("water.days=2", task="water")
-    assert settings.section(WaterSettings) == WaterSettings(days=2)
+def test_a_task_has_its_own_section_preset_and_rules(tmp_path):
+    settings = load("load.history_days=20", task="load")
+    assert (settings.load.history_days, settings.model.hidden) == (20, ())
     (path := tmp_path / "study").write_text(study_toml(settings, None))
     assert load(path=path) == from_table(Settings, to_table(settings)) == settings
-    with pytest.raises(InputError, match="no seed 7"):
-        load("seed=7", task="water")
-    assert to_stored(load(task="water"))["water"] == {"days": 1}
-    assert list(TaskParts("wattveil_export.tasks.{}", "EXPORT")) == ["theft", "hvac", "load"]
+    with pytest.raises(InputError, match="the task load has no staged entry"):
+        load("cold_start.least_days=7", task="load")
 
 
 @pytest.mark.parametrize("name", ["lean", "load"])
@@ -195,10 +178,10 @@ def test_a_users_task_cannot_take_a_built_in_name(name):
         add_preset(name, {})
 
 
-def test_to_register_the_tasks_loads_none_of_their_code():
-    code = "import sys, wattveil_edge; print(*sys.modules)"
+def test_a_tasks_settings_load_none_of_its_code():
+    code = (
+        "import sys, wattveil_protocol.settings.toml_file as t; t.load_settings('hvac'); print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {name.rpartition(".")[2] for name in loaded if name.count(".") > 2 and "edge" in name} == {
-        "settings"
-    }
+    assert "wattveil_edge" not in loaded
     assert "numpy" not in loaded

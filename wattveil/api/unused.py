@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import flattened
-from wattveil_protocol.settings.task_spec import TASK_SPECS
+from wattveil_protocol.settings.tasks import DATA_KINDS
 
 _LOG = logging.getLogger("wattveil.settings")
 _READING = ("task", "data.*")
@@ -106,11 +106,11 @@ def warn(name: str, why: str) -> None:
 
 def _idle(command: str, settings: Settings) -> Iterator[tuple[Iterable[str], str]]:
     """The settings that other settings make idle, and why."""
-    task, spec, noise = settings.task, TASK_SPECS.get(settings.task), settings.privacy.noise
+    task, noise = settings.task, settings.privacy.noise
     of_task = f"the task is {task}"
-    yield [f"{other}.*" for other in TASK_SPECS if other != task], of_task
-    if spec:
-        yield _OF_METERS * ("meters" not in spec.reads) + _OF_BUILDINGS * (task == "theft"), of_task
+    yield [f"{other}.*" for other in DATA_KINDS if other != task], of_task
+    if task in DATA_KINDS:
+        yield _OF_METERS * (DATA_KINDS[task] != "meters") + _OF_BUILDINGS * (task == "theft"), of_task
         yield ("data.weather", "data.holidays") * (task != "load"), of_task
         yield _DAYS * (command == "predict" and task != "theft"), of_task
         yield _DAYS * (command == "inspect" and task != "hvac"), of_task

@@ -309,6 +309,10 @@ class DeviceTask(SharedTask, Protocol):
 class ServerTask(SharedTask, Protocol):
     """What the server's engine needs of a task. It sees only released values."""
 
+    @property
+    def layout_setting(self) -> str | None:
+        """The dotted name of the setting that chooses a model's inputs, if one does. A warm start sets it."""
+
     def usual_schema(self, settings: Settings) -> Schema:
         """The schema to plan with before there is any data."""
 

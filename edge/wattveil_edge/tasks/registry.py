@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.task_spec import TASK_SPECS
+from wattveil_protocol.settings.tasks import DATA_KINDS
 from wattveil_protocol.settings.toml_file import load_settings
 
 if TYPE_CHECKING:
@@ -15,16 +15,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Each is a folder beside this module, whose `settings.py` has its `SPEC`.
-_BUILT_IN = ("theft", "hvac", "load")
+_BUILT_IN = {
+    "theft": "wattveil_edge.tasks.theft.task.Theft",
+    "hvac": "wattveil_edge.tasks.hvac.task.Hvac",
+    "load": "wattveil_edge.tasks.load.task.Load",
+}
+_VARIANTS = {"theft/paper-a": "wattveil_edge.tasks.theft.paper.PaperTheft"}
 # Those that this process's user has added.
 USER_TASKS: dict[str, "TaskPlugin"] = {}
-
-
-def register_built_in_tasks() -> None:
-    """Makes their settings and presets known. It loads none of their other code."""
-    for name in _BUILT_IN:
-        TASK_SPECS[name] = importlib.import_module(f"wattveil_edge.tasks.{name}.settings").SPEC
 
 
 class _Tasks(Mapping[str, "TaskPlugin"]):
@@ -36,20 +34,18 @@ class _Tasks(Mapping[str, "TaskPlugin"]):
     def __getitem__(self, key: str) -> "TaskPlugin":
         if key in USER_TASKS:
             return USER_TASKS[key]
-        name, is_variant, preset = key.partition("/")
-        spec = TASK_SPECS[name]
-        module, _, class_name = (spec.variants[preset] if is_variant else spec.implementation).rpartition(".")
+        module, _, class_name = (_BUILT_IN | _VARIANTS)[key].rpartition(".")
         task: TaskPlugin = getattr(importlib.import_module(module), class_name)()
         return task
 
     def __contains__(self, key: object) -> bool:
-        return key in (*self, *_variant_keys())
+        return key in (*self, *_VARIANTS)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(TASK_SPECS | USER_TASKS)
+        return iter(_BUILT_IN | USER_TASKS)
 
     def __len__(self) -> int:
-        return len(TASK_SPECS | USER_TASKS)
+        return len(_BUILT_IN | USER_TASKS)
 
 
 TASKS: Mapping[str, "TaskPlugin"] = _Tasks()
@@ -71,7 +67,7 @@ class TaskParts(Mapping[str, T]):
         return part
 
     def __iter__(self) -> Iterator[str]:
-        return (task for task in TASK_SPECS if importlib.util.find_spec(self._module.format(task)))
+        return (task for task in _BUILT_IN if importlib.util.find_spec(self._module.format(task)))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -98,8 +94,8 @@ def read_by_any_task(read: Callable[["TaskPlugin", Settings], "Examples"], *, va
     does not excuse the fault that another has found in the same kind of data.
     """
     errors, faulty = {}, set[str]()
-    for key in (*TASKS, *(_variant_keys() if variants else ())):
-        kinds = spec.reads if (spec := TASK_SPECS.get(key)) else ()
+    for key in (*TASKS, *(_VARIANTS if variants else ())):
+        kinds = [DATA_KINDS[key]] if key in DATA_KINDS else []
         try:
             examples = read(TASKS[key], load_settings(preset=preset_for(key)))
         except InputError as error:
@@ -111,7 +107,3 @@ def read_by_any_task(read: Callable[["TaskPlugin", Settings], "Examples"], *, va
     if len(set(errors.values())) == 1:
         raise InputError(errors.popitem()[1])
     raise InputError("\n".join(f"for {name}: {error}" for name, error in errors.items()))
-
-
-def _variant_keys() -> list[str]:
-    return [f"{name}/{preset}" for name, spec in TASK_SPECS.items() for preset in spec.variants]

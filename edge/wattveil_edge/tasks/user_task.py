@@ -91,6 +91,7 @@ class UserTask:
     """The adapter that makes a whole task of what a user has written."""
 
     histories = None
+    layout_setting = None
 
     def __init__(self, task: Task) -> None:
         self._task, self._schema = task, Schema("own", tuple(task.features))

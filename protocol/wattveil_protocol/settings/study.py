@@ -3,16 +3,15 @@
 import math
 from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import Annotated, Literal, TypeAlias, TypeVar
+from typing import Annotated, Literal, TypeAlias
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.hours import parse_hours
 from wattveil_protocol.settings.simulation import Attack, Faults, Simulation
 from wattveil_protocol.settings.table import About
-from wattveil_protocol.settings.task_spec import TASK_SPECS, TaskSections
+from wattveil_protocol.settings.tasks import HvacSettings, LoadSettings, TheftSettings
 
-T = TypeVar("T")
 Unit: TypeAlias = Literal["household", "device"]
 Noise: TypeAlias = Literal["distributed", "local", "custodian", "central", "none"]
 DESCRIPTORS, DIAGNOSTICS = 5, 3
@@ -436,7 +435,9 @@ class Settings:
     window: Window = Window()
     model: Architecture = Architecture()
     training: Training = Training()
-    task_sections: TaskSections = field(default_factory=TaskSections)
+    theft: TheftSettings = field(default_factory=TheftSettings)
+    hvac: HvacSettings = field(default_factory=HvacSettings)
+    load: LoadSettings = field(default_factory=LoadSettings)
     site: Site = Site()
     cold_start: ColdStart = ColdStart()
     privacy: Privacy = field(default_factory=Privacy)
@@ -468,9 +469,14 @@ class Settings:
             f"attack.kind={attack.kind}": attack.kind in ("norm-inflation", "drift-mimicking"),
         }
         schedules = [*self.privacy.group_noise.values(), *self.sparsity.group_keep.values()]
-        spec = TASK_SPECS.get(self.task)
         rules = {
-            **(spec.rules(self) if spec else {}),
+            # One reading is in many of a forecast's rows, so no row's term would be bounded.
+            f"the task {self.task} needs privacy.unit=device": (
+                self.task not in ("hvac", "load") or self.privacy.unit == "device"
+            ),
+            "the task load has no staged entry: leave out cold_start.least_days": (
+                self.task != "load" or not self.cold_start.least_days
+            ),
             **{
                 f"{what} needs privacy.unit=device": not used or self.privacy.unit == "device"
                 for what, used in across_rows.items()
@@ -499,10 +505,6 @@ class Settings:
         for rule, holds in (rules | self._custodian_rules() | self._paper_rules()).items():
             if not holds:
                 raise InputError(rule)
-
-    def section(self, kind: type[T]) -> T:
-        """A task's own section, by its class."""
-        return self.task_sections.get(kind)
 
     def with_data(self, data: Data) -> "Settings":
         """These settings with an owner's `[data]` section, less what this study would refuse in it."""
@@ -562,9 +564,8 @@ class Settings:
             sparsity.group_keep or self.groups.size or self.privacy.group_noise
         )
         classes = [name.lower() for name in self.data.classes]
-        tasks = [task for task, spec in TASK_SPECS.items() if PAPER_A in spec.variants]
         return {
-            f"paper-a is for the task {' or '.join(tasks)}": self.task in tasks,
+            "paper-a is for the task theft": self.task == "theft",
             "paper-a needs privacy.noise central, local or none": self.privacy.noise != "distributed",
             "paper-a's noise follows from paper_a.noise_multiplier: leave out privacy.epsilon": (
                 self.privacy.epsilon == Privacy.epsilon

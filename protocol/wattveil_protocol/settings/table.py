@@ -13,7 +13,6 @@ from datetime import date
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.task_spec import TASK_SPECS, TaskSections
 
 T = TypeVar("T")
 Table: TypeAlias = dict[str, Any]
@@ -43,7 +42,7 @@ def from_table(cls: type[T], table: object, prefix: str = "") -> T:
     """Typed settings from a plain table, with every key and value checked."""
     if not isinstance(table, Mapping):
         raise InputError(f"{prefix.rstrip('.')} is a section, not a value: set {prefix}KEY instead")
-    hints, values = _hints(cls), {}
+    hints, values = _fields(cls), {}
     for key, value in table.items():
         if key not in hints:
             raise InputError(_unknown(cls, prefix, str(key)))
@@ -52,20 +51,17 @@ def from_table(cls: type[T], table: object, prefix: str = "") -> T:
             values[key] = _convert(kind, value, about, prefix + key)
         else:
             values[key] = from_table(hints[key], value, f"{prefix}{key}.")
-    for name, hint in _fields(cls).items():
-        if hint is TaskSections:
-            values[name] = TaskSections.of(*(values.pop(task) for task in TASK_SPECS if task in values))
     return cls(**values)
 
 
 def to_table(settings: object) -> Table:
     """The inverse of `from_table`, in types that JSON and msgpack can hold."""
-    return {key: _plain(value) for key, value in _values(settings).items() if value is not None}
+    return {key: _plain(value) for key, value in vars(settings).items() if value is not None}
 
 
 def described(cls: type, prefix: str = "") -> Iterator[tuple[str, Any, About]]:
     """The dotted name, type and meaning of every setting."""
-    for key, hint in _hints(cls).items():
+    for key, hint in _fields(cls).items():
         if typing.get_origin(hint) is Annotated:
             kind, about = typing.get_args(hint)
             yield prefix + key, kind, about
@@ -76,29 +72,10 @@ def described(cls: type, prefix: str = "") -> Iterator[tuple[str, Any, About]]:
 def flattened(settings: object, prefix: str = "") -> dict[str, Any]:
     """The value of every setting, by its dotted name."""
     flat: dict[str, Any] = {}
-    for key, value in _values(settings).items():
+    for key, value in vars(settings).items():
         is_section = dataclasses.is_dataclass(value)
         flat |= flattened(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
     return flat
-
-
-def _hints(cls: Any) -> dict[str, Any]:
-    """The type under each key of the class's table."""
-    sections, hints = {task: spec.section for task, spec in TASK_SPECS.items()}, dict[str, Any]()
-    for name, hint in _fields(cls).items():
-        hints |= sections if hint is TaskSections else {name: hint}
-    return hints
-
-
-def _values(settings: Any) -> dict[str, Any]:
-    """The value under each key of its table."""
-    values: dict[str, Any] = {}
-    for each in dataclasses.fields(settings):
-        if isinstance(value := getattr(settings, each.name), TaskSections):
-            values |= {task: value.get(spec.section) for task, spec in TASK_SPECS.items()}
-        else:
-            values[each.name] = value
-    return values
 
 
 def _plain(value: object) -> object:

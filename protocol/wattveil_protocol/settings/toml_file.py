@@ -14,10 +14,12 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import Table, described, flattened, from_table, to_table
-from wattveil_protocol.settings.task_spec import TASK_SPECS, USER_PRESETS
 
 T = TypeVar("T")
 MAX_FILE_BYTES = 1_000_000
+_PRESET_FOLDER = Path(__file__).with_name("presets")
+# The presets that `add_preset` has given this process. Each has its settings by their dotted names.
+USER_PRESETS: dict[str, dict[str, object]] = {}
 _CHANGEABLE = ("rounds.", "link.", "secure_sum.dropout_rate", "secure_sum.ring_bits")
 
 
@@ -70,14 +72,14 @@ def nested(dotted: Mapping[str, object]) -> Table:
 
 def add_preset(name: str, values: Mapping[str, object]) -> None:
     """Adds a user's preset to this process. `values` are by their dotted names."""
-    if any((spec.presets / f"{name}.toml").is_file() for spec in TASK_SPECS.values()):
+    if (_PRESET_FOLDER / f"{name}.toml").is_file():
         raise InputError(f"{name} is built in: choose another name")
     from_table(Settings, nested(values))
     USER_PRESETS[name] = dict(values)
 
 
 def _preset(name: object) -> Table:
-    files = {path.stem: path for spec in TASK_SPECS.values() for path in spec.presets.glob("*.toml")}
+    files = {path.stem: path for path in _PRESET_FOLDER.glob("*.toml")}
     names = sorted({*files, *USER_PRESETS})
     if not isinstance(name, str) or name not in names:
         raise InputError(f"there is no task or preset {name!r}: choose from {', '.join(names)}")

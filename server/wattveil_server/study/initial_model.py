@@ -7,7 +7,6 @@ from wattveil_edge.learning.task import ServerTask
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import MAX_PARAMETERS, DenseModel, Guarantee, Schema, count_parameters
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.task_spec import TASK_SPECS
 from wattveil_protocol.settings.toml_file import with_values
 
 _OUTSIDE = " The data behind its warm start is outside any guarantee."
@@ -50,8 +49,8 @@ def for_warm_start(settings: Settings, task: ServerTask, start: DenseModel, sour
         raise InputError(
             f"{source} is a model for {start.task_key}, not {settings.task_key}: change --task or --preset"
         )
-    if (spec := TASK_SPECS.get(settings.task)) and spec.layout_setting:
-        settings = with_values(settings, {spec.layout_setting: start.schema.layout})
+    if task.layout_setting:
+        settings = with_values(settings, {task.layout_setting: start.schema.layout})
     settings = replace(
         settings,
         model=replace(settings.model, hidden=start.widths[1:-1]),

@@ -12,7 +12,6 @@ import numpy as np
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.local_training import with_head
 from wattveil_edge.tasks.hvac.loss import measure
-from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.site_results import median_of
@@ -184,7 +183,7 @@ class _Run:
         return errors
 
     def _errors(self, models: Mapping[str, DenseModel]) -> list[dict[str, float]]:
-        portfolio, floor_w = self._portfolio, self._settings.section(HvacSettings).mape_floor_w
+        portfolio, floor_w = self._portfolio, self._settings.hvac.mape_floor_w
         return [
             measure(model, portfolio.tests[name], floor_w)
             for owner, model in models.items()
@@ -239,5 +238,5 @@ STUDY = TaskStudy(
     "skill",
     "head_skill",
     -1,
-    mape_floor_w=lambda settings: settings.section(HvacSettings).mape_floor_w,
+    mape_floor_w=lambda settings: settings.hvac.mape_floor_w,
 )

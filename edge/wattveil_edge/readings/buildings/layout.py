@@ -12,7 +12,7 @@ from wattveil_edge.readings.tables.sheet import Sheet
 from wattveil_edge.readings.tables.times import is_timestamp, parse_clock
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.task_spec import tasks_reading
+from wattveil_protocol.settings.tasks import tasks_reading
 
 _TIME_NAME = re.compile("(local)?(timestamp|datetime|time|date)(local|utc)?")
 

@@ -16,7 +16,7 @@ from wattveil_edge.readings.tables.vocabulary import UNIT_CELL, has_part, has_wo
 from wattveil_edge.readings.units import unit_in
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.task_spec import tasks_reading
+from wattveil_protocol.settings.tasks import tasks_reading
 
 _SAMPLED_ROWS, _ROWS_A_HOUSEHOLD = 200, 4
 _MANY_METERS = 8

@@ -21,7 +21,7 @@ from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.table import from_table, to_table
-from wattveil_protocol.settings.task_spec import tasks_reading
+from wattveil_protocol.settings.tasks import tasks_reading
 from wattveil_protocol.storage.database import Database, Format, mark_used
 
 MAX_SERIES = 50_000

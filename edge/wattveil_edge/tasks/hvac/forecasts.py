@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, get_args
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from wattveil_edge.readings.tables.output import as_text, write_csv
 from wattveil_edge.readings.tables.times import format_times
 from wattveil_edge.tasks.hvac.features import HISTORY_STEPS, feature_names, make_windows, window_ends
 from wattveil_edge.tasks.hvac.loss import in_watts
-from wattveil_edge.tasks.hvac.settings import INPUTS
 from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel
+from wattveil_protocol.settings.tasks import HvacInputs
 
 _MAX_WINDOW_STEPS = 96
 _WINDOWS_AT_ONCE, _FORECASTS_AT_ONCE = 4096, 65_536
@@ -132,7 +132,7 @@ class Forecasts:
 def check_model(model: DenseModel, source: str) -> int:
     """Raises unless the model fits this task. It returns the length of the model's window."""
     length = int(model.constants.get("window_steps", 0))
-    known = model.schema.layout in INPUTS and 2 <= length <= _MAX_WINDOW_STEPS
+    known = model.schema.layout in get_args(HvacInputs) and 2 <= length <= _MAX_WINDOW_STEPS
     if not (
         model.task == "hvac" and known and model.widths[0] == len(feature_names(model.schema.layout, length))
     ):

@@ -6,7 +6,6 @@ from wattveil_edge.learning.task import BoundedValues, Examples, SiteModel, Spli
 from wattveil_edge.readings.buildings.series import DAY_STEPS, STEP_MINUTES
 from wattveil_edge.tasks.hvac import windows
 from wattveil_edge.tasks.hvac.loss import measure
-from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_edge.tasks.hvac.site import choose_site_model
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import DenseModel
@@ -23,14 +22,14 @@ class BuildingHistories:
 
     def days(self, examples: Examples, settings: Settings) -> int:
         """Of an owner's buildings, the longest counts."""
-        hvac = settings.section(HvacSettings)
+        hvac = settings.hvac
         rows = max((each.stop - each.start for each in windows.buildings_of(examples)), default=0)
         return (rows + hvac.window_steps + hvac.horizon_steps - 1) // DAY_STEPS if rows else 0
 
     def descriptors(self, examples: Examples, settings: Settings) -> BoundedValues:
         context, hvac = (
             windows.context_of(examples)[:, : windows.OWN_INPUTS].astype(np.float64),
-            settings.section(HvacSettings),
+            settings.hvac,
         )
         values = np.zeros(len(_SIGNALS), dtype=np.float64)
         if examples.ids and examples.times is not None:
@@ -57,7 +56,7 @@ class BuildingHistories:
         return Split(*(windows.weighted(examples.where(part)) for part in parts))
 
     def errors(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
-        return measure(model, examples, settings.section(HvacSettings).mape_floor_w)
+        return measure(model, examples, settings.hvac.mape_floor_w)
 
     def site_model(
         self, shared: DenseModel, head: Floats, split: Split, settings: Settings, stream: Stream

@@ -13,7 +13,6 @@ from wattveil_edge.readings.signals import POWER, SIGNALS
 from wattveil_edge.readings.tables.sheet import is_store
 from wattveil_edge.readings.tables.times import format_times
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows
-from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_edge.tasks.hvac.windows import make_examples
 from wattveil_protocol.arrays import Integers
 from wattveil_protocol.settings.study import Settings
@@ -52,7 +51,7 @@ def inspect_file(path: Path, settings: Settings) -> dict[str, Any]:
 
 
 def _of_series(series: Series, settings: Settings) -> dict[str, Any]:
-    steps, hvac = len(series.values), settings.section(HvacSettings)
+    steps, hvac = len(series.values), settings.hvac
     windows = len(make_examples(series, "", settings).ids)
     first, last = _stamps(series, np.array([0, steps - 1], dtype=np.int64))
     power_w = series.values[:, POWER][~np.isnan(series.values[:, POWER])]
@@ -77,7 +76,7 @@ def _of_series(series: Series, settings: Settings) -> dict[str, Any]:
 
 def feature_rows(path: Path, settings: Settings) -> Iterator[Sequence[str]]:
     """A header, then each window's last step, its features, and the two powers that an export takes."""
-    series, hvac = read_series(path, settings.data)[0], settings.section(HvacSettings)
+    series, hvac = read_series(path, settings.data)[0], settings.hvac
     windows = make_windows(series, hvac.own_inputs, hvac.window_steps)
     yield ["timestamp", *feature_names(hvac.own_inputs, hvac.window_steps), "last_w", "scale_w"]
     for stamp, row in zip(_stamps(series, windows.ends), np.hstack(windows.inputs), strict=True):

@@ -15,12 +15,12 @@ from wattveil_edge.learning.task import Examples, SiteModel, Split, joined
 from wattveil_edge.readings.buildings.series import DAY_STEPS
 from wattveil_edge.tasks.hvac.features import feature_names
 from wattveil_edge.tasks.hvac.loss import LOSSES, last_week, measure
-from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_edge.tasks.hvac.windows import inputs_for
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Candidate, Settings
+from wattveil_protocol.settings.tasks import HvacSettings
 
 _UNAIDED: tuple[Candidate, ...] = ("persistence", "alone")
 # A smaller lead on validation is luck as often as not, and joining should leave no site worse off.
@@ -55,7 +55,7 @@ def choose_site_model(
 
     The choice rests on the validation rows alone. The winner then trains on those too.
     """
-    trainer, floor_w = _Trainer(shared, head, settings, stream), settings.section(HvacSettings).mape_floor_w
+    trainer, floor_w = _Trainer(shared, head, settings, stream), settings.hvac.mape_floor_w
     enough = len(split.training.ids) >= settings.cold_start.least_windows and bool(split.validation.ids)
     is_long = len(split.training.ids) >= _FEW_WINDOWS
     best: dict[Candidate, _Trial] = {}
@@ -68,7 +68,7 @@ def choose_site_model(
             goes_on = is_long and candidate != "head"
             trials.append(_Trial(candidate, way, model if goes_on else start, error_w))
         best[candidate] = min(trials, key=lambda trial: trial.error_w)
-    lead_w = _heads_lead_w(trainer, split, settings.section(HvacSettings))
+    lead_w = _heads_lead_w(trainer, split, settings.hvac)
     chosen = min(best.values(), key=lambda trial: _judged_w(trial, lead_w))
     unaided = min(
         (best[each] for each in _UNAIDED if each in best),
@@ -126,7 +126,7 @@ class _Trainer:
 
     def starts(self, candidate: Candidate) -> list[DenseModel]:
         """What a candidate may start from. Alone, that is a large network first, then the shared shape."""
-        shared, hvac = self._shared, self._settings.section(HvacSettings)
+        shared, hvac = self._shared, self._settings.hvac
         if candidate == "persistence":
             return [replace(shared, weights=np.zeros_like(shared.weights))]
         if candidate != "alone":
@@ -169,7 +169,7 @@ class _Trainer:
                 network,
                 start,
                 replace(examples, features=inputs_for(start, examples)),
-                LOSSES[settings.section(HvacSettings).loss],
+                LOSSES[settings.hvac.loss],
                 objective,
                 recipe,
                 self._stream,

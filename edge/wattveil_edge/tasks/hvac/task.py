@@ -27,7 +27,6 @@ from wattveil_edge.tasks.hvac.features import feature_names
 from wattveil_edge.tasks.hvac.forecasts import Forecasts, check_model, forecast_path
 from wattveil_edge.tasks.hvac.histories import BuildingHistories
 from wattveil_edge.tasks.hvac.loss import LOSSES, forecast_errors
-from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_edge.tasks.skill import mean_skill, skill_query
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
@@ -40,6 +39,7 @@ class Hvac:
     """The hvac task: forecasts a building's HVAC power from its last hours."""
 
     histories = BuildingHistories()
+    layout_setting = "hvac.inputs"
 
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
         return inspection.inspect_file(path, settings)
@@ -104,10 +104,10 @@ class Hvac:
         )
 
     def usual_schema(self, settings: Settings) -> Schema:
-        return Schema(settings.section(HvacSettings).inputs)
+        return Schema(settings.hvac.inputs)
 
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
-        hvac = settings.section(HvacSettings)
+        hvac = settings.hvac
         return (
             len(feature_names(hvac.inputs, hvac.window_steps)),
             *settings.model.hidden,
@@ -117,7 +117,7 @@ class Hvac:
     def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
         inputs, *_ = widths = self.widths(schema, settings)
         centre, scale = np.zeros(inputs, dtype=np.float32), np.ones(inputs, dtype=np.float32)
-        constants = {"window_steps": float(settings.section(HvacSettings).window_steps)}
+        constants = {"window_steps": float(settings.hvac.window_steps)}
         return DenseModel(
             "hvac", schema, widths, first_weights(widths, settings.seed), centre, scale, guarantee, constants
         )
@@ -132,7 +132,7 @@ class Hvac:
         return model
 
     def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
-        return LOSSES[settings.section(HvacSettings).loss]
+        return LOSSES[settings.hvac.loss]
 
     def mean_weight(self, model: DenseModel) -> float:
         return 1.0

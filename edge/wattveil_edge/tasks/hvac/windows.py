@@ -12,7 +12,6 @@ from wattveil_edge.readings.buildings.series import Series
 from wattveil_edge.readings.tables.times import EPOCH
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows
-from wattveil_edge.tasks.hvac.settings import HvacSettings
 from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.settings.study import Settings
@@ -27,7 +26,7 @@ _CONTEXT_SIGNALS = [signals.POWER, signals.OUTDOOR, signals.HEATING, signals.COO
 def make_examples(series: Series, building: str, settings: Settings) -> Examples:
     """A building's series as examples. A row for each whole window whose next H steps have power too."""
     hvac, series = (
-        settings.section(HvacSettings),
+        settings.hvac,
         _within(series, settings.window.first_day, settings.window.last_day),
     )
     windows = make_windows(series, hvac.own_inputs, hvac.window_steps)

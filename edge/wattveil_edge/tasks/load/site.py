@@ -12,7 +12,6 @@ from wattveil_edge.learning.site_folder import OWN_REPRESENTATION, as_private
 from wattveil_edge.learning.task import BoundedValues, Examples, SiteModel, Split, joined
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.load import rows
-from wattveil_edge.tasks.load.settings import LoadSettings
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
@@ -107,7 +106,7 @@ def _trained(
         return replace(shared, weights=untrained_weights(shared.widths, settings.seed))
     start = shared
     if candidate != "head":
-        start = _widened(shared, settings.section(LoadSettings).own_units, settings.seed)
+        start = _widened(shared, settings.load.own_units, settings.seed)
     if candidate == "alone":
         start = replace(start, weights=untrained_weights(start.widths, settings.seed))
     network, (rate, epochs) = Network(start.widths, _DROPOUT * (candidate != "head")), _SCHEDULES[candidate]

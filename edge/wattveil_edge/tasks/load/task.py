@@ -25,7 +25,6 @@ from wattveil_edge.readings.weather import NO_WEATHER
 from wattveil_edge.tasks.load import inspection, rows
 from wattveil_edge.tasks.load.features import DAY, FEATURE_NAMES
 from wattveil_edge.tasks.load.forecasts import LoadForecasts, check_model, forecast_path
-from wattveil_edge.tasks.load.settings import LoadSettings
 from wattveil_edge.tasks.load.site import MeterHistories, untrained_weights
 from wattveil_edge.tasks.load.sources import Sources, too_short
 from wattveil_edge.tasks.skill import mean_skill, skill_query
@@ -40,6 +39,7 @@ class Load:
     """The load task: forecasts a meter's next two days, hour by hour."""
 
     histories = MeterHistories()
+    layout_setting = None
 
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
         return inspection.inspect_path(path, settings.data)
@@ -61,7 +61,7 @@ class Load:
         window, data = settings.window, settings.data
         sources = Sources(path, data, window.last_day, tolerance)
         first_hour = ((window.first_day or date.min).toordinal() - EPOCH_DAY) * DAY
-        kept_hours = settings.section(LoadSettings).history_days * DAY
+        kept_hours = settings.load.history_days * DAY
         sites, warnings = dict.fromkeys(sources.hours, rows.NO_ROWS), list(sources.warnings)
         for meter in sources.meters():
             line = meter.timeline

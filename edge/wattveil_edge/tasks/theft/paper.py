@@ -27,7 +27,6 @@ from wattveil_edge.tasks.theft import metrics
 from wattveil_edge.tasks.theft.inputs import feature_names, features_of
 from wattveil_edge.tasks.theft.loss import effective_gamma, focal_loss
 from wattveil_edge.tasks.theft.scoring import Scores, to_score
-from wattveil_edge.tasks.theft.settings import TheftSettings
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.arrays import Doubles, Floats, Integers
 from wattveil_protocol.errors import InputError
@@ -156,7 +155,7 @@ class PaperTheft(Theft):
         return replace(model, centre=centre, scale=scale, constants=weights)
 
     def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
-        theft = settings.section(TheftSettings)
+        theft = settings.theft
         gamma = effective_gamma(theft.focal_gamma, theft.focal_decay, noise_multiplier) * (
             theft.loss == "focal"
         )

@@ -8,7 +8,6 @@ from wattveil_edge.learning.metric_figures import MetricFigures
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport
 from wattveil_edge.tasks.theft.metrics import Counts
-from wattveil_edge.tasks.theft.settings import TheftSettings
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.settings.study import Settings
 
@@ -33,7 +32,7 @@ class _Report(TaskReport):
         return None, []
 
     def caveat(self, settings: Settings) -> str | None:
-        return _PRESUMED_HONEST if settings.section(TheftSettings).presume_honest else None
+        return _PRESUMED_HONEST if settings.theft.presume_honest else None
 
 
 REPORT = _Report()

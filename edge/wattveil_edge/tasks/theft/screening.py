@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from wattveil_edge.learning.task import Metrics, NoisedSum
 from wattveil_edge.tasks.theft.metrics import INTERVAL_DEVIATIONS
-from wattveil_edge.tasks.theft.settings import TheftSettings
 from wattveil_protocol.settings.study import Settings
 
 # A model must beat chance by this many deviations of its AUC, kept within these margins. So a rough
@@ -77,7 +76,7 @@ def few_labels_advice(settings: Settings, labelled: int | None) -> str | None:
     """What to do with this many labelled households, going by a simulated year of inspections."""
     if settings.task_key != "theft" or labelled is None or labelled >= _MANY_LABELS:
         return None
-    if settings.section(TheftSettings).presume_honest:
+    if settings.theft.presume_honest:
         return "with theft.presume_honest, --households counts all households, and not only the inspected"
     return (
         f"with {labelled:,} labelled households, add --set "

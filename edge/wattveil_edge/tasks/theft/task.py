@@ -29,7 +29,6 @@ from wattveil_edge.tasks.theft.inputs import feature_names, features_of
 from wattveil_edge.tasks.theft.loss import effective_gamma, focal_loss
 from wattveil_edge.tasks.theft.scoring import ModelRanker, Scores, check_model, logits, score_file, to_score
 from wattveil_edge.tasks.theft.screening import TheftScreening
-from wattveil_edge.tasks.theft.settings import TheftSettings
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel, Guarantee, Schema
@@ -48,6 +47,7 @@ class Theft(TheftScreening):
     """The theft task: scores how likely each household is to steal."""
 
     histories = None
+    layout_setting = None
 
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
         return inspection.inspect_file(path, settings.data)
@@ -81,7 +81,7 @@ class Theft(TheftScreening):
         ids: list[str] = []
         features = [np.empty((0, len(feature_names(meters.schema))), dtype=np.float32)]
         targets = [np.empty(0, dtype=np.float32)]
-        presumed, span_days = settings.section(TheftSettings).presume_honest, 0
+        presumed, span_days = settings.theft.presume_honest, 0
         for batch in meters.batches(settings.window):
             firsts, lasts = batch.spans
             span_days = max(span_days, int((lasts - firsts + 1).max(initial=0)) * bool(batch.first_day))
@@ -134,13 +134,13 @@ class Theft(TheftScreening):
         centre, scale = statistics.scaling(totals)
         share = statistics.thief_share(totals)
         odds = share / (1 - share)
-        weight = settings.section(TheftSettings).thief_weight or max(1 / (_HONEST_TO_THIEVES * odds), 1.0)
+        weight = settings.theft.thief_weight or max(1 / (_HONEST_TO_THIEVES * odds), 1.0)
         alarm_odds = _ALARM_ODDS * odds * weight
         constants = {"thief_share": share, "thief_weight": weight, "threshold": alarm_odds / (1 + alarm_odds)}
         return replace(model, centre=centre, scale=scale, constants=constants)
 
     def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
-        theft = settings.section(TheftSettings)
+        theft = settings.theft
         gamma = effective_gamma(theft.focal_gamma, theft.focal_decay, noise_multiplier)
         return functools.partial(
             focal_loss, class_weights=_class_weights(model), gamma=gamma if theft.loss == "focal" else 0.0
@@ -183,7 +183,7 @@ class Theft(TheftScreening):
             return model, None
         total = totals["score histograms"]
         deviations = (total.deviation / _histogram_weights(model, settings)).tolist()
-        edge = metrics.choose_edge(counts, settings.section(TheftSettings).alarm_share)
+        edge = metrics.choose_edge(counts, settings.theft.alarm_share)
         model = replace(
             model, constants=model.constants | {"threshold": float(to_score(metrics.EDGES[edge]))}
         )
