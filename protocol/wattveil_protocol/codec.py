@@ -4,9 +4,8 @@ import functools
 import json
 import operator
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_args
 
-import cattrs
 import msgpack
 import numpy as np
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
@@ -14,22 +13,12 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.settings.stored import from_stored, to_stored
+from wattveil_protocol.settings.strict_types import strict_converter
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import Table
 
 T = TypeVar("T")
 _MAX_ITEMS = 100_000
-
-
-def _exactly(*accepted: type) -> Callable[[Any, Any], Any]:
-    """cattrs would call `bytes(10**9)` or `str(None)`: a peer's value must already have its type."""
-
-    def check(value: Any, kind: Any) -> Any:
-        if type(value) not in accepted:
-            raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
-        return kind(value)
-
-    return check
 
 
 def _all_of(item: type) -> Callable[[Any, Any], Any]:
@@ -41,17 +30,6 @@ def _all_of(item: type) -> Callable[[Any, Any], Any]:
         return tuple(values)
 
     return check
-
-
-def _is_literal(kind: object) -> bool:
-    return get_origin(kind) is Literal
-
-
-def _one_of(value: Any, kind: Any) -> Any:
-    """cattrs's own hook raises a bare Exception."""
-    if value not in get_args(kind):
-        raise ValueError(f"expected one of {get_args(kind)}")
-    return value
 
 
 _last_sent: list[tuple[Settings, Table]] = []
@@ -71,15 +49,11 @@ def _received_settings(text: str) -> Settings:
     return from_stored(Settings, json.loads(text))
 
 
-converter = cattrs.Converter(detailed_validation=False)
-for _kind in (bytes, str, int, bool):
-    converter.register_structure_hook(_kind, _exactly(_kind))
+converter = strict_converter()
 for _kinds in (tuple[bytes, ...], tuple[str, ...]):
     _is_it = functools.partial(operator.eq, _kinds)
     converter.register_structure_hook_func(_is_it, _all_of(get_args(_kinds)[0]))
     converter.register_unstructure_hook_func(_is_it, list)
-converter.register_structure_hook_func(_is_literal, _one_of)
-converter.register_structure_hook(float, _exactly(float, int))
 converter.register_structure_hook(Settings, lambda table, _: _received_settings(json.dumps(table)))
 converter.register_unstructure_hook(Settings, _sent_table)
 converter.register_structure_hook_func(

@@ -33,7 +33,6 @@ from wattveil_server.fleet.authority import DEFAULT_DAYS, Authority, make_author
 from wattveil_server.fleet.folder import (
     BROKER_FILE,
     SHARED_FOLDERS,
-    SIMULATED,
     START_FILE,
     STUDY_FILE,
     StudyFolder,
@@ -46,7 +45,7 @@ from wattveil_server.watching import adopt_old_model
 
 _HEADING = """\
 # To change a setting, take the # from its line. Once a round has run, only [rounds], [link],
-# secure_sum.dropout_rate and secure_sum.ring_bits may change.
+# secure_sum.dropout_rate and secure_sum.ring_bits may change. The manual's page on tuning has more settings.
 
 """
 _HOST = re.compile(r"[\w.-]+|[0-9a-fA-F:.]+")
@@ -138,7 +137,7 @@ def _study_folder(
         yield StudyFolder(path)
         if start:
             save_model(start, path / START_FILE)
-        write_file(study_file, _HEADING + study_toml(settings, preset, without=SIMULATED))
+        write_file(study_file, _HEADING + study_toml(settings, preset))
 
 
 def _copy_in_files(broker: Broker, fleet: Path) -> Broker:

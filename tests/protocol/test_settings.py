@@ -56,6 +56,14 @@ def test_an_assignment_beats_the_file_which_beats_the_preset(tmp_path):
         ("privacy=3", "is a section"),
         ("privacy.epsilon", "section.key=value"),
         ("sparsity.group_keep.head=2", "sparsity.group_keep.head must lie between"),
+        ("sparsity.group_keep=0.5", "is a table: set sparsity.group_keep.NAME"),
+        ("sparsity.group_keep.head=half", "each value is a number, or a list of those"),
+        ("model.hidden=[8, 0]", "model.hidden must lie between 1 and 4096, not 0"),
+        ("model.hidden=[8, 0.5]", "must be a whole number, or a list"),
+        ("window.last_day=20240201", "must be a date"),
+        ("window.last_day=2024-02-01T10:00:00", "must be a date"),
+        (f"privacy.epsilon={10**400}", "must be a number"),
+        (f"training.rounds={10**400}", "must lie between"),
         ("window.last_day=soon", "must be a date"),
         ("training.local_epochs=2", "needs privacy.unit=device"),
         ("task=cooking", "no task or preset 'cooking'"),
@@ -87,6 +95,14 @@ def test_a_written_study_file_loads_as_its_settings(tmp_path, preset):
     settings = load_settings(preset=preset, overrides=chosen)
     (tmp_path / "study.toml").write_text(study_toml(settings, preset))
     assert load_settings(path=tmp_path / "study.toml") == settings
+
+
+def test_a_written_study_file_has_the_main_settings_of_its_task_and_those_that_were_set():
+    text = study_toml(load("gate.anchors=9"), None)
+    written = tomllib.loads(text)
+    assert list(written) == ["task", "window", "training", "theft", "privacy", "gate", "secure_sum", "rounds"]
+    assert written["gate"] == {"anchors": 9} and "# epsilon = 2.31" in text
+    assert len(text.splitlines()) < 60
 
 
 @dataclass(frozen=True)

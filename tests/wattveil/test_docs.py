@@ -3,16 +3,21 @@ from pathlib import Path
 
 from tests.wattveil.interface import commands_page
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
-from wattveil_protocol.settings.toml_file import commented_toml, load_settings
+from wattveil_protocol.settings.table import flattened
+from wattveil_protocol.settings.toml_file import MAIN_SETTINGS, commented_toml, load_settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
 
 
-def test_the_settings_page_lists_every_setting_as_it_is():
-    page = (ROOT / "docs/reference/settings.md").read_text()
-    assert commented_toml(load_settings()) in page
-    assert commented_toml(DeviceSettings(), without=["data"]) in page
+def test_the_settings_pages_list_every_setting_as_it_is():
+    page, tuning = ((ROOT / f"docs/reference/{name}.md").read_text() for name in ("settings", "tuning"))
+    study, device = load_settings(), DeviceSettings()
+    data = {name for name in flattened(study) if name.startswith("data.")}
+    assert commented_toml(study, only=MAIN_SETTINGS) in page
+    assert commented_toml(study, only=data) in page
+    assert commented_toml(study, only=flattened(study).keys() - {*MAIN_SETTINGS, *data}) in tuning
+    assert commented_toml(device, only=flattened(device).keys() - data) in page
     assert commented_toml(OwnersPolicy()) in page
 
 

@@ -13,6 +13,7 @@ from datetime import date
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.strict_types import strict_converter
 
 T = TypeVar("T")
 Table: TypeAlias = dict[str, Any]
@@ -27,6 +28,25 @@ _KINDS = {
     str: "text",
     date: "a date such as 2024-01-31",
 }
+
+
+def _is_tuple(kind: object) -> bool:
+    return typing.get_origin(kind) is tuple
+
+
+def _to_tuple(value: object, kind: Any) -> tuple[object, ...]:
+    """One item may stand for a list of one."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return tuple(_CONVERTER.structure(item, typing.get_args(kind)[0]) for item in items)
+
+
+def _to_date(value: Any, _: Any) -> date:
+    return value if type(value) is date else date.fromisoformat(value)
+
+
+_CONVERTER = strict_converter()
+_CONVERTER.register_structure_hook_func(_is_tuple, _to_tuple)
+_CONVERTER.register_structure_hook(date, _to_date)
 
 
 @dataclass(frozen=True)
@@ -48,7 +68,8 @@ def from_table(cls: type[T], table: object, prefix: str = "") -> T:
             raise InputError(_unknown(cls, prefix, str(key)))
         if typing.get_origin(hints[key]) is Annotated:
             kind, about = typing.get_args(hints[key])
-            values[key] = _convert(kind, value, about, prefix + key)
+            values[key] = _typed(prefix + key, kind, value)
+            _check_range(prefix + key, about, values[key])
         else:
             values[key] = from_table(hints[key], value, f"{prefix}{key}.")
     return cls(**values)
@@ -94,30 +115,33 @@ def _unknown(cls: type, prefix: str, key: str) -> str:
     return f"{prefix}{key} is not a setting: choose from {', '.join(prefix + name for name in sections)}"
 
 
-def _convert(kind: Any, value: object, about: About, name: str) -> object:
+def _typed(name: str, kind: Any, value: object) -> object:
+    try:
+        return _CONVERTER.structure(value, kind)
+    except (TypeError, ValueError, AttributeError, OverflowError):
+        if typing.get_origin(kind) is dict and not isinstance(value, Mapping):
+            raise InputError(f"{name} is a table: set {name}.NAME instead") from None
+        raise InputError(f"{name} must be {_in_words(kind)}, not {value!r}") from None
+
+
+def _in_words(kind: Any) -> str:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:  # Always `X | None`, and TOML writes None by leaving the key out.
-        return None if value is None else _convert(parts[0], value, about, name)
     if origin is Literal:
-        if value not in parts:
-            raise InputError(f"{name} must be one of {', '.join(parts)}, not {value!r}")
-        return value
-    if origin is tuple:
-        items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_convert(parts[0], item, about, name) for item in items)
+        return f"one of {', '.join(parts)}"
     if origin is dict:
-        if not isinstance(value, Mapping):
-            raise InputError(f"{name} is a table: set {name}.NAME instead")
-        return {str(key): _convert(parts[1], item, about, f"{name}.{key}") for key, item in value.items()}
-    if kind is date and isinstance(value, str):
-        try:
-            return date.fromisoformat(value)
-        except ValueError:
-            pass
-    if type(value) is not kind and (kind, type(value)) != (float, int):
-        raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}")
-    if isinstance(value, int | float) and not about.minimum <= value <= about.maximum:
-        raise InputError(
-            f"{name} must lie between {about.minimum:.10g} and {about.maximum:.10g}, not {value}"
-        )
-    return float(typing.cast(float, value)) if kind is float else value
+        return f"a table in which each value is {_in_words(parts[1])}"
+    if origin is tuple:
+        return f"{_in_words(parts[0])}, or a list of those"
+    return _in_words(parts[0]) if origin is types.UnionType else _KINDS[kind]
+
+
+def _check_range(name: str, about: About, value: object) -> None:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _check_range(f"{name}.{key}", about, item)
+    elif isinstance(value, tuple):
+        for item in value:
+            _check_range(name, about, item)
+    elif isinstance(value, int | float) and not about.minimum <= value <= about.maximum:
+        limits = f"{about.minimum:.10g} and {about.maximum:.10g}"
+        raise InputError(f"{name} must lie between {limits}, not {value}")

@@ -14,12 +14,36 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import Table, described, flattened, from_table, to_table
+from wattveil_protocol.settings.tasks import DATA_KINDS
 
 T = TypeVar("T")
 MAX_FILE_BYTES = 1_000_000
 _PRESET_FOLDER = Path(__file__).with_name("presets")
 # The presets that `add_preset` has given this process. Each has its settings by their dotted names.
 USER_PRESETS: dict[str, dict[str, object]] = {}
+# The settings that a study's operator may want. The rest are for data files, tuning and simulation.
+MAIN_SETTINGS = (
+    "task",
+    "window.first_day",
+    "window.last_day",
+    "training.rounds",
+    "theft.alarm_share",
+    "theft.presume_honest",
+    "hvac.horizon_steps",
+    "load.history_days",
+    "privacy.unit",
+    "privacy.noise",
+    "privacy.epsilon",
+    "privacy.delta",
+    "secure_sum.dropout_rate",
+    "secure_sum.ring_bits",
+    "rounds.least_cohort",
+    "rounds.quorum",
+    "rounds.most_rows",
+    "rounds.deadline_s",
+    "rounds.interval_s",
+    "rounds.hours",
+)
 _CHANGEABLE = ("rounds.", "link.", "secure_sum.dropout_rate", "secure_sum.ring_bits")
 
 
@@ -133,25 +157,20 @@ def stated_names(path: Path, overrides: Mapping[str, object]) -> set[str]:
 
 def with_recorded(settings: Settings, recorded: Settings, stated: Container[str]) -> Settings:
     """The settings of a study that has begun: a fixed one keeps its recorded value, unless it is `stated`."""
-    kept = {name for name in fixed_differences(settings, recorded) if name not in stated}
-    new, old, values = to_table(settings), to_table(recorded), {}
-    for name in flattened(settings):
-        section, _, key = name.rpartition(".")
-        table = old if name in kept else new
-        if key in (table := table[section] if section else table):
-            values[name] = table[key]
-    return from_table(Settings, nested(values))
+    before = flattened(recorded)
+    kept = {name: before[name] for name in fixed_differences(settings, recorded) if name not in stated}
+    return from_table(Settings, nested(flattened(settings) | kept))
 
 
-def commented_toml(settings: Any, *, active: Container[str] = (), without: Container[str] = ()) -> str:
-    """A TOML file of every setting with its meaning and range, but for the sections in `without`.
+def commented_toml(settings: Any, *, active: Container[str] = (), only: Container[str] | None = None) -> str:
+    """A TOML file of every setting, or of `only` some, each with its meaning and range.
 
-    Only those in `active` are not commented out.
+    Those that are not `active` are commented out.
     """
     lines, section, values = [], "", flattened(settings)
     for name, kind, about in described(type(settings)):
         prefix, _, key = name.rpartition(".")
-        if prefix in without:
+        if only is not None and name not in only:
             continue
         if prefix != section:
             lines += ["", f"[{prefix}]"]
@@ -168,12 +187,14 @@ def commented_toml(settings: Any, *, active: Container[str] = (), without: Conta
     return "\n".join(lines).lstrip() + "\n"
 
 
-def study_toml(settings: Settings, preset: str | None, *, without: Container[str] = ()) -> str:
-    """A file that loads as these settings. Only what differs from the preset's for this unit is set."""
+def study_toml(settings: Settings, preset: str | None) -> str:
+    """A file that loads as these settings. It sets what differs from the preset, and offers the main ones."""
     usual = load_settings(settings.task, preset, overrides={"privacy.unit": settings.privacy.unit})
     active = ["task", "privacy.unit", *differences(settings, usual)]
     heading = f"preset = {_toml(preset)}\n" if preset else ""
-    return heading + commented_toml(settings, active=active, without=without)
+    other_tasks = DATA_KINDS.keys() - {settings.task}
+    offered = [name for name in MAIN_SETTINGS if name.partition(".")[0] not in other_tasks]
+    return heading + commented_toml(settings, active=active, only={*active, *offered})
 
 
 def data_section(data: Data) -> str:
