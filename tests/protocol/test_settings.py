@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated
 
 import pytest
+import tomli_w
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -18,10 +19,11 @@ from wattveil.cli.options import parse_assignments
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.removed import REMOVED
 from wattveil_protocol.settings.stored import from_stored
 from wattveil_protocol.settings.study import Settings, Training
 from wattveil_protocol.settings.table import About, flattened, from_table, to_table
-from wattveil_protocol.settings.toml_file import add_preset, commented_toml, load_settings, study_toml
+from wattveil_protocol.settings.toml_file import add_preset, commented_toml, load_settings, nested, study_toml
 from wattveil_server.fleet.register import Register
 from wattveil_server.record.store import Record
 
@@ -64,6 +66,9 @@ def test_an_assignment_beats_the_file_which_beats_the_preset(tmp_path):
         ("window.last_day=2024-02-01T10:00:00", "must be a date"),
         (f"privacy.epsilon={10**400}", "must be a number"),
         (f"training.rounds={10**400}", "must lie between"),
+        ("sparsity.group_keep.tail=0.5", "group_keep.tail names no parameter group"),
+        ("privacy.group_noise.head=[]", "group_noise.head needs a number"),
+        ("gate.evidence=2", "gate.evidence is no longer a setting"),
         ("window.last_day=soon", "must be a date"),
         ("training.local_epochs=2", "needs privacy.unit=device"),
         ("task=cooking", "no task or preset 'cooking'"),
@@ -72,6 +77,16 @@ def test_an_assignment_beats_the_file_which_beats_the_preset(tmp_path):
 def test_a_bad_setting_is_named(assignment, message):
     with pytest.raises(InputError, match=message):
         load(assignment)
+
+
+@pytest.mark.parametrize("name", REMOVED)
+def test_a_study_that_was_stored_with_a_removed_setting_opens_with_its_others(name, tmp_path, caplog):
+    table = nested({name: 1, "gate.anchors": 9})
+    assert from_stored(Settings, table) == from_stored(Settings, {"gate": {"anchors": 9}})
+    (path := tmp_path / "study.toml").write_text(tomli_w.dumps(table))
+    assert load(path=path) == load("gate.anchors=9")
+    assert f"{name} is no longer a setting" in caplog.text
+    assert f"`{name}`" in (RELEASED.parents[2] / "CHANGELOG.md").read_text()
 
 
 def test_a_bad_file_is_named(tmp_path):
@@ -133,7 +148,7 @@ def test_the_baseline_holds_the_defaults_of_the_first_release():
     released = {line.split()[-1] for line in lines if line.startswith("setting Settings ")}
     baseline = json.loads(json.dumps(flattened(from_stored(Settings, {}))))
     assert len(released) > 100
-    for name in released:
+    for name in released - set(REMOVED):
         section, _, key = name.rpartition(".")
         assert baseline[name] == (table[section] if section else table).get(key), name
 

@@ -24,6 +24,7 @@ from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.messages import Kept
+from wattveil_protocol.settings.removed import REMOVED
 from wattveil_protocol.storage import model_file
 from wattveil_protocol.transport import frames
 from wattveil_server.fleet.folder import open_study_folder
@@ -45,7 +46,8 @@ def released(request, tmp_path):
 
 
 def test_every_name_flag_setting_and_topic_is_still_there(released):
-    assert set((released / "interface.txt").read_text().splitlines()) - set(promises()) == set()
+    gone = set((released / "interface.txt").read_text().splitlines()) - set(promises())
+    assert gone <= {f"setting Settings {name}" for name in REMOVED}
 
 
 def test_its_study_and_device_folders_open_whole(released):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.removed import without_removed
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import Table, described, flattened, from_table
 from wattveil_protocol.settings.toml_file import merged, nested
@@ -28,7 +29,7 @@ def to_stored(settings: Settings) -> Table:
 
 def from_stored(cls: type[T], table: Table) -> T:
     """A study's settings or their `[data]` section, from a whole table or from `to_stored`."""
-    return from_table(cls, merged(nested(_baseline(cls)), table))
+    return from_table(cls, merged(nested(_baseline(cls)), without_removed(table)[0]))
 
 
 def _baseline(cls: type) -> dict[str, Any]:

@@ -17,14 +17,27 @@ Noise: TypeAlias = Literal["distributed", "local", "custodian", "central", "none
 DESCRIPTORS, DIAGNOSTICS = 5, 3
 # A round of descriptors also asks whether the device is a newcomer.
 DESCRIBED_VALUES = DESCRIPTORS + 1
+PARAMETER_GROUPS = ("representation", "head")
 PAPER_A = "paper-a"
+
+
+def _check_schedules(setting: str, schedules: dict[str, tuple[float, ...]]) -> None:
+    for name, points in schedules.items():
+        if name not in PARAMETER_GROUPS:
+            raise InputError(
+                f"{setting}.{name} names no parameter group: use {' or '.join(PARAMETER_GROUPS)}"
+            )
+        if not points:
+            raise InputError(f"{setting}.{name} needs a number")
 
 
 @dataclass(frozen=True)
 class Window:
     """The `[window]` section: which readings are trained on, and which are held out."""
 
-    first_day: Annotated[date | None, About("The first day of readings to train on.")] = None
+    first_day: Annotated[date | None, About("The first day of readings to train on, such as 2024-01-31.")] = (
+        None
+    )
     last_day: Annotated[
         date | None, About("The last day of readings to train on. Unset: the day before the study starts.")
     ] = None
@@ -232,6 +245,9 @@ class Privacy:
         About("The share of a round's budget for its loss and its count of clipped updates.", 1e-3, 0.4),
     ] = 0.03
 
+    def __post_init__(self) -> None:
+        _check_schedules("privacy.group_noise", self.group_noise)
+
 
 @dataclass(frozen=True)
 class Clip:
@@ -244,9 +260,9 @@ class Clip:
     most: Annotated[
         float, About("The clip bound never rises above this multiple of the first one.", 1, 100)
     ] = 2.0
-    quantile: Annotated[float, About("The share of updates to leave unclipped.", 0, 1)] = 0.96
     rate: Annotated[
-        float, About("How fast the clip bound follows that quantile. With 0, it stays fixed.", 0, 10)
+        float,
+        About("How fast the clip bound moves to leave 96% of updates unclipped. With 0, it is fixed.", 0, 10),
     ] = 2.0
 
 
@@ -298,6 +314,9 @@ class Sparsity:
         float, About("The share of the kept coordinates that is chosen by size. The rest take turns.", 0, 1)
     ] = 0.5
 
+    def __post_init__(self) -> None:
+        _check_schedules("sparsity.group_keep", self.group_keep)
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -317,9 +336,6 @@ class Gate:
     anchors: Annotated[
         int, About("The number of coordinates on which an update's direction is tested.", 1, 65_536)
     ] = 256
-    evidence: Annotated[
-        float, About("The log odds of a sign flip at which the strict rule defers a device.", 0.1, 20)
-    ] = 3.0
     norm_limit: Annotated[
         float,
         About("τ1: how far a norm may be from the median, in median absolute deviations (MADs).", 0, 1e6),
@@ -468,7 +484,6 @@ class Settings:
             "paper_a.on": paper.on,
             f"attack.kind={attack.kind}": attack.kind in ("norm-inflation", "drift-mimicking"),
         }
-        schedules = [*self.privacy.group_noise.values(), *self.sparsity.group_keep.values()]
         rules = {
             # One reading is in many of a forecast's rows, so no row's term would be bounded.
             f"the task {self.task} needs privacy.unit=device": (
@@ -481,7 +496,6 @@ class Settings:
                 f"{what} needs privacy.unit=device": not used or self.privacy.unit == "device"
                 for what, used in across_rows.items()
             },
-            "privacy.group_noise and sparsity.group_keep need a number for each group": all(schedules),
             "cold_start.least_days needs site.residual_head=true": (
                 not self.cold_start.least_days or self.site.residual_head
             ),

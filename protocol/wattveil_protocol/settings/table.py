@@ -13,6 +13,7 @@ from datetime import date
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.removed import REMOVED
 from wattveil_protocol.settings.strict_types import strict_converter
 
 T = TypeVar("T")
@@ -106,6 +107,8 @@ def _plain(value: object) -> object:
 
 
 def _unknown(cls: type, prefix: str, key: str) -> str:
+    if prefix + key in REMOVED:
+        return f"{prefix}{key} is no longer a setting: leave it out"
     names = [name for name, _, _ in described(cls)]
     sections = list(dict.fromkeys(name.partition(".")[0] for name in names))
     nearest = [name for name in names if name.endswith(f".{key}")]

@@ -1,5 +1,6 @@
 """A study's settings: a preset, overridden by a TOML file, overridden by single assignments."""
 
+import logging
 import math
 import re
 import tomllib
@@ -12,11 +13,13 @@ import tomli_w
 
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.removed import without_removed
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import Table, described, flattened, from_table, to_table
 from wattveil_protocol.settings.tasks import DATA_KINDS
 
 T = TypeVar("T")
+_LOG = logging.getLogger("wattveil.settings")
 MAX_FILE_BYTES = 1_000_000
 _PRESET_FOLDER = Path(__file__).with_name("presets")
 # The presets that `add_preset` has given this process. Each has its settings by their dotted names.
@@ -54,7 +57,9 @@ def load_settings(
     overrides: Mapping[str, object] | None = None,
 ) -> Settings:
     """A study's settings: the preset or the task's, then the file at `path`, then the `overrides`."""
-    written = read_toml(path) if path else {}
+    written, removed = without_removed(read_toml(path) if path else {})
+    for name in removed:
+        _LOG.warning("%s: %s is no longer a setting, and has no effect: delete its line", path, name)
     named = written.pop("preset", None)
     chosen = merged(written, nested(overrides or {}))
     base = _preset(preset or named or task or chosen.get("task", Settings.task))

@@ -23,7 +23,7 @@ from wattveil_server.study.initial_model import state_guarantee
 from wattveil_server.study.planner import Planner
 from wattveil_server.study.rounds.base import RoundContext, no_step
 from wattveil_server.study.rounds.queries import EvaluationRound, StatisticsRound
-from wattveil_server.study.rounds.training import TrainingRound, gate_noise
+from wattveil_server.study.rounds.training import TrainingRound, gate_noise, noise_schedule
 from wattveil_server.study.schedules import turns_left
 from wattveil_server.study.sums.custodian_round import DEFAULT_QUORUM
 
@@ -83,7 +83,7 @@ def estimate_channels(
         training_turns(plans[TrainingRound.kind], settings, len(plans[EvaluationRound.kind].cohort))
     )
     counts = {StatisticsRound.kind: 1, TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES}
-    weights = counts | {TrainingRound.kind: turns / rounds * turns_left(settings, rounds)}
+    weights = counts | {TrainingRound.kind: turns / rounds * turns_left(noise_schedule(settings), 0)}
     return [
         {
             "channel": release.channel,
@@ -107,9 +107,7 @@ def estimate_gate(
         "available": not settings.has_custodian,
         "share": settings.gate.share,
         "direction_noise": noise,
-        "rounds_to_detect_a_sign_flip": math.ceil(
-            rounds_to_detect(noise, settings.privacy.unit, settings.gate)
-        ),
+        "rounds_to_detect_a_sign_flip": math.ceil(rounds_to_detect(noise, settings.privacy.unit)),
     }
 
 

@@ -15,6 +15,8 @@ Reports: TypeAlias = Mapping[str, tuple[float, ...]]
 _MIN_REPORTS = 4
 _MAD_TO_DEVIATION = 1.4826
 _MIN_SPREAD_IN_LEANS = 0.25
+# The log odds of a sign flip at which the strict rule defers a device.
+_ENOUGH_EVIDENCE = 3.0
 # An honest past buys little, and a device that has been mended is let back in within a few rounds.
 _MAX_CREDIT, _MAX_SUSPICION = 2.0, 25.0
 # How far above a half an honest agreement is taken to lie. One gradient leans less than a local run.
@@ -84,18 +86,18 @@ def weigh_evidence(
     # The other two tests defer only together. A small update does no harm.
     away = (values - centres) / np.maximum(spreads, gate.least_spread)
     odd = (away[:, 0] > gate.norm_limit) & (np.abs(away[:, 2]) > gate.ratio_limit)
-    deferred = ((totals > gate.evidence) | odd) & (training_round > gate.warmup_rounds)
+    deferred = ((totals > _ENOUGH_EVIDENCE) | odd) & (training_round > gate.warmup_rounds)
     deferred[np.lexsort((totals, deferred))[:least]] = False
     passed = {name for name, out in zip(names, deferred, strict=True) if not out}
     return GateDecision(passed, dict(zip(names, totals.tolist(), strict=True)))
 
 
-def rounds_to_detect(noise: float, unit: Unit, gate: Gate) -> float:
+def rounds_to_detect(noise: float, unit: Unit) -> float:
     """How long the strict gate takes, on average, over a device that turns from honest to flipping."""
     lean = _USUAL_LEAN[unit]
-    return (gate.evidence + _MAX_CREDIT) * (noise**2 + (lean / 2) ** 2) / (2 * lean**2)
+    return (_ENOUGH_EVIDENCE + _MAX_CREDIT) * (noise**2 + (lean / 2) ** 2) / (2 * lean**2)
 
 
-def is_worth_its_share(noise: float, unit: Unit, gate: Gate) -> bool:
+def is_worth_its_share(noise: float, unit: Unit) -> bool:
     """Whether the gate could detect a sign flip soon enough to be worth its budget."""
-    return rounds_to_detect(noise, unit, gate) <= _MAX_ROUNDS_TO_DETECT
+    return rounds_to_detect(noise, unit) <= _MAX_ROUNDS_TO_DETECT

@@ -11,7 +11,6 @@ from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.round_kinds import ROUND_TRAITS
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.study import schedules
 from wattveil_server.study.gate import GateDecision, Reports
 from wattveil_server.study.initial_model import first_model, state_guarantee
 from wattveil_server.study.kinds import kinds_of_round
@@ -44,7 +43,6 @@ class Planner:
 
     def first_state(self, schema: Schema) -> StudyState:
         settings = self._settings
-        schedules.check_groups(settings)
         model = first_model(self._task, schema, settings, state_guarantee(settings), self._start)
         zeros = np.zeros_like(model.weights)
         control_variate = zeros if settings.training.scaffold else zeros[:0]

@@ -9,9 +9,8 @@ from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
-from wattveil_protocol.settings.study import Settings, Sparsity, Training
+from wattveil_protocol.settings.study import Sparsity, Training
 from wattveil_server.study.planner import Planner
-from wattveil_server.study.schedules import check_groups
 from wattveil_server.study.sparsity import choose_kept
 from wattveil_server.study.state import StudyState
 from wattveil_server.torch_optimizer import torch_step
@@ -45,7 +44,7 @@ def test_each_group_keeps_its_ratio_half_by_size_and_half_by_age():
     kept = choose_kept(state, {"representation": 0.1, "head": 0.4}, 0.5, GROUPS, 0)
     assert np.flatnonzero(kept).tolist() == [*range(57), *range(1083, 1140), 1140, 1141, 1148, 1149]
     with pytest.raises(InputError, match="representation or head"):
-        check_groups(Settings(sparsity=Sparsity(group_keep={"tail": (0.4,)})))
+        Sparsity(group_keep={"tail": (0.4,)})
 
 
 def test_a_sparse_study_noises_all_that_it_uploads_and_reaches_every_coordinate():

@@ -14,13 +14,17 @@ from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES, LO
 from wattveil_edge.learning.task import NoisedSum
 from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.messages import GatePlan, Plan
-from wattveil_protocol.settings.study import DIAGNOSTICS, Settings
-from wattveil_server.study import gate, schedules, sparsity
+from wattveil_protocol.settings.study import DIAGNOSTICS, Clip, Settings, Training
+from wattveil_server.study import gate, sparsity
 from wattveil_server.study.budget import Allocation
 from wattveil_server.study.gate import GateDecision, Reports
 from wattveil_server.study.rounds.base import ReleasedSum, RoundContext, ServerRound
 from wattveil_server.study.rounds.queries import is_training
+from wattveil_server.study.schedules import GroupSchedule, noise_factors, turns_left
 from wattveil_server.study.state import Health, StudyState
+
+# The share of updates that the clip bound aims to leave unclipped.
+_UNCLIPPED_SHARE = 0.96
 
 
 class TrainingRound(ServerRound):
@@ -37,14 +41,13 @@ class TrainingRound(ServerRound):
         cohort = _stratified(able, rounds.strata)[: rounds.cohort] if rounds.cohort else able
         rounds_left = self.settings.training.rounds - context.state.trained_rounds
         share = math.ceil(rounds_left * len(cohort) / max(len(able), 1)) / rounds_left
-        return context.budget.allocate(
-            cohort, turns=max(share * schedules.turns_left(self.settings, rounds_left), 1)
-        )
+        turns = turns_left(noise_schedule(self.settings), context.state.trained_rounds)
+        return context.budget.allocate(cohort, turns=max(share * turns, 1))
 
     def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
         state, online = context.state, context.online
         settings, model, mu_squared = self.settings, state.model, allocation.mu_squared
-        groups, ratios = Network(model.widths).groups, schedules.retention(settings, state.trained_rounds)
+        groups, ratios = Network(model.widths).groups, self._retention(state)
         kept = sparsity.choose_kept(state, ratios, settings.sparsity.top_share, groups, settings.seed)
         counts = {
             name: model.weights[at].size if kept is None else int(kept[at].sum())
@@ -60,7 +63,7 @@ class TrainingRound(ServerRound):
         health_share = settings.privacy.health_share
         update = self.mechanism.block("update", values, bound, (1 - health_share) * mu_squared)
         if settings.privacy.group_noise:
-            factors = schedules.noise_factors(settings, state.trained_rounds)
+            factors = noise_factors(noise_schedule(settings), state.trained_rounds)
             update = replace(update, runs=tuple((counts[name], factors[name]) for name in groups))
         blocks = (
             update,
@@ -104,7 +107,7 @@ class TrainingRound(ServerRound):
     ) -> GatePlan | None:
         rules, direction = self.settings.gate, state.last_update
         useful = gate.is_worth_its_share(
-            gate_noise(self.settings, mu_squared, rows), self.settings.privacy.unit, rules
+            gate_noise(self.settings, mu_squared, rows), self.settings.privacy.unit
         )
         if rules.rule == "off" or self.settings.has_custodian or (rules.rule == "auto" and not useful):
             return None
@@ -127,46 +130,67 @@ class TrainingRound(ServerRound):
         clipped_share, mean_loss = np.clip([0.5 + clipped / units, 0.5 + loss / units], 0, 1).tolist()
         return Health(units, clipped_share, mean_loss * LOSS_LIMIT, clip_bound)
 
+    def _retention(self, state: StudyState) -> dict[str, float]:
+        """The share of each parameter group that the next round keeps."""
+        rules, rounds = self.settings.sparsity, self.settings.training.rounds
+        return GroupSchedule(rules.group_keep, rules.keep, rounds).after(state.trained_rounds)
+
     def _stepped(self, state: StudyState, plan: Plan, total: NoisedSum, health: Health) -> StudyState:
-        settings, training, clip = self.settings, self.settings.training, self.settings.clip
-        model, kept = state.model, plan.kept()
+        """The state after the server's step along the mean update."""
+        settings, model, kept = self.settings, state.model, plan.kept()
         weight = health.units * (1.0 if self.whole_device else self.task.mean_weight(model))
         where: Flags | slice = slice(None) if kept is None else kept
-        update, last_update, last_kept = (
-            np.zeros_like(model.weights),
-            state.last_update.copy(),
-            state.last_kept.copy(),
-        )
+        update = np.zeros_like(model.weights)
+        last_update, last_kept = state.last_update.copy(), state.last_kept.copy()
         update[where] = last_update[where] = total.values / weight
         last_kept[where] = state.trained_rounds + 1
-        contributors = sorted({*state.contributors, *plan.cohort}) if state.control_variate.size else []
-        # Each device's variate moves by its update less the fleet's variate, so their mean needs no release.
-        control_variate = state.control_variate.copy()
-        if control_variate.size:
-            control_variate[where] += (
-                health.units / len(contributors) * (update[where] - control_variate[where])
-            )
-        # A group that is trained in a share of the rounds takes steps that much longer.
-        groups = Network(model.widths).groups
+        if state.control_variate.size:
+            state = _with_control_variate(state, plan, update, health.units)
         if settings.sparsity.order == "before-clipping" and not settings.sparsity.carry:
-            for name, ratio in schedules.retention(settings, state.trained_rounds).items():
+            # A group that is trained in a share of the rounds takes steps that much longer.
+            groups = Network(model.widths).groups
+            for name, ratio in self._retention(state).items():
                 update[groups[name]] /= ratio
-        noise = total.deviation / (health.clip_bound * weight * math.sqrt(training.rounds))
-        rate = training.learning_rate / max(training.rounds / training.full_rate_rounds, 1)
-        rate /= max(noise / training.full_rate_noise, 1)
-        weights, memory = self.optimizer(model.weights, -update, state.optimizer, rate, training)
-        # The geometric rule of Andrew et al. 2021.
-        bound = state.clip_bound * math.exp(clip.rate * (clip.quantile - (1 - health.clipped_share)))
+        noise = total.deviation / (health.clip_bound * weight * math.sqrt(settings.training.rounds))
+        rate = _learning_rate(settings.training, noise)
+        weights, memory = self.optimizer(model.weights, -update, state.optimizer, rate, settings.training)
         return replace(
             state,
             model=replace(model, weights=weights, trained_rounds=state.trained_rounds + 1),
-            clip_bound=min(max(bound, clip.least * clip.bound), clip.most * clip.bound),
+            clip_bound=_next_bound(state.clip_bound, health.clipped_share, settings.clip),
             last_update=last_update,
             last_kept=last_kept,
             optimizer=memory,
-            control_variate=control_variate,
-            contributors=tuple(contributors),
         )
+
+
+def _with_control_variate(state: StudyState, plan: Plan, update: Floats, devices: float) -> StudyState:
+    """The state with SCAFFOLD's new variate.
+
+    Each device's variate moves by its update less the fleet's variate, so their mean needs no release.
+    """
+    contributors, kept = tuple(sorted({*state.contributors, *plan.cohort})), plan.kept()
+    where: Flags | slice = slice(None) if kept is None else kept
+    variate = state.control_variate.copy()
+    variate[where] += devices / len(contributors) * (update[where] - variate[where])
+    return replace(state, control_variate=variate, contributors=contributors)
+
+
+def noise_schedule(settings: Settings) -> GroupSchedule:
+    """Each parameter group's relative noise."""
+    return GroupSchedule(settings.privacy.group_noise, 1.0, settings.training.rounds)
+
+
+def _learning_rate(training: Training, noise: float) -> float:
+    """The server's rate. It falls for a long study, and for much `noise` on the study's mean update."""
+    rate = training.learning_rate / max(training.rounds / training.full_rate_rounds, 1)
+    return rate / max(noise / training.full_rate_noise, 1)
+
+
+def _next_bound(bound: float, clipped_share: float, clip: Clip) -> float:
+    """The next round's clip bound, by the geometric rule of Andrew et al. 2021."""
+    moved = bound * math.exp(clip.rate * (_UNCLIPPED_SHARE - (1 - clipped_share)))
+    return min(max(moved, clip.least * clip.bound), clip.most * clip.bound)
 
 
 def gate_noise(settings: Settings, mu_squared: float, rows: int) -> float:
