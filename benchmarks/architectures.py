@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 
 import wattveil
-from tests.rigs.trials import Trial, replace_in
+from tests.rigs.trials import RealTrial, replace_in
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.mechanism import ROUNDING_SHARE
 from wattveil_protocol.settings.toml_file import load_settings
@@ -35,7 +35,7 @@ def counted_steps(path, step):
 
 def main():
     pythons = list(map(shlex.split, sys.argv[1:]))
-    with tempfile.TemporaryDirectory() as folder, Trial(Path(folder)) as trial:
+    with tempfile.TemporaryDirectory() as folder, RealTrial(Path(folder)) as trial:
         trial.create(len(pythons) + 4, SETTINGS | {"privacy.noise": "none"}).start_broker()
         for name in trial.names:
             replace_in(trial.device(name) / "policy.toml", '"local"]', '"local", "none"]')

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from tests.rigs.brokers import client_with
-from tests.rigs.trials import QUICK, Trial, megabytes_of
+from tests.rigs.trials import QUICK, RealTrial, megabytes_of
 
 MAX_GROWTH, FLOOD_S = 0.10, 30
 
@@ -37,7 +37,7 @@ def flood(trial, folder):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder, Trial(Path(folder)) as trial:
+    with tempfile.TemporaryDirectory() as folder, RealTrial(Path(folder)) as trial:
         trial.create(6, {"model.hidden": [256, 128], "training.rounds": 100_000}).start_broker()
         for name in trial.names[:5]:
             trial.edge_process(name)

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import wattveil
 from tests.rigs.buildings import building
-from tests.rigs.trials import Trial, megabytes_of
+from tests.rigs.trials import RealTrial, megabytes_of
 from wattveil_firmware_sim.tasks.load import synthetic_load, synthetic_weather, write_hourly
 
 
 def peak_megabytes(task: str, folder: Path) -> float:
-    with Trial(folder) as trial:
+    with RealTrial(folder) as trial:
         trial.names = [f"gw{number}" for number in range(5)]
         wattveil.init(
             trial.study, task=task, host="127.0.0.1", port=trial.port, settings={"training.rounds": 3}

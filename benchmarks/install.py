@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from tests.rigs.brokers import wait_for
-from tests.rigs.trials import Trial, megabytes_of
+from tests.rigs.trials import RealTrial, megabytes_of
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -34,7 +34,7 @@ def install(source, folder):
 
 
 def peak_megabytes(program, data, model):
-    with Trial(data.parent) as trial:
+    with RealTrial(data.parent) as trial:
         trial.create(5, {"model.hidden": [256, 128], "training.rounds": 15, "rounds.deadline_s": 30})
         trial.start_broker().edges(*trial.names[1:])
         device = trial.spawn("gw0", program, "edge", trial.device("gw0"), "--data", data)

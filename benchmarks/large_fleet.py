@@ -23,7 +23,7 @@ import psutil
 
 import wattveil
 from benchmarks import large_fleet as this  # A worker must find these functions by the module's name.
-from tests.rigs.trials import Trial, megabytes_of
+from tests.rigs.trials import RealTrial, megabytes_of
 from wattveil_edge.custodian.machine import Custodian
 from wattveil_edge.custodian.store import CustodianStore
 from wattveil_edge.engine import privatize
@@ -194,7 +194,7 @@ class Home:
 def over_mosquitto(count):
     """The second round is the first of training."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with tempfile.TemporaryDirectory() as scratch, Trial(Path(scratch)) as trial:
+    with tempfile.TemporaryDirectory() as scratch, RealTrial(Path(scratch)) as trial:
         settings = {"privacy.noise": "custodian", "rounds.quorum": 1}
         wattveil.init(trial.study, preset="lean", settings=settings, host="127.0.0.1", port=trial.port)
         wattveil.enrol(trial.study, custodian=KEEPER)

@@ -33,7 +33,7 @@ import paho.mqtt.client as paho
 import wattveil
 from tests.rigs.brokers import mosquitto_running, publish_burst, wait_for
 from tests.rigs.buildings import building
-from tests.rigs.trials import Trial, megabytes_of
+from tests.rigs.trials import RealTrial, megabytes_of
 from wattveil_edge.readings.buildings.stored import read_series
 from wattveil_edge.readings.live.arrivals import Arrivals
 from wattveil_edge.readings.live.clock import Clock, read_clock
@@ -224,7 +224,7 @@ def measure(kind, disk):
     with (
         tempfile.TemporaryDirectory() as name,
         tempfile.TemporaryDirectory(dir=disk) as card,
-        Trial(Path(name)) as trial,
+        RealTrial(Path(name)) as trial,
         mosquitto_running(Path(name)) as site,
     ):
         folder = shutil.copytree(trial.create(1).start_broker().device("gw0"), Path(card) / "gw0")

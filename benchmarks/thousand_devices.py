@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 from benchmarks.secure_sum import FixedUpdate
-from tests.rigs.trials import Trial, megabytes_of
+from tests.rigs.trials import RealTrial, megabytes_of
 from wattveil_edge.engine.budget import DeviceBudget
 from wattveil_edge.engine.device import Device
 from wattveil_edge.engine.rounds.base import Contribution
@@ -74,7 +74,7 @@ class Counted:
 
 
 def measure(devices):
-    with tempfile.TemporaryDirectory() as name, Trial(Path(name)) as trial:
+    with tempfile.TemporaryDirectory() as name, RealTrial(Path(name)) as trial:
         deadline_s = 10 + devices / 20  # All the devices share one core.
         trial.create(
             devices,

@@ -1,13 +1,18 @@
+import gc
 import os
+import subprocess
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
 from tests.rigs.brokers import mosquitto_running
-from tests.rigs.trials import Trial
+from tests.rigs.forks import ForkServer
+from tests.rigs.trials import RealTrial, VirtualTrial
 from wattveil_edge.gateway.joining import PacedContributor
+from wattveil_server import worker
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -21,6 +26,11 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     """Puts the trials first. They are long, so one that began last would leave the other workers idle."""
     items.sort(key=lambda item: item.path.parent.name != "trials")
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector from searching the imported libraries again and again."""
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -46,8 +56,34 @@ def mosquitto(tmp_path):
         yield address
 
 
+@pytest.fixture(scope="session")
+def forks():
+    with ForkServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_workers(forks):
+    """Forks Wattveil's workers too, unless they want several threads: BLAS counts those at import."""
+
+    def popen(command, env, **options):
+        has_one_thread = env is None or env["OMP_NUM_THREADS"] == "1"
+        return (forks.popen if has_one_thread else subprocess.Popen)(command, env=env, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(worker, "subprocess", SimpleNamespace(Popen=popen, PIPE=subprocess.PIPE))
+        yield
+
+
 @pytest.fixture
-def trial(tmp_path, monkeypatch):
-    monkeypatch.setattr(PacedContributor, "join_s", 0.02)  # A test may wake its gateways dozens of times.
-    with Trial(tmp_path) as made:
+def trial(request, tmp_path, monkeypatch, forks):
+    """A trial on the virtual clock, unless the test is marked `real_time`."""
+    if request.node.get_closest_marker("real_time"):
+        monkeypatch.setattr(PacedContributor, "join_s", 0.02)  # A test may wake its gateways dozens of times.
+        made = RealTrial(tmp_path, forks.popen)
+        # A round waits for its deadline only if a gateway is away, and no slow machine misses this one.
+        made.settings["rounds.deadline_s"] = 60
+    else:
+        made = VirtualTrial(tmp_path)
+    with made:
         yield made

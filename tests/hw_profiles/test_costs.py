@@ -178,6 +178,7 @@ def test_the_idle_model_bounds_what_a_device_moves_while_the_server_waits(noise)
 
 @pytest.mark.parametrize("task", ["theft", "hvac"])
 @pytest.mark.parametrize("keep", [1.0, 0.1])
+@pytest.mark.real_time
 def test_the_models_bytes_are_those_at_a_devices_socket(trial, monkeypatch, task, keep):
     """A whole study over TLS, less the handshake: that is counted on a start with no server."""
     # The model counts no repeats. A busy machine would cause some, as a Hello or a probe is due after 1 s.

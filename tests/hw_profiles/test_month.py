@@ -85,6 +85,7 @@ def test_a_number_of_studies_that_cannot_be_is_refused(studies):
 
 
 @pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="it needs Linux's count of a process's writes")
+@pytest.mark.real_time
 def test_a_real_gateway_writes_and_stores_what_is_modelled(trial, monkeypatch):
     """`wchar` counts bytes and not pages, but also the log and the socket."""
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")

@@ -13,21 +13,23 @@ import pytest
 
 from wattveil_protocol.transport.broker_address import BrokerAddress
 
+# Only a test that fails waits this long, however busy the machine is.
+PATIENCE_S = 120
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
-def wait_for(condition, seconds=60):
-    """A dear condition is tried less often, so that it leaves the cores to what it waits for."""
-    give_up_at = time.monotonic() + seconds
-    while True:
-        began = time.thread_time()
-        if result := condition():
-            return result
-        assert time.monotonic() < give_up_at, "waited in vain"
-        time.sleep(min(max(0.02, 5 * (time.thread_time() - began)), 0.5))
+def wait_for(condition, seconds=PATIENCE_S):
+    """The condition's first true result. It is tried less often as time passes, to leave the cores free."""
+    began = time.monotonic()
+    while not (result := condition()):
+        waited_s = time.monotonic() - began
+        assert waited_s < seconds, "waited in vain"
+        time.sleep(min(max(waited_s / 5, 0.02), 0.5))
+    return result
 
 
 def is_listening(port):
@@ -49,7 +51,7 @@ def mosquitto_running(folder, port=None, config="allow_anonymous true", before="
     path.write_text(f"{before}\nuser root\nset_tcp_nodelay true\nlistener {port} 127.0.0.1\n{config}\n")
     with subprocess.Popen([mosquitto_program(), "-c", path], stderr=subprocess.DEVNULL) as process:
         try:
-            wait_for(lambda: is_listening(port), 10)
+            wait_for(lambda: is_listening(port))
             yield BrokerAddress("mqtt", "127.0.0.1", port)
         finally:
             process.kill()
@@ -84,7 +86,7 @@ def capturing(address):
     client.subscribe("#")
     client.loop_start()
     try:
-        assert subscribed.wait(10)
+        assert subscribed.wait(PATIENCE_S)
         yield captured
         client.publish("end", b"")
         wait_for(lambda: ("end", b"") in captured[-50:])

@@ -19,6 +19,8 @@ from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.machine import Publish
 
+pytestmark = pytest.mark.real_time
+
 FIRST, TOPIC = datetime(2024, 1, 1, tzinfo=UTC), "wattveil/forecast/gw0"
 
 

@@ -64,12 +64,12 @@ def test_rows_that_cannot_be_read_again_lose_the_forgotten_household(tmp_path, f
 def test_a_running_gateway_whose_file_is_unreadable_stops_training_on_the_household(trial, monkeypatch):
     contributors, join = [], TaskContributor.join
     monkeypatch.setattr(TaskContributor, "join", lambda *given: contributors.append(given[0]) or join(*given))
-    trial.create(5).start_broker().edges("gw0").serve()
+    trial.create(5).edges("gw0").serve()
     trial.await_log("gw0", "joined study")
     gone, *others = contributors[0].learner.split.training.ids
     trial.data("gw0").write_text("")
     wattveil.forget(trial.device("gw0"), gone)
-    wait_for(lambda: contributors[0].learner.split.training.ids == tuple(others), 20)
+    wait_for(lambda: contributors[0].learner.split.training.ids == tuple(others))
 
 
 def test_a_store_is_read_without_the_forgotten_even_if_it_still_holds_them(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import wattveil
-from tests.rigs.brokers import client_with, wait_for
+from tests.rigs.brokers import wait_for
 from tests.rigs.trials import replace_in
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
@@ -21,10 +21,14 @@ def scores_of(trial, name):
     return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
 
 
+def flag_messages(trial):
+    return [each for each in trial.broker.carried if "/flags/" in each.topic]
+
+
 def test_a_rehearsal_reports_each_device_and_costs_nothing(trial):
     trial.create(7, {"rounds.deadline_s": 6})
     replace_in(trial.device("gw5") / "policy.toml", "least_cohort = 5", "least_cohort = 9")
-    report = trial.start_broker().edges(*trial.names[:6]).serve(rehearse=True).result(60)
+    report = trial.edges(*trial.names[:6]).serve(rehearse=True).result(60)
     outcomes = [device["outcome"] for device in report["devices"].values()]
     assert outcomes == ["ok"] * 5 + [
         "refused, as its policy needs a cohort of 9, and this one has 6. "
@@ -39,7 +43,7 @@ def test_a_rehearsal_reports_each_device_and_costs_nothing(trial):
 def test_refusals_show_at_both_ends_and_the_study_goes_on_once_the_owner_allows_it(trial):
     trial.create()
     replace_in(policy := trial.device("gw0") / "policy.toml", "5.1025", "0.05")
-    served = trial.start_broker().edges().serve()
+    served = trial.edges().serve()
     trial.await_log("server", "4 of 5 gateways can afford this study, at ε = 2.31")
     refusals = wait_for(lambda: wattveil.status(trial.study)["refusals"])
     of_device = wattveil.status(trial.device("gw0"))
@@ -57,30 +61,27 @@ def test_refusals_show_at_both_ends_and_the_study_goes_on_once_the_owner_allows_
 def test_a_device_scores_with_the_model_rereads_its_data_and_flags_only_if_asked(trial):
     trial.create(settings={"privacy.epsilon": 5, "theft.alarm_share": 0.5})
     replace_in(trial.device("gw0") / "policy.toml", "publish_flags = false", "publish_flags = true")
-    fleet = trial.start_broker().study / "fleet"
-    with client_with(trial.port, fleet / "authority.crt", fleet / "flags.crt", fleet / "flags.key") as reader:
-        assert reader.connected.wait(10)
-        trial.edges().serve().result(60)
-        flags = wait_for(lambda: [payload for topic, payload in reader.seen if "/flags/" in topic])
-        expected = wattveil.predict(trial.study / "model.npz", trial.data("gw0"))
-        np.testing.assert_allclose(
-            [float(row["score"]) for row in scores_of(trial, "gw0")], expected.scores, atol=1e-6
-        )
-        assert {flag["id"]: flag["score"] for flag in json.loads(flags[0])["flags"]} == expected.alarms()
-        synthetic_meters(90, 35, 9).write(trial.data("gw1"))
-        wait_for(lambda: len(scores_of(trial, "gw1")) == 90)
-        trial.data("gw2").write_text("id,2024-01-01\na,what\nb,1\n")
-        os.utime(trial.data("gw2"), (0, 0))  # A file that has just shrunk may be half written.
-        wait_for(lambda: [row["id"] for row in scores_of(trial, "gw2")] == ["a", "b"])
-        trial.data("gw1").write_text("id,2024-01-01\na,what\n")
-        trial.await_log("gw1", "the scores are not renewed")
+    trial.edges().serve().result(60)
+    flags = wait_for(lambda: [each.payload for each in flag_messages(trial)])
+    expected = wattveil.predict(trial.study / "model.npz", trial.data("gw0"))
+    np.testing.assert_allclose(
+        [float(row["score"]) for row in scores_of(trial, "gw0")], expected.scores, atol=1e-6
+    )
+    assert {flag["id"]: flag["score"] for flag in json.loads(flags[0])["flags"]} == expected.alarms()
+    synthetic_meters(90, 35, 9).write(trial.data("gw1"))
+    wait_for(lambda: len(scores_of(trial, "gw1")) == 90)
+    trial.data("gw2").write_text("id,2024-01-01\na,what\nb,1\n")
+    os.utime(trial.data("gw2"), (0, 0))  # A file that has just shrunk may be half written.
+    wait_for(lambda: [row["id"] for row in scores_of(trial, "gw2")] == ["a", "b"])
+    trial.data("gw1").write_text("id,2024-01-01\na,what\n")
+    trial.await_log("gw1", "the scores are not renewed")
     assert len(scores_of(trial, "gw1")) == 90
-    assert {topic for topic, _ in reader.seen} == {"wattveil/flags/gw0"}
+    assert {each.topic for each in flag_messages(trial)} == {"wattveil/flags/gw0"}
 
 
 def test_a_device_that_misses_the_end_has_an_unfinished_model_and_gets_the_finished_one_later(trial):
     trial.create(6, {"training.rounds": 4, "rounds.interval_s": 0.5, "rounds.deadline_s": 4})
-    served = trial.start_broker().edges().serve()
+    served = trial.edges().serve()
     wait_for((trial.device("gw0") / "model.npz").exists)
     trial.stop("gw0")
     served.result(60)
@@ -92,7 +93,7 @@ def test_a_device_that_misses_the_end_has_an_unfinished_model_and_gets_the_finis
 
 
 def test_a_study_resumes_with_a_new_timetable_and_refuses_a_new_epsilon(trial):
-    trial.create(settings={"rounds.interval_s": 3600, "rounds.deadline_s": 20}).start_broker().edges().serve()
+    trial.create(settings={"rounds.interval_s": 3600, "rounds.deadline_s": 20}).edges().serve()
     wait_for(lambda: wattveil.status(trial.study)["rounds_completed"] == 1)
     assert wattveil.status(trial.study)["seconds_left"] == pytest.approx(4 * 3600, abs=60)
     assert trial.stop("server") is None
@@ -121,7 +122,7 @@ def test_contradicting_labels_stop_a_device_at_its_start(trial):
 
 @pytest.mark.parametrize("text", ["id,label,2024-01-01\na,1,oops\nb,0,2\n", ""], ids=["bad cell", "empty"])
 def test_a_device_that_restarts_in_a_study_goes_on_whatever_its_file_holds(trial, text):
-    trial.create(6, {"rounds.interval_s": 3600, "rounds.deadline_s": 20}).start_broker().edges().serve()
+    trial.create(6, {"rounds.interval_s": 3600, "rounds.deadline_s": 20}).edges().serve()
     trial.await_log("server", "round 1 (statistics) is done: 6")
     trial.stop("server"), trial.stop("gw0")
     trial.data("gw0").write_text(text)

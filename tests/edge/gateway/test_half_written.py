@@ -22,7 +22,7 @@ def scored(trial):
 
 
 def test_a_file_that_is_being_written_again_shrinks_neither_the_declared_size_nor_the_scores(trial):
-    lines, path = whole_file(trial.create(5).start_broker())
+    lines, path = whole_file(trial.create(5))
     trial.edges("gw0").await_log("gw0", "with 350 households")
     path.write_text("".join(lines[:31]))
     trial.await_log("gw0", "took in the changed data")
@@ -36,10 +36,11 @@ def test_a_file_that_is_being_written_again_shrinks_neither_the_declared_size_no
 
 
 def test_a_first_start_waits_for_a_file_that_is_being_copied_but_not_for_one_that_only_grows(trial):
-    lines, path = whole_file(trial.create(5).start_broker())
+    lines, path = whole_file(trial.create(5))
     trial.serve()
     with path.open("w", buffering=1) as file:
         file.writelines(lines[:31])
+        os.utime(path, (time.time(),) * 2)  # The file system knows nothing of the virtual clock.
         trial.edges("gw0")
         for at in range(31, len(lines), 20):
             time.sleep(0.1)
@@ -50,7 +51,7 @@ def test_a_first_start_waits_for_a_file_that_is_being_copied_but_not_for_one_tha
 
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_size_that_was_declared_while_the_writer_had_stalled_grows_with_the_file(trial, restarts):
-    lines, path = whole_file(trial.create(5).start_broker())
+    lines, path = whole_file(trial.create(5))
     path.write_text("".join(lines[:31]))
     served = trial.edges("gw0").serve()
     trial.await_log("gw0", "with up to 100 rows")

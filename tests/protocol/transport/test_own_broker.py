@@ -11,6 +11,7 @@ import pytest
 
 import wattveil
 from tests.rigs.brokers import (
+    PATIENCE_S,
     capturing,
     client_with,
     free_port,
@@ -25,6 +26,8 @@ from wattveil_protocol.machine import Publish
 from wattveil_protocol.storage.status_file import read_status
 from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.mqtt_connection import Connection
+
+pytestmark = pytest.mark.real_time
 
 
 def tls_of(folder):
@@ -60,7 +63,7 @@ def test_secure_websockets_with_a_password_a_prefix_and_a_packet_limit(trial, mo
         5, {f"broker.{key}": value for key, value in broker.items()}, broker=f"wss://127.0.0.1:{trial.port}"
     )
     with mosquitto_running(trial.folder, before="per_listener_settings true", config=listeners) as plain:
-        wait_for(lambda: is_listening(trial.port), 5)
+        wait_for(lambda: is_listening(trial.port))
         monkeypatch.setenv("WATTVEIL_BROKER_PASSWORD", "wr0ng!")
         with pytest.raises(wattveil.InputError, match="refused the connection"):
             trial.serve(rehearse=True).result(30)
@@ -133,10 +136,10 @@ def test_a_device_that_floods_junk_stalls_no_round(trial):
     with client_with(
         trial.port, folder / "authority.crt", folder / "client.crt", folder / "client.key"
     ) as junk:
-        assert junk.connected.wait(10)
+        assert junk.connected.wait(PATIENCE_S)
         while not served.done():
             sent = [junk.publish("wattveil/from/gw5", bytes(size)) for size in [40] * 200 + [900_000]]
-            sent[-1].wait_for_publish(10)
+            sent[-1].wait_for_publish(PATIENCE_S)
     assert (served.result()["rounds_completed"], served.result()["rounds_aborted"]) == (9, 0)
     assert "gw5 floods the server" in trial.log("server")
     assert len(trial.logs["server"]) < 60
@@ -154,7 +157,7 @@ def test_a_websocket_that_takes_a_packet_in_parts_loses_none(tmp_path):
     port, selector = free_port(), selectors.DefaultSelector()
     listeners = f"allow_anonymous true\nlistener {port} 127.0.0.1\nprotocol websockets\nsocket_domain ipv4"
     with mosquitto_running(tmp_path, config=listeners) as plain, capturing(plain) as captured:
-        wait_for(lambda: is_listening(port), 5)
+        wait_for(lambda: is_listening(port))
         connection = Connection(BrokerAddress("ws", "127.0.0.1", port), "a", ["x"], selector, lambda _: None)
 
         def serve():
@@ -162,13 +165,13 @@ def test_a_websocket_that_takes_a_packet_in_parts_loses_none(tmp_path):
             for _, events in selector.select(0.01):
                 connection.serve(events)
 
-        wait_for(lambda: serve() or connection.ready, 10)
+        wait_for(lambda: serve() or connection.ready)
         with socket.fromfd(next(iter(selector.get_map())), socket.AF_INET, socket.SOCK_STREAM) as same:
             same.setblocking(False)
             same.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 16_384)
         for number in range(5):
             connection.publish(Publish("t", bytes([number]) * 60_000))
-        wait_for(lambda: serve() or len(captured) == 5, 20)
+        wait_for(lambda: serve() or len(captured) == 5)
         connection.close()
     assert [set(payload) for _, payload in captured] == [{0}, {1}, {2}, {3}, {4}]
 
@@ -179,7 +182,7 @@ def test_an_idle_connection_lives_on_pings_alone(tmp_path, scheme):
     protocol = "websockets" if scheme == "ws" else "mqtt"
     listeners = f"allow_anonymous true\nlistener {port} 127.0.0.1\nprotocol {protocol}\nsocket_domain ipv4"
     with mosquitto_running(tmp_path, config=listeners, before=f"log_type all\nlog_dest file {log}"):
-        wait_for(lambda: is_listening(port), 5)
+        wait_for(lambda: is_listening(port))
         address = BrokerAddress(scheme, "127.0.0.1", port, keepalive_s=2)
         connection = Connection(address, "idle", ["x"], selector, lambda _: None)
 

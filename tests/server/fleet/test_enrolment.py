@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import wattveil
-from tests.rigs.brokers import client_with, wait_for
-from tests.rigs.trials import Trial, files_holding
+from tests.rigs.brokers import PATIENCE_S, client_with, wait_for
+from tests.rigs.trials import RealTrial, files_holding
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.model import Guarantee, Schema
 from wattveil_protocol.settings.toml_file import load_settings
@@ -49,6 +49,7 @@ def test_private_files_are_private_and_certificates_start_a_day_early(trial):
 
 
 @pytest.mark.parametrize(("is_live", "has_file"), [(False, True), (True, False), (True, True)])
+@pytest.mark.real_time
 def test_the_systemd_unit_serves_for_a_file_and_for_live_readings(trial, monkeypatch, is_live, has_file):
     home = trial.create(1).device("gw0").parent
     unit = (home / "gw0/wattveil-edge.service").read_text().replace("/var/lib/wattveil", str(home))
@@ -101,6 +102,7 @@ def test_a_bad_name_enrols_nobody(trial, names):
     assert [path.name for path in (trial.study / "devices").iterdir()] == ["gw0"]
 
 
+@pytest.mark.real_time
 def test_a_device_with_its_own_key_and_a_renewed_certificate_takes_part(trial):
     trial.create(4)
     request = wattveil.keygen(home := trial.folder / "own")
@@ -115,6 +117,7 @@ def test_a_device_with_its_own_key_and_a_renewed_certificate_takes_part(trial):
     assert trial.serve().result(60)["devices"] == 5
 
 
+@pytest.mark.real_time
 def test_a_device_reads_and_writes_only_its_own_topics(trial):
     trial.create(2).start_broker()
     with (
@@ -122,7 +125,7 @@ def test_a_device_reads_and_writes_only_its_own_topics(trial):
         as_device(trial, trial.device("gw0")) as gw0,
         as_device(trial, trial.device("gw1")) as gw1,
     ):
-        assert all(client.connected.wait(10) for client in (server, gw0, gw1))
+        assert all(client.connected.wait(PATIENCE_S) for client in (server, gw0, gw1))
         for topic in ("all", "to/gw1", "from/gw1", "from/gw0"):
             gw0.publish(f"wattveil/{topic}", b"gw0")
         wait_for(lambda: server.seen)
@@ -135,10 +138,11 @@ def test_a_device_reads_and_writes_only_its_own_topics(trial):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.real_time
 def test_the_broker_turns_away_strangers_and_the_revoked(trial, tmp_path):
     trial.create(2)
     (tmp_path / "other").mkdir()
-    other = Trial(tmp_path / "other").create(1)
+    other = RealTrial(tmp_path / "other").create(1)
     wattveil.revoke(trial.study, ["gw1"])
     trial.start_broker()
     with (
@@ -147,13 +151,13 @@ def test_the_broker_turns_away_strangers_and_the_revoked(trial, tmp_path):
         as_device(trial, trial.device("gw1")) as revoked,
         as_device(trial, trial.device("gw0")) as enrolled,
     ):
-        assert enrolled.connected.wait(10)
+        assert enrolled.connected.wait(PATIENCE_S)
         time.sleep(0.5)
         assert not any(client.connected.is_set() for client in (nameless, stranger, revoked))
 
 
 def test_a_revocation_holds_from_the_next_round(trial):
-    trial.create(6, {"training.rounds": 4, "rounds.interval_s": 0.7}).start_broker().edges()
+    trial.create(6, {"training.rounds": 4, "rounds.interval_s": 0.7}).edges()
     summary = trial.serve()
     wait_for(lambda: len(trial.rounds()) >= 2)
     wattveil.revoke(trial.study, ["gw2"])
@@ -165,7 +169,7 @@ def test_a_revocation_holds_from_the_next_round(trial):
 
 
 def test_an_impostor_with_a_good_certificate_is_not_heard(trial):
-    trial.create(2).start_broker()
+    trial.create(2)
     shutil.copy(trial.device("gw1") / "identity.key", trial.device("gw0"))
     with pytest.raises(wattveil.InputError, match="not the key that was enrolled"):
         wattveil.edge(trial.device("gw0"), trial.data("gw0"))
@@ -177,7 +181,7 @@ def test_an_impostor_with_a_good_certificate_is_not_heard(trial):
 
 
 def test_a_second_study_needs_nothing_copied_and_adds_to_the_same_ledgers(trial):
-    trial.create().start_broker().edges().serve().result(60)
+    trial.create().edges().serve().result(60)
     wattveil.init(second := trial.folder / "second", fleet=trial.study, study=trial.study / "study.toml")
     trial.stop("gw0")
     trial.edges("gw0")
@@ -191,12 +195,12 @@ def test_a_second_study_needs_nothing_copied_and_adds_to_the_same_ledgers(trial)
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run Mosquitto without root")
 def test_the_configuration_runs_without_root():
-    with tempfile.TemporaryDirectory() as folder, Trial(Path(folder)) as trial:
+    with tempfile.TemporaryDirectory() as folder, RealTrial(Path(folder)) as trial:
         trial.create(1)
         for path in [trial.folder, *trial.folder.rglob("*")]:
             os.chown(path, 65534, 65534)
         with as_device(trial.start_broker(user=65534), trial.device("gw0")) as device:
-            assert device.connected.wait(10)
+            assert device.connected.wait(PATIENCE_S)
 
 
 def cut_off_states(monkeypatch, study, command):
@@ -339,9 +343,9 @@ def rights_of(trial, name, certificate, key):
         client_with(trial.port, authority, certificate, key) as client,
         as_device(trial, trial.device("gw0")) as witness,
     ):
-        assert client.connected.wait(10) and witness.connected.wait(10)
+        assert client.connected.wait(PATIENCE_S) and witness.connected.wait(PATIENCE_S)
         for topic in own:
-            client.publish(f"wattveil/{topic}", b"client", qos=1).wait_for_publish(10)
+            client.publish(f"wattveil/{topic}", b"client", qos=1).wait_for_publish(PATIENCE_S)
         # The broker keeps their order, and every client may hear one of the last two.
         for topic in ("all", "to/gw0", f"to/{name}", "flags/gw0"):
             witness.publish(f"wattveil/{topic}", b"witness")
@@ -353,6 +357,7 @@ def rights_of(trial, name, certificate, key):
 
 
 @pytest.mark.parametrize("is_upgraded", [False, True])
+@pytest.mark.real_time
 def test_neither_the_custodian_nor_the_reader_of_flags_can_read_the_model(trial, is_upgraded):
     trial.create(1)
     wattveil.enrol(trial.study, custodian="keeper")
@@ -367,6 +372,7 @@ def test_neither_the_custodian_nor_the_reader_of_flags_can_read_the_model(trial,
     assert rights_of(trial, "_flags", fleet / "flags.crt", fleet / "flags.key") == [["flags/gw0"], []]
 
 
+@pytest.mark.real_time
 def test_a_gateway_that_takes_a_revoked_custodians_name_has_a_gateways_rights(trial):
     trial.create(1)
     wattveil.enrol(trial.study, custodian="keeper")

@@ -18,7 +18,7 @@ def weights_in(folder):
 
 
 def test_serving_an_old_study_again_takes_no_device_back_to_its_model(trial):
-    trial.create(6, {"rounds.deadline_s": 2}).start_broker().edges(*trial.names[:5]).serve().result(60)
+    trial.create(6, {"rounds.deadline_s": 2}).edges(*trial.names[:5]).serve().result(60)
     wattveil.init(second := trial.folder / "second", fleet=trial.study, settings=QUICK)
     trial.edges("gw5").serve(second).result(60)
     assert "`wattveil promote" in trial.serve().result(60)["warnings"][-1]
@@ -27,7 +27,7 @@ def test_serving_an_old_study_again_takes_no_device_back_to_its_model(trial):
 
 
 def test_a_gateway_that_replaces_another_is_given_the_model(trial):
-    trial.create().start_broker().edges().serve().result(60)
+    trial.create().edges().serve().result(60)
     trial.stop("gw3")
     wattveil.revoke(trial.study, ["gw3"])
     shutil.rmtree(trial.device("gw3"))
@@ -39,7 +39,7 @@ def test_a_gateway_that_replaces_another_is_given_the_model(trial):
 
 
 def test_a_bad_row_keeps_a_device_in_its_study_and_is_told_apart_from_silence(trial):
-    trial.create(6, {"rounds.interval_s": 3600, "rounds.deadline_s": 10}).start_broker().edges().serve()
+    trial.create(6, {"rounds.interval_s": 3600, "rounds.deadline_s": 10}).edges().serve()
     trial.await_log("server", "round 1 (statistics) is done: 6")
     trial.stop("server")
     with trial.data("gw0").open("a") as file:

@@ -1,4 +1,4 @@
-"""A fleet between studies, around a real broker: promotions, and a broker that goes."""
+"""A fleet between studies: promotions, and a broker that goes."""
 
 import contextlib
 from dataclasses import replace
@@ -18,6 +18,7 @@ def gateways(trial, key):
     return [each[key] for each in wattveil.status(trial.study)["gateways"]]
 
 
+@pytest.mark.real_time
 def test_a_watch_shows_no_gateway_as_online_once_its_broker_has_died(trial):
     trial.create(settings={"training.rounds": 1}).start_broker()
     assert "not known which gateways" in wattveil.status(trial.study)["affordable"]["text"]
@@ -25,8 +26,8 @@ def test_a_watch_shows_no_gateway_as_online_once_its_broker_has_died(trial):
     trial.await_log("server", "watching the fleet")
     wait_for(lambda: gateways(trial, "online") == [True] * 5)
     trial.kill("broker")
-    wait_for(lambda: gateways(trial, "online") == [False] * 5, 20)
-    wait_for(lambda: "broker" in (wattveil.status(trial.study)["last_error"] or {}).get("text", ""), 10)
+    wait_for(lambda: gateways(trial, "online") == [False] * 5)
+    wait_for(lambda: "broker" in (wattveil.status(trial.study)["last_error"] or {}).get("text", ""))
     trial.stop("gw4")
     promoted = invoke("promote", trial.study)
     assert "model is now that of trial. 0 gateways have it" in promoted.stdout
@@ -38,7 +39,7 @@ def test_a_watch_shows_no_gateway_as_online_once_its_broker_has_died(trial):
 
 def test_a_promoted_study_is_not_called_superseded_and_no_gateway_can_use_up_the_serials(trial):
     days = {"window.first_day": "2024-01-01", "window.last_day": "2024-01-28"}
-    trial.create(settings={"training.rounds": 1} | days).start_broker()
+    trial.create(settings={"training.rounds": 1} | days)
     for name in trial.names:
         replace_in(trial.device(name) / "policy.toml", '"theft" = 5.1025', "")
         replace_in(
@@ -55,7 +56,7 @@ def test_a_promoted_study_is_not_called_superseded_and_no_gateway_can_use_up_the
 
 
 def test_a_load_gateway_has_its_own_model_after_a_promotion_and_after_an_erasure(trial):
-    trial.create(5, {"task": "load", "training.rounds": 1, "site.steps": 5}).start_broker()
+    trial.create(5, {"task": "load", "training.rounds": 1, "site.steps": 5})
     for number, name in enumerate(trial.names):
         write_hourly(
             trial.data(name), {f"{name}-{at}": synthetic_load(21, 0, 2 * number + at) for at in range(2)}

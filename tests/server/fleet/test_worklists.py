@@ -1,4 +1,4 @@
-"""Worklists from real gateways around a real broker: what they list, and what each side is sent."""
+"""Worklists from real gateways: what they list, and what each side is sent."""
 
 from dataclasses import replace
 
@@ -28,7 +28,7 @@ def exchanges(monkeypatch):
 
 def start(trial, *drops_kwh):
     """A fleet whose households have these drops in use. The starter ranks them by that."""
-    trial.create(len(drops_kwh)).start_broker()
+    trial.create(len(drops_kwh))
     for name, drops in zip(trial.names, drops_kwh, strict=True):
         homes = {household: [1 + drop] * 14 + [1] * 14 for household, drop in drops.items()}
         wide(trial.data(name), homes | {"steady": [1] * 28})

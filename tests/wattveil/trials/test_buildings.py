@@ -1,4 +1,4 @@
-"""An hvac trial in separate processes, over Mosquitto and TLS."""
+"""An hvac trial, with gateways that come late and die."""
 
 import contextlib
 import csv
@@ -8,8 +8,11 @@ import numpy as np
 
 import wattveil
 from tests.rigs.brokers import wait_for
-from tests.rigs.buildings import building
+from tests.rigs.buildings import BuildingStudy, building
+from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
+from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_protocol.randomness import Stream
 from wattveil_protocol.storage.model_file import load_model
 
 SETTINGS = {
@@ -29,20 +32,18 @@ def memory_of(trial, name):
 
 
 def test_a_late_joiner_and_killed_devices_end_with_their_heads_and_cold_start_intact(trial):
-    trial.create(8, SETTINGS | {"secure_sum.dropout_rate": 0.2}).start_broker()
+    trial.create(8, SETTINGS | {"secure_sum.dropout_rate": 0.2})
     for number, name in enumerate(trial.names):
         building(3 if name == "gw7" else 8, number).write(trial.data(name))
-    for name in trial.names[:7]:
-        trial.edge_process(name)
-    server = trial.command("server", "serve", trial.study)
+    served = trial.edges(*trial.names[:7]).serve()
     trial.await_log("server", "trained 2 of")
-    trial.edge_process("gw7")
+    trial.edges("gw7")
     wait_for(lambda: (memory := memory_of(trial, "gw7")) and memory.newcomer.rounds >= 2)
     trial.kill("gw0"), trial.kill("gw7")
     settled, newcomer = memory_of(trial, "gw0"), memory_of(trial, "gw7")
     building(4, 7).write(trial.data("gw7"))
-    trial.edge_process("gw0"), trial.edge_process("gw7")
-    assert server.wait(120) == 0
+    trial.edges("gw0", "gw7")
+    assert served.result(120)
     for name in trial.names:
         trial.await_log(name, "forecasts")
         wait_for(lambda name=name: wattveil.status(trial.device(name))["site_model"])
@@ -67,12 +68,7 @@ def test_a_late_joiner_and_killed_devices_end_with_their_heads_and_cold_start_in
     assert load_model(own).guarantee.epsilon is None
 
 
-def test_a_restarted_device_goes_on_from_its_stored_head(tmp_path):
-    from tests.rigs.buildings import BuildingStudy
-    from wattveil_edge.engine.contributor import TaskContributor
-    from wattveil_edge.tasks.hvac.task import Hvac
-    from wattveil_protocol.randomness import Stream
-
+def test_a_restarted_device_goes_on_from_its_stored_head():
     study = BuildingStudy(days=(8,) * 6 + (3,)).run()
     plan = study.rounds("training")[-1][0]
     for name in ("b0", "b6"):
@@ -101,7 +97,7 @@ def test_a_trial_goes_on_from_a_warm_start(trial):
     )
     for name in trial.names:
         building(3).write(trial.data(name))
-    trial.start_broker().edges().serve().result(60)
+    trial.edges().serve().result(60)
     np.testing.assert_allclose(
         load_model(trial.study / "model.npz").weights, load_model(model).weights, atol=1e-6
     )

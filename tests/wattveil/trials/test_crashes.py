@@ -5,10 +5,8 @@ import csv
 import gzip
 import json
 import random
-import resource
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -16,14 +14,11 @@ from sklearn.metrics import roc_auc_score
 
 import wattveil
 from tests.rigs.brokers import wait_for
+from tests.rigs.commands import invoke
 from wattveil_accounting.ledger import cost
 from wattveil_edge.gateway.ledger import DeviceLedger
 
-
-def command(*arguments):
-    return subprocess.run(
-        [sys.executable, "-m", "wattveil", *map(str, arguments)], capture_output=True, text=True
-    )
+pytestmark = pytest.mark.real_time
 
 
 def listening_addresses(port):
@@ -52,8 +47,8 @@ def test_a_real_study_survives_a_killed_device_server_and_broker(trial, real_dat
     names, unseen, rows = [f"gw{number}" for number in range(10)], rows[:5000], rows[5000:]
     for name, part in {"test": unseen, **{name: rows[at::10] for at, name in enumerate(names)}}.items():
         trial.data(name).write_text("\n".join([header, *part]))
-    made = command("init", trial.study, "--task", "theft", "--host", "127.0.0.1", "--port", trial.port)
-    assert (made.returncode, command("enrol", trial.study, *names).returncode) == (0, 0)
+    invoke("init", trial.study, "--task", "theft", "--host", "127.0.0.1", "--port", trial.port)
+    invoke("enrol", trial.study, *names)
     for name in names:
         trial.edge_process(name)
     trial.command("server", "serve", trial.study)
@@ -89,24 +84,27 @@ def test_a_real_study_survives_a_killed_device_server_and_broker(trial, real_dat
 
 def test_a_second_service_is_refused_and_sigterm_stops_the_first_cleanly(trial):
     trial.create().start_broker()
-    services = {"server": trial.command("server", "serve", trial.study), "gw0": trial.edge_process("gw0")}
+    # These two are not forked, so that Python starts and ends as it does for a user.
+    services = {
+        "server": trial.command("server", "serve", trial.study, popen=subprocess.Popen),
+        "gw0": trial.edge_process("gw0", popen=subprocess.Popen),
+    }
     trial.await_log("server", "gw0 is online")
     for again in (["serve", trial.study], ["edge", trial.device("gw0"), "--data", trial.data("gw0")]):
-        second = command(*again)
-        assert (second.returncode, "is running on" in second.stderr) == (2, True)
+        assert "is running on" in invoke(*again, status=2).stderr
     wait_for(lambda: wattveil.status(trial.study)["online"] == ["gw0"])
-    assert "needs 5" in command("status", trial.study).stdout
+    assert "needs 5" in invoke("status", trial.study).stdout
     for name, process in services.items():
         process.terminate()
-        assert process.wait(10) == 0
+        assert process.wait() == 0
         assert all(line[:2] == "20" and " INFO " in line for line in trial.log(name).splitlines()[:3])
     assert not wattveil.status(trial.study)["running"]
     assert not wattveil.status(trial.device("gw0"))["running"]
 
 
 def disk_of(size):
-    """No file can then grow past `size`, as if the disk were full."""
-    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+    """Code after which no file can grow past `size`, as if the disk were full."""
+    return f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
 
 
 @pytest.mark.parametrize("starved", ["server", "gw0"])
@@ -114,11 +112,11 @@ def test_a_full_disk_is_a_clear_error_and_damages_nothing(trial, starved):
     trial.create(settings={"model.hidden": [64]}).start_broker().edges("gw1", "gw2", "gw3", "gw4")
     if starved == "server":
         trial.edges("gw0")
-        process = trial.command("server", "serve", trial.study, preexec_fn=disk_of(100_000))
+        process = trial.command("server", "serve", trial.study, prelude=disk_of(100_000))
     else:
         DeviceLedger(trial.device("gw0") / "ledger.sqlite").close()
         trial.serve()
-        process = trial.edge_process("gw0", preexec_fn=disk_of(10_000))
+        process = trial.edge_process("gw0", prelude=disk_of(10_000))
     trial.await_log(starved, "Check the disk's free space")
     assert process.wait(60) == 2
     assert "Traceback" not in trial.log(starved)

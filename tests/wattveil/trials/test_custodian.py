@@ -1,24 +1,20 @@
-"""Studies through a custodian on a real Mosquitto, with gateways that are never online together."""
+"""Studies through a custodian, with gateways that are never online together."""
 
 import contextlib
 import csv
 import shutil
 import signal
 import sqlite3
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import wattveil
 from tests.rigs.brokers import wait_for
+from tests.rigs.commands import invoke
 from tests.rigs.trials import files_holding
-from wattveil.cli import main
 from wattveil_accounting.ledger import cost
-from wattveil_edge.gateway import service
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.errors import InputError
@@ -31,9 +27,7 @@ ROUNDS = 4
 
 
 def cli(*arguments, status=0):
-    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return " ".join(done.output.split())
+    return " ".join(invoke(*arguments, status=status).output.split())
 
 
 def start_custodian(trial):
@@ -67,11 +61,14 @@ def assert_all_was_released_once(trial):
     assert wattveil.status(trial.study)["lack_the_model"] == []
 
 
+@pytest.mark.real_time
 def test_six_gateways_that_are_never_online_together_finish_a_study(trial):
     def wake_as_processes():
         for name in trial.names:
-            command = ["edge", trial.device(name), "--data", trial.data(name), "--once"]
-            subprocess.run([sys.executable, "-m", "wattveil", *command], check=True, timeout=120)
+            assert (
+                trial.command(name, "edge", trial.device(name), "--data", trial.data(name), "--once").wait()
+                == 0
+            )
 
     trial.names = [f"gw{number}" for number in range(6)]
     settings = ["--set", "privacy.noise=custodian", "--set", "training.rounds=1", "--set", "rounds.quorum=1"]
@@ -88,8 +85,8 @@ def test_six_gateways_that_are_never_online_together_finish_a_study(trial):
     trial.wake(*trial.names[:5])
     await_round(trial, 1)
     # Those that have gone back to sleep are not online, and it is the quorum that the round waits for.
-    wait_for(lambda: wattveil.status(trial.study)["offline"] == trial.names, 20)
-    wait_for(lambda: "it needs 6 (rounds.quorum)" in wattveil.status(trial.study)["activity"], 20)
+    wait_for(lambda: wattveil.status(trial.study)["offline"] == trial.names)
+    wait_for(lambda: "it needs 6 (rounds.quorum)" in wattveil.status(trial.study)["activity"])
     for number in range(1, ROUNDS + 1):
         await_round(trial, number)
         wake_as_processes() if number == 2 else trial.wake()
@@ -118,6 +115,7 @@ def has_unread_bytes(port):
 
 
 @pytest.mark.parametrize("victim", ["server", "keeper", "broker"])
+@pytest.mark.real_time
 def test_a_kill_at_any_step_loses_nothing_and_releases_nothing_twice(trial, victim):
     commands = {"server": ("serve", trial.study), "keeper": ("custodian", trial.custodian)}
 
@@ -191,7 +189,7 @@ def test_an_independent_custodian_serves_a_rehearsal_of_its_fleets_second_study(
         synthetic_meters(80, 28, seed).write(trial.data(name))
     cli("init", second := trial.folder / "second", "--fleet", trial.study, "--set", "privacy.noise=custodian")
     assert wattveil.status(second)["custodian"]["independent"] and not wattveil.status(second)["warnings"]
-    start_custodian(trial.start_broker().edges())
+    start_custodian(trial.edges())
     report = trial.serve(second, rehearse=True).result(120)
     assert report["succeeded"] and [each["outcome"] for each in report["devices"].values()] == ["ok"] * 5
     assert wattveil.status(own)["rounds_answered"] == 1
@@ -201,7 +199,7 @@ def test_an_independent_custodian_serves_a_rehearsal_of_its_fleets_second_study(
 
 
 def test_a_rehearsal_names_a_custodian_that_does_not_answer(trial):
-    trial.create(5, CUSTODIAN).start_broker().edges()
+    trial.create(5, CUSTODIAN).edges()
     for name in trial.names:
         trial.await_log(name, "connected to")
     assert trial.serve(rehearse=True).result(120)["failure"] == "the custodian, keeper, did not answer"
@@ -245,7 +243,7 @@ def test_a_custodian_is_renewed_revoked_and_replaced(trial):
 
 
 def test_a_running_server_stops_when_its_custodian_is_revoked(trial):
-    served = trial.create(1, CUSTODIAN).start_broker().serve()
+    served = trial.create(1, CUSTODIAN).serve()
     trial.await_log("server", "connected to")
     wattveil.revoke(trial.study, ["keeper"])
     with pytest.raises(InputError, match="keeper, has been revoked"):
@@ -280,16 +278,21 @@ def test_a_custodian_that_has_lost_its_answers_does_not_start(trial, damage):
     assert "custodian.sqlite" in cli("status", trial.custodian, status=2)
 
 
-def test_waking_once_without_a_broker_is_an_error_and_without_a_server_is_not(trial, monkeypatch):
-    monkeypatch.setattr(service, "_ONCE_PATIENCE_S", 0.2)
-    command = ["edge", trial.create(1, CUSTODIAN).device("gw0"), "--data", trial.data("gw0"), "--once"]
-    assert "cannot reach the broker" in cli(*command, status=2)
-    trial.start_broker()
-    assert "no server has answered" in cli(*command)
+def waking_once(trial):
+    return ["edge", trial.create(1, CUSTODIAN).device("gw0"), "--data", trial.data("gw0"), "--once"]
+
+
+@pytest.mark.real_time
+def test_waking_once_without_a_broker_is_an_error(trial):
+    assert "cannot reach the broker" in cli(*waking_once(trial), status=2)
+
+
+def test_waking_once_without_a_server_is_no_error(trial):
+    assert "no server has answered" in cli(*waking_once(trial))
 
 
 def test_waking_once_in_a_default_study_sees_one_round_through(trial):
-    trial.create(5, {"rounds.interval_s": 3600, "rounds.deadline_s": 30}).start_broker().serve()
+    trial.create(5, {"rounds.interval_s": 3600, "rounds.deadline_s": 30}).serve()
     trial.await_log("server", "connected to")
     trial.edges(once=True)
     for name in trial.names:

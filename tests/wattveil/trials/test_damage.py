@@ -13,7 +13,7 @@ import pytest
 
 import wattveil
 from tests.rigs.brokers import wait_for
-from tests.rigs.trials import QUICK, Trial
+from tests.rigs.trials import QUICK, VirtualTrial
 from wattveil_protocol.storage.model_file import load_model
 
 RELEASED = Path(__file__).parents[2] / "released/0.1.0"
@@ -23,8 +23,8 @@ SLOW = {"rounds.interval_s": 3600, "rounds.deadline_s": 20}
 @pytest.fixture(scope="module")
 def begun(tmp_path_factory):
     """A study that has run one round, and one of its devices."""
-    with Trial(folder := tmp_path_factory.mktemp("begun")) as trial:
-        trial.create(settings=SLOW).start_broker().edges().serve()
+    with VirtualTrial(folder := tmp_path_factory.mktemp("begun")) as trial:
+        trial.create(settings=SLOW).edges().serve()
         wait_for(lambda: wattveil.status(trial.study)["rounds_completed"] == 1)
     shutil.copytree(trial.study, folder / "both/study")
     shutil.copytree(trial.device("gw0"), folder / "both/device")
@@ -136,7 +136,7 @@ def test_a_flipped_bit_in_a_stored_weight_is_never_signed(used):
 
 @pytest.mark.parametrize("restarted", [False, True])
 def test_a_record_from_a_backup_is_noticed_before_anything_is_charged(trial, restarted):
-    trial.create(settings=SLOW).start_broker().edges().serve()
+    trial.create(settings=SLOW).edges().serve()
     wait_for(lambda: wattveil.status(trial.study)["rounds_completed"] == 1)
     trial.stop("server")
     backup = (record := trial.study / "record.sqlite").read_bytes()
@@ -156,7 +156,7 @@ def test_a_record_from_a_backup_is_noticed_before_anything_is_charged(trial, res
 def test_a_record_from_before_the_first_round_begins_no_second_study(trial):
     wattveil.serve(trial.create(settings=SLOW).study, stop=lambda: True)
     backup = (record := trial.study / "record.sqlite").read_bytes()
-    trial.start_broker().edges().serve()
+    trial.edges().serve()
     wait_for(lambda: wattveil.status(trial.study)["rounds_completed"] == 1)
     trial.stop("server")
     record.write_bytes(backup)
@@ -164,6 +164,7 @@ def test_a_record_from_before_the_first_round_begins_no_second_study(trial):
         wattveil.serve(trial.study, stop=lambda: True)
 
 
+@pytest.mark.real_time
 def test_one_folder_on_two_gateways_is_named_at_both_ends(trial):
     twin = shutil.copytree(trial.create().start_broker().device("gw0"), trial.folder / "twin")
     trial.edges("gw0").serve()
@@ -173,7 +174,7 @@ def test_one_folder_on_two_gateways_is_named_at_both_ends(trial):
 
 
 def test_serving_again_replaces_a_damaged_model(trial):
-    trial.create().start_broker().edges().serve().result(60)
+    trial.create().edges().serve().result(60)
     (model := trial.device("gw0") / "model.npz").write_bytes(model.read_bytes()[:500])
     trial.serve().result(60)
     np.testing.assert_array_equal(load_model(model).weights, load_model(trial.study / "model.npz").weights)
@@ -201,7 +202,7 @@ def test_a_server_in_1970_begins_no_study(trial, monkeypatch):
 
 @pytest.mark.parametrize("register_restored", [False, True])
 def test_a_clock_that_was_ahead_does_not_block_the_next_model(trial, monkeypatch, register_restored):
-    register = trial.create().start_broker().study / "fleet/register.sqlite"
+    register = trial.create().study / "fleet/register.sqlite"
     backup = register.read_bytes()
     with clock_moved(monkeypatch, 86_400):
         trial.edges().serve().result(60)

@@ -1,4 +1,4 @@
-"""A load trial in separate processes, over Mosquitto and TLS."""
+"""A load trial."""
 
 import csv
 
@@ -6,15 +6,13 @@ from wattveil_firmware_sim.tasks.load import synthetic_load, synthetic_weather, 
 
 
 def test_each_gateway_ends_with_a_forecast_from_its_own_weather_file(trial):
-    trial.create(5, {"task": "load", "training.rounds": 2, "site.steps": 20}).start_broker()
+    trial.create(5, {"task": "load", "training.rounds": 2, "site.steps": 20})
     for number, name in enumerate(trial.names):
         write_hourly(trial.data(name), {"kwh": synthetic_load(21, 0, number)})
     write_hourly(trial.device("gw0") / "weather.csv", {"outdoor_temp_c": synthetic_weather(22, 0)})
     settings = trial.device("gw0") / "device.toml"
     settings.write_text(settings.read_text().replace('# weather = ""', 'weather = "weather.csv"'))
-    for name in trial.names:
-        trial.edge_process(name)
-    assert trial.command("server", "serve", trial.study).wait(120) == 0
+    assert trial.edges().serve().result(120)
     trial.await_log("gw0", "own model")
     trial.await_log("gw0", "no temperature for 24 of the hours")
     rows = list(csv.DictReader((trial.device("gw0") / "scores.csv").read_text().splitlines()))

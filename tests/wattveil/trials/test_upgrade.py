@@ -3,8 +3,6 @@
 import contextlib
 import os
 import shutil
-import subprocess
-import sys
 import tomllib
 
 import numpy as np
@@ -13,21 +11,29 @@ import pytest
 import wattveil
 from tests.rigs.brokers import wait_for
 from tests.rigs.buildings import building
-from tests.rigs.old_release import environment_of
+from tests.rigs.old_release import COMMITS, environment_of
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_server.record.store import Record
+
+pytestmark = pytest.mark.real_time
 
 NAMES = [f"gw{number}" for number in range(5)]
 THEFT = ["--task", "theft", "--set", "model.hidden=[8, 4]"]
 
 
+@pytest.fixture(scope="module")
+def releases(tmp_path_factory):
+    """The environment in which each earlier release runs."""
+    return {release: environment_of(release, tmp_path_factory.mktemp("release")) for release in COMMITS}
+
+
 class OldTrial:
     """A trial that an earlier release sets up, and runs in processes of its own."""
 
-    def __init__(self, trial, release, *init):
+    def __init__(self, trial, environment, *init):
         assert shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin"), "apt-get install mosquitto"
-        self.trial, self.environment = trial, environment_of(release, trial.folder / release)
+        self.trial, self.environment = trial, environment
         trial.names = NAMES
         address = ["--host", "127.0.0.1", "--port", trial.port]
         self.run("init", trial.study, *address, "--set", "training.rounds=4", *init)
@@ -37,8 +43,7 @@ class OldTrial:
         trial.start_broker()
 
     def run(self, *arguments):
-        command = [sys.executable, "-m", "wattveil", *map(str, arguments)]
-        subprocess.run(command, cwd=self.trial.folder, env=self.environment, check=True, capture_output=True)
+        assert self.trial.command("set-up", *arguments, env=self.environment).wait() == 0
 
     def train_half(self):
         trial = self.trial
@@ -56,7 +61,7 @@ class OldTrial:
         processes = [self.trial.processes.pop(name) for name in names]
         for process in processes:
             process.terminate()
-        assert [process.wait(30) for process in processes] == [0] * len(names)
+        assert [process.wait() for process in processes] == [0] * len(names)
 
 
 def write_meters(trial):
@@ -84,8 +89,8 @@ def assert_it_finishes_with_all_counted(trial, task, epsilon):
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
-def test_a_trial_finishes_once_the_server_and_all_gateways_are_upgraded(trial, release):
-    old = OldTrial(trial, release, *THEFT)
+def test_a_trial_finishes_once_the_server_and_all_gateways_are_upgraded(trial, releases, release):
+    old = OldTrial(trial, releases[release], *THEFT)
     write_meters(trial)
     old.train_half()
 
@@ -101,8 +106,8 @@ def test_a_trial_finishes_once_the_server_and_all_gateways_are_upgraded(trial, r
     assert_it_finishes_with_all_counted(trial, "theft", 2.31)
 
 
-def test_so_does_a_trial_with_a_custodian(trial):
-    old = OldTrial(trial, "0.2.0", *THEFT, "--set", "privacy.noise=custodian")
+def test_so_does_a_trial_with_a_custodian(trial, releases):
+    old = OldTrial(trial, releases["0.2.0"], *THEFT, "--set", "privacy.noise=custodian")
     write_meters(trial)
     trial.command("keeper", "custodian", trial.custodian, env=old.environment)
     old.train_half()
@@ -111,9 +116,16 @@ def test_so_does_a_trial_with_a_custodian(trial):
     assert_it_finishes_with_all_counted(trial, "theft", 2.31)
 
 
-def test_an_hvac_trial_keeps_its_recorded_settings_though_the_preset_has_changed(trial):
+def test_an_hvac_trial_keeps_its_recorded_settings_though_the_preset_has_changed(trial, releases):
     old = OldTrial(
-        trial, "0.1.0", "--task", "hvac", "--set", "site.steps=20", "--set", "cold_start.least_days=5"
+        trial,
+        releases["0.1.0"],
+        "--task",
+        "hvac",
+        "--set",
+        "site.steps=20",
+        "--set",
+        "cold_start.least_days=5",
     )
     for number, name in enumerate(NAMES):
         building(8, number).write(trial.data(name))

@@ -1,10 +1,8 @@
-"""A year of finding theft on synthetic readings, with every gateway and server a process of its own."""
+"""A year of finding theft on synthetic readings."""
 
 import csv
 import json
 import re
-import subprocess
-import sys
 from datetime import timedelta
 
 import numpy as np
@@ -12,6 +10,7 @@ import pytest
 
 import wattveil
 from tests.rigs.brokers import wait_for
+from tests.rigs.commands import invoke
 from tests.rigs.trials import files_holding, replace_in
 from wattveil_edge.learning.task import Examples, split_by_id
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
@@ -43,7 +42,7 @@ def read_rows(path):
 class Year:
     def __init__(self, trial):
         self.trial, self.folder, self.truth = trial, trial.folder, {}
-        trial.create(5, STUDY | window(0)).start_broker()
+        trial.create(5, STUDY | window(0))
         self.labels = self.folder / "labels.csv"
         self.label({})
         for seed, name in enumerate(trial.names):
@@ -63,24 +62,17 @@ class Year:
         replace_in(self.trial.device(name) / "policy.toml", old, new)
 
     def start(self, name):
-        trial = self.trial
-        trial.command(name, "edge", trial.device(name), "--data", trial.data(name), "--labels", self.labels)
+        self.trial.edges(name, labels=self.labels)
 
     def label(self, labels):
         write_rows(self.labels, [("id", "label"), *labels.items()])
-
-    def run(self, *arguments, code=0):
-        command = [sys.executable, "-m", "wattveil", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=self.folder, timeout=120)
-        assert done.returncode == code, done.stderr
-        return done
 
     def study(self, name, month):
         wattveil.init(self.folder / name, fleet=self.trial.study, same_settings=True, settings=window(month))
         return self.folder / name
 
     def serve(self, folder):
-        return json.loads(self.run("serve", folder, "--json").stdout)
+        return json.loads(invoke("serve", folder, "--json").stdout)
 
     def scores(self, name="gw0"):
         return {row["id"]: float(row["score"]) for row in read_rows(self.trial.device(name) / "scores.csv")}
@@ -108,7 +100,7 @@ def test_a_year(trial):
     assert not (trial.device("gw0") / "model.npz").exists()
 
     # The starter's worklist is the top of the consenting gateways' scores.
-    done = year.run("worklist", trial.study, "--top", 50, "--random", 5, "--out", "visits.csv")
+    done = invoke("worklist", trial.study, "--top", 50, "--random", 5, "--out", year.folder / "visits.csv")
     assert "nothing came from gw4, as its owner has not consented" in done.stderr
     visits = read_rows(year.folder / "visits.csv")
     scores = {name: score for at in range(4) for name, score in year.scores(f"gw{at}").items()}
@@ -139,7 +131,7 @@ def test_a_year(trial):
         ).held_out.ids
     )
     year.label({name: label if name in held_out else 1 - label for name, label in year.truth.items()})
-    trial.command("watch", "serve", spring, "--watch")
+    trial.thread("watch", wattveil.serve, spring, watch=True)
     trial.await_log("watch", "watching the fleet")
     summer = year.study("summer", 0)
     bad = year.serve(summer)
@@ -149,10 +141,10 @@ def test_a_year(trial):
     year.await_scores_of(spring / "model.npz", last_days=WINDOW)
 
     # It can be handed out all the same, and rolled back, while the watch goes on.
-    assert json.loads(year.run("promote", summer, "--json").stdout)["updated"] == trial.names
+    assert json.loads(invoke("promote", summer, "--json").stdout)["updated"] == trial.names
     year.await_scores_of(summer / "model.npz", last_days=WINDOW)
     assert wattveil.status(summer)["held_back"] is None
-    year.run("promote", spring)
+    invoke("promote", spring)
     year.await_scores_of(spring / "model.npz", last_days=WINDOW)
 
     # The watch sees a fault come and go, and a gateway that dies.
@@ -163,8 +155,8 @@ def test_a_year(trial):
     wait_for(lambda: not any(year.gateways("fault")))
     trial.kill("gw2")
     wait_for(lambda: year.gateways("online") == [True, True, False, True, True])
-    assert "1 of 5 gateways are offline: gw2" in year.run("status", spring).stdout
-    assert 'wattveil_gateway_online{gateway="gw2"} 0\n' in year.run("status", spring, "--prometheus").stdout
+    assert "1 of 5 gateways are offline: gw2" in invoke("status", spring).stdout
+    assert 'wattveil_gateway_online{gateway="gw2"} 0\n' in invoke("status", spring, "--prometheus").stdout
     year.start("gw2")
 
     # After a fourth study the lifetime cap leaves too little, and the server says so before it charges.
@@ -172,7 +164,7 @@ def test_a_year(trial):
     year.serve(year.study("autumn", 0))
     winter = year.study("winter", 2)
     assert wattveil.status(winter)["affordable"]["devices"] == 0
-    refusal = year.run("serve", winter, code=2).stderr
+    refusal = invoke("serve", winter, status=2).stderr
     assert "too few gateways accept it" in refusal and "cannot afford" in refusal
     assert "μ" not in refusal
     assert wattveil.status(winter)["rounds_completed"] == 0
@@ -192,7 +184,7 @@ def test_a_year(trial):
 
     # A household is erased while its gateway runs, and stays out.
     gone, device = "gw0-0007", trial.device("gw0")
-    erased = json.loads(year.run("forget", device, gone, "--json").stdout)
+    erased = json.loads(invoke("forget", device, gone, "--json").stdout)
     assert erased["still_in"] == [str(trial.data("gw0")), str(year.labels)]
     trial.await_log("gw0", f"with {HOUSEHOLDS - 1:,} households")
     assert len(year.scores()) == HOUSEHOLDS - 1

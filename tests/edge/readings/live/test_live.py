@@ -24,6 +24,8 @@ from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.machine import Publish
 from wattveil_protocol.settings.data import Data
 
+pytestmark = pytest.mark.real_time
+
 NOON = int(datetime(2024, 7, 1, 12, tzinfo=UTC).timestamp())
 
 

@@ -17,6 +17,8 @@ from wattveil_firmware_sim.replay import publish_all
 from wattveil_protocol.machine import Publish
 from wattveil_server.embedded_broker import embedded_broker
 
+pytestmark = pytest.mark.real_time
+
 
 def test_a_burst_outlasts_mosquittos_default_queue_although_the_gateway_stalls(mosquitto, tmp_path):
     with (

@@ -1,6 +1,5 @@
 """Readings that have arrived, when the gateway is killed or its disk is full."""
 
-import sys
 import threading
 import time
 
@@ -18,11 +17,12 @@ from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import Publish
 
+pytestmark = pytest.mark.real_time
+
 # A gateway that has run for hours lets its readings wait. This one does so from its start.
 PATIENT_GATEWAY = """
-import sys, wattveil.cli, wattveil_edge.readings.live.listener as listener
+import wattveil_edge.readings.live.listener as listener
 listener.Pace.is_due = lambda *_: False
-wattveil.cli.main(sys.argv[1:])
 """
 
 
@@ -41,7 +41,7 @@ def files_naming(folder, name):
 def test_a_kill_loses_no_reading_at_qos_0_and_brings_back_no_forgotten_one(trial, mosquitto):
     folder = trial.create(1).device("gw0")
     settings = (f"--set=live.url={mosquitto}", "--set=live.mapping=tasmota")
-    trial.spawn("gw0", sys.executable, "-c", PATIENT_GATEWAY, "edge", folder, *settings)
+    trial.command("gw0", "edge", folder, *settings, prelude=PATIENT_GATEWAY)
     trial.await_log("gw0", "taking live readings")
 
     def deliver(quarters, marker):
@@ -78,7 +78,7 @@ def test_readings_outlast_a_full_disk_and_status_says_that_they_wait(trial, mosq
     with listener_on(mosquitto, folder) as listener:
         disk_is_full.set()
         publish(mosquitto, [telemetry("a", at) for at in range(30)])
-        wait_for(lambda: "30 readings cannot be stored" in shown_status(folder), 10)
+        wait_for(lambda: "30 readings cannot be stored" in shown_status(folder))
         disk_is_full.clear()
         wait_for(lambda: listener.counts["taken"] == 30)
     assert count_readings(folder) == 30 and "cannot be stored" not in shown_status(folder)
@@ -131,7 +131,7 @@ def test_a_weather_file_that_cannot_be_written_costs_no_reading(mosquitto, tmp_p
     with listener_on(mosquitto, tmp_path, weather_topic="weather") as listener:
         publish(mosquitto, [telemetry("a", 0), Publish("weather", b"[]"), telemetry("a", 1)])
         publish(mosquitto, [Publish("tele/a/SENSOR", b"{")])
-        wait_for(lambda: any("tele/a/SENSOR" in note.text for note in list(listener.notes)), 10)
+        wait_for(lambda: any("tele/a/SENSOR" in note.text for note in list(listener.notes)))
     assert count_readings(tmp_path) == 2
 
 
