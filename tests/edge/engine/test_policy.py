@@ -140,7 +140,7 @@ def test_data_settings_that_an_earlier_server_kept_to_itself_are_no_broken_promi
 
 
 def test_serve_exits_with_the_reasons_of_gateways_that_are_for_another_task(trial):
-    trial.create().start_broker().edges()
+    trial.create().edges()
     wattveil.init(second := trial.folder / "second", task="load", fleet=trial.study)
     with pytest.raises(wattveil.InputError) as raised:
         trial.serve(second).result(60)

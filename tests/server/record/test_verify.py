@@ -173,7 +173,7 @@ def test_only_a_key_from_elsewhere_shows_who_signed(study):
 
 
 def test_a_devices_ledger_is_a_witness(trial, study):
-    trial.create().start_broker().edges().serve().result(120)
+    trial.create().edges().serve().result(120)
     assert wattveil.verify(trial.study, devices=[trial.device("gw0")])["passed"]
     assert not wattveil.verify(study, devices=[trial.device("gw0")])["passed"]
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 import wattveil
-from tests.rigs.trials import Trial
+from tests.rigs.trials import VirtualTrial
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_protocol.as_json import to_json
 from wattveil_server.fleet.folder import StudyFolder
@@ -23,9 +23,9 @@ from wattveil_server.views.summary import StudyRun, write_results
 def finished(tmp_path_factory):
     """A finished trial, with every entry that its server stored."""
     entries, keep = [], Record.keep
-    with Trial(tmp_path_factory.mktemp("witness")) as trial, pytest.MonkeyPatch.context() as patch:
+    with VirtualTrial(tmp_path_factory.mktemp("witness")) as trial, pytest.MonkeyPatch.context() as patch:
         patch.setattr(Record, "keep", lambda self, entry: (entries.append(entry), keep(self, entry)))
-        trial.create().start_broker().edges().serve().result(120)
+        trial.create().edges().serve().result(120)
     return trial, entries
 
 
@@ -99,9 +99,9 @@ def test_a_ledger_that_disagrees_with_the_record_fails(finished, tmp_path, chang
 @pytest.fixture(scope="module")
 def with_custodian(tmp_path_factory):
     entries, keep = [], Record.keep
-    with Trial(tmp_path_factory.mktemp("custodian")) as trial, pytest.MonkeyPatch.context() as patch:
+    with VirtualTrial(tmp_path_factory.mktemp("custodian")) as trial, pytest.MonkeyPatch.context() as patch:
         patch.setattr(Record, "keep", lambda self, entry: (entries.append(entry), keep(self, entry)))
-        trial.create(settings={"privacy.noise": "custodian"}).start_broker().edges()
+        trial.create(settings={"privacy.noise": "custodian"}).edges()
         trial.thread("custodian", wattveil.custodian, trial.custodian)
         trial.serve().result(120)
     return trial, entries
