@@ -68,7 +68,7 @@ def sample_messages():
         messages.Survivors((1,)),
         messages.Probe(4, 2, 1),
         messages.Receipt(4, 1, (0,)),
-        messages.Result(MODEL, ("gw0",), 1.0),
+        messages.Result(MODEL, 1.0),
     ]
 
 

@@ -43,6 +43,7 @@ from wattveil_protocol.secure_sum.custodian.masks import mask
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.transport.frames import Channel, cut, read_label
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_server.fleet.machine import FleetMachine
 from wattveil_server.fleet.members import EnrolledCustodian, Study
 from wattveil_server.record.store import Record
 from wattveil_server.study.coordinator import Coordinator
@@ -76,8 +77,9 @@ def start_server(folder, publics):
     record, keeper = Record(folder), EnrolledCustodian(KEEPER, identity(KEEPER).public, True)
     record.begin(STUDY, settings, identity(SERVER))
     study = Study(STUDY, settings, identity(SERVER), TOPICS, custodian=keeper)
-    coordinator = Coordinator(study, publics, Planner(settings, task, torch_step, start), record.history())
-    party.update(node=Node(SERVER, coordinator, record.keep), record=record)
+    machine = FleetMachine(study, publics)
+    Coordinator(machine, Planner(settings, task, torch_step, start), record.history())
+    party.update(node=Node(SERVER, machine, record.keep), record=record)
 
 
 def start_custodian(folder):

@@ -10,7 +10,7 @@ from wattveil_accounting.gaussian import mu_for
 from wattveil_edge.custodian.machine import Custodian
 from wattveil_edge.custodian.store import CustodianStore
 from wattveil_edge.engine.contributor import Contributor, TaskContributor, default_declared_rows
-from wattveil_edge.engine.device import Device
+from wattveil_edge.engine.device import Device, FinishedStudy, Host, ModelReceived
 from wattveil_edge.engine.policy import Cap, Policy
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.learning.task import Examples, TaskPlugin
@@ -29,9 +29,10 @@ from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.memory_link import MemoryLink, Route
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_server.fleet.machine import FleetMachine
 from wattveil_server.fleet.members import EnrolledCustodian, Study
 from wattveil_server.record.store import Record
-from wattveil_server.study.coordinator import Coordinator
+from wattveil_server.study.coordinator import Circumstances, Coordinator
 from wattveil_server.study.planner import Planner
 from wattveil_server.study.state import RoundClosed, RoundOpened, StudyState
 
@@ -104,6 +105,7 @@ class VirtualFleet:
         rate = settings.simulation.dropout_rate
         self._dropouts = simulated.dropouts or (random_dropouts(rate, settings.seed) if rate else None)
         self._opened_at = 0.0
+        self._held: dict[str, FinishedStudy] = {}
         self.nodes = [self.start(name) for name in self.identities]
 
     def start(self, name: str) -> Node:
@@ -127,8 +129,10 @@ class VirtualFleet:
             store.keep(entry)
             if isinstance(entry, RoundOpened):
                 self._opened_at = entry.time
+            if isinstance(entry, ModelReceived) and entry.ended:
+                self._held[name] = entry.ended
             if isinstance(entry, RoundClosed) and entry.state and simulated.enters_after:
-                self.coordinator.enrol(self._enrolled(entry.state))
+                self.coordinator.machine.enrol(self._enrolled(entry.state))
             simulated.observe(name, entry)
 
         rng = random.Random(f"{simulated.settings.seed}/power/{name}")
@@ -168,10 +172,10 @@ class VirtualFleet:
     def _boot_server(self) -> Machine:
         simulated = self._simulated
         history = simulated.record.history()
-        self.coordinator = Coordinator(
-            self.study, self._enrolled(history.state), simulated.planner, history, self._randomness(SERVER)
-        )
-        return self.coordinator
+        machine = FleetMachine(self.study, self._enrolled(history.state))
+        given = Circumstances(randomness=self._randomness(SERVER))
+        self.coordinator = Coordinator(machine, simulated.planner, history, given)
+        return machine
 
     def _boot_custodian(self) -> Machine:
         study, recall = self.study, self.custodian_store.recall
@@ -199,6 +203,7 @@ class VirtualFleet:
             self._simulated.contributors[name],
             self.stores[name].budget(self.policy),
             self._randomness(name),
+            host=Host(held_model=lambda: self._held.get(name)),
         )
         return DroppingDevice(name, device, self._dropouts) if self._dropouts else device
 

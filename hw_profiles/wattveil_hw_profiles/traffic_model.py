@@ -126,12 +126,10 @@ def model_traffic(
     first_hello = messages.Hello(token, b"", 0, 0, RELEASE, None, PROTOCOL_VERSION, report=GatewayReport())
     config = messages.StudyConfig(token, token, 0, 0, settings, PROTOCOL_VERSION)
     rounds["joining"] = [Exchange(size(config), size(first_hello) + size(hello))]
-    result = messages.Result(training.model, plans[EvaluationRound.kind].cohort, 0.0)
+    result = messages.Result(training.model, 0.0)
     # With a custodian, the server acknowledges whatever a device sends.
     acknowledged: list[Message] = [messages.Acknowledgement()] * settings.has_custodian
-    rounds["result"] = exchanges(
-        [(result, messages.Kept(1, report)), *((each, None) for each in acknowledged)]
-    )
+    rounds["result"] = exchanges([(result, messages.Kept(1, report)), (messages.Acknowledgement(), None)])
     turns = training_turns(training, settings, devices)
     counts = {TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES if settings.is_capped else 1}
     return Traffic(

@@ -11,10 +11,12 @@
       Upload  ------------------->
               <-------------------  Survivors
       Revealed ------------------>
-              <-------------------  Result       after the last round: signed, published once for all
-      Kept    ------------------->
 
-Between studies, a server that watches the fleet may send a Result or a WorklistRequest at any time.
+After the last round, and between studies, the server brings each device up to date:
+
+              <-------------------  Result       or WorklistRequest
+      Kept    ------------------->               or WorklistAnswer
+              <-------------------  Acknowledgement
 
 A device may answer a Plan or a Roster with a Refusal instead. With a custodian, a round is shorter:
 
@@ -345,7 +347,7 @@ class Revealed:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The study's finished model, for the devices in `names`, or for all if there are none.
+    """A study's finished model.
 
     `serial` counts the fleet's finished studies, and the time when they `ended` orders those that have none.
     A model that is `held_back` only says that its study is over. One that a watching server hands out names
@@ -353,7 +355,6 @@ class Result:
     """
 
     model: DenseModel
-    names: tuple[str, ...]
     ended: float
     serial: int = 0
     held_back: bool = False

@@ -24,12 +24,13 @@ from wattveil_protocol.transport.mqtt_link import MqttLink
 from wattveil_server.fleet.folder import STUDY_FILE, StudyFolder, check_real, split_overrides
 from wattveil_server.fleet.handout import Handout, StudyEnded
 from wattveil_server.fleet.locks import fleet_taken
+from wattveil_server.fleet.machine import FleetMachine
 from wattveil_server.fleet.members import Study
 from wattveil_server.fleet.register import Register
 from wattveil_server.fleet.sightings import SightingLog
 from wattveil_server.record.privacy import NOT_INDEPENDENT
 from wattveil_server.record.store import FILE_NAME, Record, open_record
-from wattveil_server.study.coordinator import Coordinator
+from wattveil_server.study.coordinator import Circumstances, Coordinator
 from wattveil_server.study.events import describe
 from wattveil_server.study.planner import Planner
 from wattveil_server.study.rounds.base import Optimizer
@@ -85,7 +86,7 @@ def serve_study(folder: StudyFolder, options: ServiceOptions) -> Summary | None:
             # sleep.
             patience_s = max(settings.rounds.deadline_s, MAX_DELIVERY_S * settings.has_custodian)
             waited = time.monotonic() - concluded_at > patience_s
-            is_needless = coordinator.has_served_all and service.link.failure
+            is_needless = service.link.failure and coordinator.has_served_all
             if (
                 summary
                 and options.then_watches
@@ -198,17 +199,15 @@ class _Service:
         handout, self._study, self._is_new = self._register.handout(), study, not history.last_round
         present = PresentModel(handout.model, handout.was_measured) if handout else None
         self._ended = history.ended
+        described = Study(study, settings, self._identity, broker.topics, custodian=custodian)
         self._coordinator = Coordinator(
-            described := Study(study, settings, self._identity, broker.topics, custodian=custodian),
-            enrolled,
+            FleetMachine(described, enrolled),
             Planner(settings, self._task, self._options.optimizer(), self._start, present),
             history,
-            rehearsal_only=rehearsal_only,
-            previous=self._register.latest_end(),
-            handed_out=handout.serial if handout else 0,
+            Circumstances(self._register.latest_end(), handout.serial if handout else 0, rehearsal_only),
         )
         self._sightings = SightingLog(self._register, self._coordinator.fleet)
-        node = Node(SERVER, self._coordinator, self._keep)
+        node = Node(SERVER, self._coordinator.machine, self._keep)
         self.link = MqttLink(
             self._address, {node: broker.client_id_of(SERVER)}, {node: described.largest_packet()}
         )
@@ -287,13 +286,13 @@ class _Service:
     def _follow_register(self) -> None:
         if (revision := self._register.revision()) != self._revision:
             self._revision = revision
-            self._coordinator.enrol(self._register.enrolled())
+            self._coordinator.machine.enrol(self._register.enrolled())
             self._check_custodian()
 
     def _check_custodian(self) -> None:
         """A custodian that has been revoked is sent no further list."""
         coordinator, enrolled = self._coordinator, self._register.custodian()
-        used = coordinator.fleet.custodian
+        used = coordinator.fleet.study.custodian
         if used and not coordinator.concluded and not (enrolled and enrolled.public == used.public):
             coordinator.stopped = (
                 f"its custodian, {used.name}, has been revoked. Enrol another, have each owner pin its key, "

@@ -9,9 +9,7 @@ from dataclasses import replace
 from wattveil_edge.learning.screening import are_conclusive
 from wattveil_edge.tasks.registry import task_named
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.fleet_messages import WorklistAnswer
 from wattveil_protocol.machine import SERVER, Entry, LogMessage, Node
-from wattveil_protocol.messages import Refusal
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.lock import is_locked, locked
@@ -19,11 +17,12 @@ from wattveil_protocol.storage.log import ServiceLogger
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_server.fleet.delivery import Errand
 from wattveil_server.fleet.folder import STUDY_FILE, StudyFolder
-from wattveil_server.fleet.handout import Handout, StudyEnded
+from wattveil_server.fleet.handout import Handout, ModelErrand, StudyEnded
 from wattveil_server.fleet.locks import WATCH_LOCK
-from wattveil_server.fleet.machine import ErrandDone, FleetWatch
-from wattveil_server.fleet.members import Study, printable
+from wattveil_server.fleet.machine import FleetMachine
+from wattveil_server.fleet.members import Study
 from wattveil_server.fleet.register import Register
 from wattveil_server.fleet.shortlists import Shortlists
 from wattveil_server.fleet.sightings import SightingLog
@@ -61,14 +60,20 @@ def run_errands(
     The result has the reason for each device that did not do an errand.
     """
     watch, started = _Watch(folder, folder.broker(), logger, shortlists), time.monotonic()
+    delivery, sent = watch.machine.delivery, shortlists.by_gateway if shortlists else {}
+    page_at: dict[tuple[str, int], float] = {}
 
     def is_over() -> bool:
-        since = time.monotonic() - wait_s
-        return all(watch.page_at.get(name, started) < since for name in watch.machine.unfinished())
+        now = time.monotonic()
+        asked_at = [
+            page_at.setdefault((name, sent[name].pages), now) if name in sent else started
+            for name in delivery.pending
+        ]
+        return all(each < now - wait_s for each in asked_at)
 
     watch.run(is_over, insist=True)
-    silent = dict.fromkeys(watch.machine.unfinished(), f"it did not answer within {wait_s:g} s")
-    return watch.refusals | silent | watch.machine.fleet.objections()
+    silent = dict.fromkeys(sorted(delivery.pending), f"it did not answer within {wait_s:g} s")
+    return delivery.refusals | silent | watch.machine.fleet.objections()
 
 
 def finished_handout(folder: StudyFolder) -> Handout | None:
@@ -120,18 +125,16 @@ class _Watch:
         shortlists: Shortlists | None = None,
     ) -> None:
         self._logger, self._register = logger, Register(folder.fleet)
-        self.refusals: dict[str, str] = {}
-        # When each device last sent a page of its shortlist.
-        self.page_at: dict[str, float] = {}
         adopt_old_model(folder, self._register)
         handout = self._register.handout()
-        self._name = handout.name if handout else ""
         settings = for_broker(
             handout.settings if handout else load_settings(path=folder.path / STUDY_FILE), broker
         )
         study = Study(os.urandom(STUDY_BYTES), settings, folder.identity(), broker.topics, is_watch=True)
-        result = handout.result() if handout else None
-        self.machine = FleetWatch(study, self._register.enrolled(), result, shortlists)
+        self.machine = FleetMachine(study, self._register.enrolled())
+        members = self.machine.fleet.members
+        errands: list[Errand] = [ModelErrand(handout.result(), handout.name, members)] if handout else []
+        self.machine.watch([*errands, shortlists] if shortlists else errands)
         self._sightings = SightingLog(self._register, self.machine.fleet)
         node = Node(SERVER, self.machine, self._keep)
         self._link = MqttLink(broker.address(folder.fleet, SERVER), {node: broker.client_id_of(SERVER)})
@@ -168,15 +171,6 @@ class _Watch:
     def _keep(self, entry: Entry) -> None:
         if isinstance(entry, LogMessage):
             self._logger.write(entry)
-        elif isinstance(entry, ErrandDone):
-            if isinstance(entry.answer, Refusal):
-                reason = printable(entry.answer.reason)
-                self.refusals[entry.name] = reason
-                self._logger.info(f"{entry.name} refused, as {reason}")
-            elif isinstance(entry.answer, WorklistAnswer):
-                self.page_at[entry.name] = time.monotonic()
-            else:
-                self._logger.info(f"{entry.name} now has the model of {self._name}")
 
 
 def for_broker(settings: Settings, broker: Broker) -> Settings:

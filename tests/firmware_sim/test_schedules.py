@@ -214,13 +214,13 @@ def let_the_custodian_publish_before_it_stores(patch):
 
 
 def leave_out_the_servers_noise(patch):
-    real = CustodianRound._release
+    real = CustodianRound.release
 
     def release(self, answer):
-        self._total.add_values = lambda _: None
-        real(self, answer)
+        self.uploads.total.add_values = lambda _: None
+        return real(self, answer)
 
-    patch.setattr(CustodianRound, "_release", release)
+    patch.setattr(CustodianRound, "release", release)
 
 
 def forget_the_running_sum_at_a_restart(patch):

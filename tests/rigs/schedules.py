@@ -381,7 +381,7 @@ class CustodianSchedule(Schedule):
         self.replies = self._messages(f"/from/{CUSTODIAN}", CUSTODIAN)
 
     def _patches(self):
-        seeded, release, draws = fleet.seeded_randomness, CustodianRound._release, itertools.count()
+        seeded, release, draws = fleet.seeded_randomness, CustodianRound.release, itertools.count()
 
         def fresh(seed, owner):
             return lambda purpose: seeded(seed, owner)(f"{purpose}/{next(draws)}")
@@ -389,12 +389,13 @@ class CustodianSchedule(Schedule):
         def watched(round_, answer):
             """A power cut may undo a release before it is stored or shown, and then the last one counts."""
             before = len(self.noises)
-            release(round_, answer)
-            self.sums[round_.number] = answer, [each for _, _, each in self.noises[before:]], round_.outcome
+            outcome = release(round_, answer)
+            self.sums[round_.number] = answer, [each for _, _, each in self.noises[before:]], outcome
+            return outcome
 
         return [
             mock.patch.object(fleet, "seeded_randomness", fresh),
-            mock.patch.object(CustodianRound, "_release", watched),
+            mock.patch.object(CustodianRound, "release", watched),
             spying(device_side, "mask", self.masked),
             spying(custodian_machine, "unmask", self.unmasked),
             spying(CustodianTerms, "noise", self.noises),

@@ -90,8 +90,8 @@ class _Membership:
     """Rounds up to `last_round` are over for this device, or under way. It never enters one twice.
 
     With an `objection` it has declined the study, has no `declaration`, and takes only the finished model.
-    Nor does it declare anything to a server that `is_watching`.
-    `reply` is its latest answer and that round's number. The server has `acknowledged` rounds up to that one.
+    Nor does it declare anything to a watch. `reply` is its latest answer that the server must acknowledge,
+    with its number. The server has `acknowledged` rounds up to that one.
     """
 
     study: bytes
@@ -104,16 +104,10 @@ class _Membership:
     stamp: Stamp | None = None
     reply: tuple[int, Message] | None = None
     acknowledged: int = -1
-    is_watching: bool = False
 
     @property
     def takes_part(self) -> bool:
         return self.declaration is not None
-
-    @property
-    def is_acknowledged(self) -> bool:
-        """Whether this server acknowledges each answer."""
-        return self.is_watching or self.settings.has_custodian
 
 
 class Device:
@@ -218,7 +212,7 @@ class Device:
             return self._repeat(member, label.number, now)
         elif message is not None:
             return self._answer(member, label, message, now)
-        elif label.kind is Receipt and member.is_acknowledged and not self._is_sending:
+        elif label.kind is Receipt and member.reply and not self._is_sending:
             self._say_hello_soon(now)  # Only an Acknowledgement says that the answer is on the server's disk.
         return arrival.replies if member and label.study == member.study else []
 
@@ -233,15 +227,12 @@ class Device:
         reply = (
             reply if reply and answered == number else Refusal("it no longer has its answer to this round")
         )
+        member.reply = number, reply
         return self._send(member, number, reply, now)
 
     def _send(self, member: _Membership, number: int, reply: Message, now: float) -> Sequence[Effect]:
         self._hello_at, self._hello_wait_s = now + HEARTBEAT_S, HEARTBEAT_S
         self._busy_until = until = now + 2 * member.settings.rounds.deadline_s
-        if member.is_acknowledged:
-            member.reply = number, reply
-        elif self._round is None:  # A pairwise sum has no acknowledgement, and this is its last message.
-            member.acknowledged = number
         return self._channel.send(reply, member.study, number, now, until)
 
     def _wants(self, label: Label) -> bool:
@@ -321,7 +312,6 @@ class Device:
         self._member = member = _Membership(
             study, config.session, settings, declaration, config.beat, last_round, objection or ""
         )
-        member.is_watching = config.watching
         if (stamp := self._budget.last_stamp(study)) and stamp.number > config.last_round:
             member.stamp = stamp
         if old and old.study == study and old.reply:
@@ -358,8 +348,6 @@ class Device:
                 entries, reply = self._consider(member, label.number, message, now)
             elif isinstance(message, Result):
                 member.last_round, self._round = label.number, None
-                if message.names and self._name not in message.names:
-                    return []
                 entries, reply = self._take_model(member, message)
             elif isinstance(message, WorklistRequest):
                 member.last_round, self._round = label.number, None
@@ -376,6 +364,10 @@ class Device:
             entries.append(Refused(member.study, label.number, reply.reason))
         effects: list[Effect] = [*greeting, *entries]
         if reply is not None:
+            if isinstance(message, Result | WorklistRequest) or member.settings.has_custodian:
+                member.reply = label.number, reply
+            elif self._round is None:  # This is its last message of a round that has no acknowledgement.
+                member.acknowledged = label.number
             effects += self._send(member, label.number, reply, now)
         if isinstance(message, Plan) and message.weight_bits and message.model.trained_rounds:
             effects.append(ModelReceived(message.model))

@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from wattveil_protocol import codec
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.identity import Identity, PublicIdentity, agree, derive
-from wattveil_protocol.messages import BY_CODE, KINDS, Message, Stamp
+from wattveil_protocol.messages import BY_CODE, KINDS, Message, Refusal, Stamp
 
 VERSION = 1
 MIN_FRAME_BYTES, MAX_FRAME_BYTES = 512, 1_000_000
@@ -37,6 +37,10 @@ class Label:
     study: bytes
     number: int
     kind: type[Message]
+
+    def answers(self, request: "Label", kind: type[Message]) -> bool:
+        """Whether this is the label of an answer of that kind to the request, or of its refusal."""
+        return (self.study, self.number) == (request.study, request.number) and self.kind in (kind, Refusal)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
-"""The fleet's model, and the serial numbers that put its studies in order."""
+"""The fleet's model, the errand that brings it to gateways, and the serial numbers of its studies."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from wattveil_protocol.machine import Entry
-from wattveil_protocol.messages import Result
+from wattveil_protocol.machine import Entry, LogMessage
+from wattveil_protocol.messages import Kept, Result
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
+from wattveil_server.fleet.members import Member
 
 # A device that claims a serial number further ahead than this must not use the numbers up.
 _MAX_SKIPPED_STUDIES = 10_000
@@ -42,4 +43,22 @@ class Handout:
     was_measured: bool
 
     def result(self) -> Result:
-        return Result(self.model, (), self.time, self.serial, study=self.study)
+        return Result(self.model, self.time, self.serial, study=self.study)
+
+
+class ModelErrand:
+    """The errand that brings a model to each gateway that says that it lacks it.
+
+    A gateway that holds a later model refuses, which shows that the fleet's register is behind.
+    """
+
+    answer = Kept
+
+    def __init__(self, result: Result, study_name: str, members: Mapping[str, Member]) -> None:
+        self._result, self._study_name, self._members = result, study_name, members
+
+    def request_for(self, name: str) -> Result | None:
+        return None if self._members[name].model_serial == self._result.serial else self._result
+
+    def take(self, name: str, request: Result, answer: Kept) -> list[Entry]:
+        return [LogMessage(f"{name} now has the model of {self._study_name}")]

@@ -1,195 +1,209 @@
-"""The server's state machine between studies: it sees who is there, hands out a model, and asks for
-worklists.
+"""The server's state machine. It does no I/O.
+
+It follows the register, greets gateways and limits floods. Every other message belongs to the study that is
+plugged in, or to the delivery of errands. With no study it is a watch, which costs no privacy.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import Protocol
 
 from wattveil_protocol.errors import PeerError
-from wattveil_protocol.fleet_messages import Farewell, WorklistAnswer, WorklistRequest
+from wattveil_protocol.fleet_messages import Farewell
 from wattveil_protocol.identity import PublicIdentity
-from wattveil_protocol.machine import Effect, Entry, LogMessage, Publish, device_of, earliest, log_dropped
-from wattveil_protocol.messages import Acknowledgement, Hello, Kept, Message, Refusal, Result
-from wattveil_protocol.transport.frames import Label, cut
+from wattveil_protocol.machine import (
+    Effect,
+    LogMessage,
+    Publish,
+    device_of,
+    earliest,
+    log_dropped,
+    packet_bytes,
+)
+from wattveil_protocol.messages import Hello, Message
+from wattveil_protocol.transport.frames import Label
+from wattveil_server.fleet.delivery import Delivery, Errand
 from wattveil_server.fleet.flood import STRANGERS
 from wattveil_server.fleet.members import Fleet, Study
-from wattveil_server.fleet.shortlists import Shortlists
 
-# A device joins as if this round were over. It is also the number in a Call, which an acknowledged device
-# then need not answer.
-_NO_ROUND = 1
-_MIN_PATIENCE_S = 120.0
+# Gateways join a watch as if this round were over. A Call with a number spares those that were acknowledged.
+_WATCH_ROUND = 1
 
 
-@dataclass(frozen=True)
-class ErrandDone(Entry):
-    """A device's answer to the Result or to the WorklistRequest."""
+class StudyPlugin(Protocol):
+    """What runs a study's rounds on a fleet."""
 
-    name: str
-    answer: Kept | WorklistAnswer | Refusal
+    @property
+    def follows_enrolment(self) -> bool:
+        """Whether gateways may be enrolled and revoked just now."""
+
+    @property
+    def joinable_after(self) -> int:
+        """The last round that a gateway which joins now must not enter."""
+
+    def fleet_changed(self) -> None:
+        """Takes the news that gateways were enrolled or revoked."""
+
+    def look_again(self) -> None:
+        """Takes the news that a gateway was turned away."""
+
+    def greet(self, name: str, hello: Hello, now: float, *, is_back: bool) -> Sequence[Effect]:
+        """Takes the news that a gateway is there. It `is_back` if it has joined, or was taken for gone."""
+
+    def wants(self, name: str, label: Label) -> bool:
+        """Whether it waits for such a message from this party."""
+
+    def take(self, name: str, message: Message, now: float) -> Sequence[Effect]:
+        """Takes a message that `wants` let through."""
+
+    def next_wake(self) -> float | None:
+        """When `wake` is next due, if ever."""
+
+    def wake(self, now: float) -> Sequence[Effect]:
+        """Handles the deadlines that have passed."""
+
+    def advance(self, now: float) -> Sequence[Effect]:
+        """Goes as far as it can. It is called last in every event."""
 
 
-@dataclass(frozen=True)
-class _Errand:
-    number: int
-    message: Result | WorklistRequest
-    give_up_at: float
+class FleetMachine:
+    """The server's side of a fleet. Before it runs, call either `plug_in` or `watch`."""
 
-
-class FleetWatch:
-    """A watch over a fleet, with no I/O. It is a study of its own that has no rounds, and so costs nothing.
-
-    Each device that lacks the fleet's `model` is sent it, and is then asked for its part of the
-    `shortlists`. One that holds a later model refuses, which shows that the fleet's register is behind.
-    """
-
-    def __init__(
-        self,
-        study: Study,
-        enrolled: Mapping[str, PublicIdentity],
-        model: Result | None,
-        shortlists: Shortlists | None = None,
-    ) -> None:
+    def __init__(self, study: Study, enrolled: Mapping[str, PublicIdentity]) -> None:
         self.fleet = Fleet(study)
         self.fleet.enrol(enrolled)
-        self._study, self._model, self._shortlists = study, model, shortlists
-        self._refused_model: set[str] = set()
-        self._refused_worklist: set[str] = set()
-        self._open: dict[str, _Errand] = {}
-        # The number of each joined device's next errand, while it waits for its turn.
-        self._waiting: dict[str, int] = {}
-        self._frames: dict[int, tuple[bytes, ...]] = {}
-        self._rejected_frames = 0
+        self.delivery = Delivery(self.fleet)
+        self.rejected_frames = 0
+        self._plugin: StudyPlugin | None = None
+        self._new_enrolment: Mapping[str, PublicIdentity] | None = None
+
+    def plug_in(self, plugin: StudyPlugin) -> None:
+        """Runs a study. It opens the delivery itself, once its rounds are over."""
+        self._plugin = plugin
+
+    def watch(self, errands: Sequence[Errand]) -> None:
+        """Runs these errands, and no study."""
+        self.delivery.open(errands, _WATCH_ROUND)
+
+    def enrol(self, enrolled: Mapping[str, PublicIdentity]) -> None:
+        """Makes these and no others the members, as soon as the round in progress allows."""
+        self._new_enrolment = enrolled
 
     @property
     def subscriptions(self) -> Sequence[str]:
         return self.fleet.guard.subscriptions
 
-    def unfinished(self) -> list[str]:
-        """The devices that have not joined, or have an errand left."""
-        return [
-            name
-            for name, member in self.fleet.members.items()
-            if not member.objection and (not member.has_joined or self._next_errand(name))
-        ]
-
-    def enrol(self, enrolled: Mapping[str, PublicIdentity]) -> None:
-        """These and no others are watched from now on."""
-        before = dict(self.fleet.members)
-        self.fleet.enrol(enrolled)
-        for name in [name for name, each in before.items() if self.fleet.members.get(name) is not each]:
-            self._open.pop(name, None)
-            self._waiting.pop(name, None)
-            self._refused_model.discard(name)
-            self._refused_worklist.discard(name)
-
     def next_wake(self) -> float | None:
-        probes = (self.fleet.members[name].channel.next_wake() for name in self._open)
-        give_ups = (each.give_up_at for each in self._open.values())
-        return earliest([self.fleet.call_at, self.fleet.guard.next_wake(), *probes, *give_ups])
+        if self._new_enrolment is not None and self._may_enrol:
+            return 0.0
+        own = (self.fleet.guard.next_wake(), self.fleet.channels.next_wake(), self.delivery.next_wake())
+        return earliest([*own, self._plugin.next_wake() if self._plugin else None])
 
     def wake(self, now: float) -> Sequence[Effect]:
         self.fleet.guard.wake(now)
-        # One that has fallen asleep says Hello when it wakes, and is then sent its errand again.
-        self._open = {name: each for name, each in self._open.items() if now < each.give_up_at}
-        probes = [each for name in self._open for each in self.fleet.members[name].channel.wake(now)]
-        return [*self.fleet.call(now, _NO_ROUND), *probes, *self._send_errands(now)]
+        effects: list[Effect] = [*self._follow_enrolment()]
+        if self._plugin:
+            effects += self._plugin.wake(now)
+        effects += self.delivery.wake(now)
+        effects += self.fleet.channels.wake(now)
+        return self._finish(effects, now)
 
     def receive(self, topic: str, payload: bytes, now: float) -> Sequence[Effect]:
+        effects: list[Effect] = [*self._follow_enrolment()]
         name, guard = device_of(topic), self.fleet.guard
-        sender = name if name in self.fleet.members else STRANGERS
+        sender = name if name in self.fleet.channels else STRANGERS
         if sender in guard.muted_until:
-            return []
+            return effects
+        is_useful = False
         try:
-            effects = self._take(name, payload, now)
+            arrival = self.fleet.channels.receive(name, payload, now, lambda label: self._wants(name, label))
         except PeerError as error:
-            self._rejected_frames += 1
-            effects = [*log_dropped(f"{error}, sent as {name[:64]!r}", self._rejected_frames)]
-        return [*effects, *guard.count(sender, len(payload), now), *self._send_errands(now)]
-
-    def _take(self, name: str, payload: bytes, now: float) -> list[Effect]:
-        if (member := self.fleet.members.get(name)) is None:
-            raise PeerError("a frame from a gateway that is not enrolled")
-        errand = self._open.get(name)
-
-        def wanted(label: Label) -> bool:
-            if errand and (label.study, label.number) == (self._study.id, errand.number):
-                return label.kind in (Kept if errand.message is self._model else WorklistAnswer, Refusal)
-            return label.kind in (Hello, Farewell)
-
-        arrival = member.channel.receive(payload, now, wanted)
-        if isinstance(message := arrival.message, Hello):
-            return self._greet(name, message, now)
-        if message is None:
-            return [*arrival.replies]
-        self.fleet.take_news(name, message, now)
-        self._open.pop(name, None)
-        member.channel.settle()
-        if errand and isinstance(message, Kept | WorklistAnswer | Refusal):
-            return self._finish(name, errand, message)
-        self._waiting.pop(name, None)
-        return [LogMessage(f"{name} is offline")]
-
-    def _greet(self, name: str, hello: Hello, now: float) -> list[Effect]:
-        member, errand = self.fleet.members[name], self._open.get(name)
-        is_back, fault = member.rejoining or now > member.due_at, member.report and member.report.fault
-        if not self.fleet.take_hello(name, hello, now):
-            return [*self.fleet.config_for(name, hello, errand.number if errand else _NO_ROUND, now)]
-        if is_back:
-            self._refused_model.discard(name)
-        if errand is None or is_back:
-            self._open.pop(name, None)
-            self._waiting[name] = min(max(hello.done_with, _NO_ROUND), 2**31) + 1
-        notes = [LogMessage(f"{name} is online")] * is_back
-        if member.report and member.report.fault not in ("", fault):
-            notes.append(LogMessage(f"{name} has the fault {member.report.fault[:40]}", warning=True))
-        return [*notes]
-
-    def _finish(self, name: str, errand: _Errand, answer: Kept | WorklistAnswer | Refusal) -> list[Effect]:
-        if isinstance(errand.message, Result):
-            if self._lacks_model(name):
-                self._refused_model.add(name)
-        elif self._shortlists and isinstance(answer, WorklistAnswer):
-            self._shortlists.take(name, errand.message, answer)
+            self.rejected_frames += 1
+            effects += log_dropped(f"{error}, sent as {name[:64]!r}", self.rejected_frames)
         else:
-            self._refused_worklist.add(name)
-        self._waiting[name] = errand.number + 1
-        return [ErrandDone(name, answer)]
+            self.fleet.traffic.up += packet_bytes(topic, payload)
+            is_useful = arrival.news and arrival.label.kind not in (Hello, Farewell)
+            effects += arrival.replies
+            if arrival.message:
+                effects += self._take(name, arrival.label, arrival.message, now)
+        if not is_useful and (warnings := guard.count(sender, len(payload), now)):
+            effects += warnings
+            if sender in self.fleet.members:
+                self.fleet.members[sender].take_for_gone()
+        return self._finish(effects, now)
 
-    def _lacks_model(self, name: str) -> bool:
+    @property
+    def _may_enrol(self) -> bool:
+        return self._plugin is None or self._plugin.follows_enrolment
+
+    def _follow_enrolment(self) -> list[LogMessage]:
+        if self._new_enrolment is None or not self._may_enrol:
+            return []
+        revoked, new = self.fleet.enrol(self._new_enrolment)
+        self._new_enrolment = None
+        self.delivery.fleet_changed(revoked, new)
+        if self._plugin:
+            self._plugin.fleet_changed()
+        return [LogMessage(f"{name} is revoked") for name in revoked]
+
+    def _wants(self, name: str, label: Label) -> bool:
+        if label.kind in (Hello, Farewell):
+            return name in self.fleet.members
+        return self.delivery.wants(name, label) or bool(self._plugin and self._plugin.wants(name, label))
+
+    def _take(self, name: str, label: Label, message: Message, now: float) -> Sequence[Effect]:
+        if isinstance(message, Hello):
+            return self._greet(name, message, now)
+        if name in self.fleet.members:
+            self.fleet.take_news(name, message, now)
+        if isinstance(message, Farewell):
+            self.delivery.withdraw(name)
+            return [LogMessage(f"{name} is offline")]
+        if self.delivery.wants(name, label):
+            return self.delivery.take(name, message)
+        return self._plugin.take(name, message, now) if self._plugin else []
+
+    def _greet(self, name: str, hello: Hello, now: float) -> Sequence[Effect]:
         member = self.fleet.members[name]
-        serial = member.serial if member.report and member.report.has_model else None
-        return self._model is not None and serial != self._model.serial
+        if member.shows_twin(hello.instance):
+            text = f"{name} is running on two gateways: stop one, and enrol it under a name of its own"
+            return [LogMessage(text, warning=True)]
+        is_back = member.rejoining or not member.is_reachable or now > member.due_at
+        earlier_fault = member.fault
+        if not self.fleet.take_hello(name, hello, now):
+            return self._admit(name, hello, now)
+        effects: list[Effect] = []
+        if is_back and member.objection:
+            effects.append(LogMessage(f"{name} refused this study, as {member.objection}", warning=True))
+        elif is_back:
+            effects.append(LogMessage(f"{name} is online"))
+        if member.fault not in ("", earlier_fault):
+            effects.append(LogMessage(f"{name} has the fault {member.fault[:40]}", warning=True))
+        if self.delivery.is_open:
+            effects += self.delivery.greet(name, now, is_back=is_back)
+        if self._plugin:
+            effects += self._plugin.greet(name, hello, now, is_back=is_back)
+        return effects
 
-    def _next_errand(self, name: str) -> Result | WorklistRequest | None:
-        if self._lacks_model(name) and name not in self._refused_model:
-            return self._model
-        if self._shortlists and name not in self._refused_worklist:
-            return self._shortlists.request_for(name)
-        return None
+    def _admit(self, name: str, hello: Hello, now: float) -> Sequence[Effect]:
+        """Answers a Hello that may be a request to join."""
+        if self._plugin and not self.delivery.is_open:
+            last_round = self._plugin.joinable_after
+        else:
+            last_round = self.delivery.joinable_after(name)
+        effects = self.fleet.config_for(name, hello, last_round, now)
+        if effects and self.fleet.members[name].is_turned_away:
+            self.delivery.fleet_changed([name])
+            if self._plugin:
+                self._plugin.look_again()
+        return effects
 
-    def _send_errands(self, now: float) -> list[Publish]:
-        study, settings, sent = self._study, self._study.settings, list[Publish]()
-        while self._waiting and len(self._open) < settings.link.uploads_at_once:
-            name, number = self._waiting.popitem()
-            member = self.fleet.members[name]
-            if (message := self._next_errand(name)) is None:
-                sent += member.channel.post(Acknowledgement(), study.id, number - 1)
-                continue
-            self._open[name] = errand = _Errand(
-                number, message, now + max(settings.rounds.deadline_s, _MIN_PATIENCE_S)
-            )
-            sent += self._send(name, message, errand, now)
-        return sent
-
-    def _send(self, name: str, message: Message, errand: _Errand, now: float) -> list[Publish]:
-        study, member, number = self._study, self.fleet.members[name], errand.number
-        channel, signer = member.channel, self.fleet.signer
-        if not isinstance(message, Result):
-            return channel.send(message, study.id, number, now, errand.give_up_at)
-        # Nearly every device has the same number, so the model is signed once.
-        if number not in self._frames:
-            self._frames = {number: cut(message, study.id, number, signer, channel.frame_bytes)}
-        frames = self._frames[number]
-        channel.follow(Label(study.id, number, Result), frames, now, errand.give_up_at)
-        return [Publish(study.topics.to_device(name), frame) for frame in frames]
+    def _finish(self, effects: list[Effect], now: float) -> Sequence[Effect]:
+        """Lets the study go on, and counts what the event has sent."""
+        if self._plugin:
+            effects += self._plugin.advance(now)
+        for effect in effects:
+            if isinstance(effect, Publish):
+                is_for_all = effect.topic == self.fleet.study.topics.to_all
+                receivers = self.fleet.count_online() if is_for_all else 1
+                self.fleet.traffic.down += receivers * packet_bytes(effect.topic, effect.payload)
+        return effects

@@ -1,20 +1,14 @@
-"""The enrolled devices as the server sees them: a channel to each, and who is there."""
+"""The enrolled gateways as the server sees them: who has joined, and who is there."""
 
-import math
 import os
-import statistics
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from wattveil_edge.learning.privacy_units import UNITS
-from wattveil_protocol.errors import InputError, PeerError
 from wattveil_protocol.fleet_messages import Farewell, GatewayReport
 from wattveil_protocol.identity import Identity, PublicIdentity
 from wattveil_protocol.machine import SERVER, Effect, LogMessage, Publish, Topics
 from wattveil_protocol.messages import (
     HEARTBEAT_S,
-    MAX_DECLARED_ROWS,
     MAX_HEARTBEAT_S,
     PROTOCOL_VERSION,
     Call,
@@ -25,26 +19,23 @@ from wattveil_protocol.messages import (
     StudyConfig,
 )
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.transport.frames import Channel, Signer, cut, greeting_number
-from wattveil_protocol.transport.reliable import ReliableChannel
+from wattveil_protocol.transport.frames import greeting_number
+from wattveil_server.fleet.channels import Channels
 from wattveil_server.fleet.flood import FloodGuard
 
-# A device is invited until it has been silent in this many rounds in a row; a Hello brings it back.
+# A gateway is invited until it has been silent in this many rounds in a row; a Hello brings it back.
 _MAX_MISSED = 2
-# A device is offline once this many of the gaps that it announced have passed with no Hello.
+# A gateway is offline once this many of the gaps that it announced have passed with no Hello.
 _MAX_QUIET_GAPS = 3.5
-_MAX_LISTED = 10
 _MAX_REASON_CHARACTERS = 600
 _CONFIG_GAP_S = 0.5
-# The test for an impossible sum trusts the declared sizes, so one far above the others is not believed.
-_MAX_ROWS_OVER_MEDIAN, _ALWAYS_CREDIBLE_ROWS = 20, 30_000
-# How much longer a device's own topic may be than the server's.
+# How much longer a gateway's own topic may be than the server's.
 _LONGEST_NAME = 64 + len("from") - len("to") - len(SERVER)
 _FIRST_CALL_GAP_S, _LONGEST_CALL_GAP_S = 1.0, MAX_HEARTBEAT_S
 
 
 def holder(name: str, public: PublicIdentity) -> str:
-    """A gateway that replaces another takes over its name, but not its key or its model."""
+    """A gateway's name with its key. One that replaces another takes over its name, but not its model."""
     return f"{name} {public.hex()[:16]}"
 
 
@@ -63,19 +54,10 @@ class EnrolledCustodian:
 
 
 @dataclass(frozen=True)
-class CustodianMember:
-    """The custodian, with the server's channel to it."""
-
-    name: str
-    public: PublicIdentity
-    channel: ReliableChannel
-
-
-@dataclass(frozen=True)
 class Study:
-    """What stays the same while a coordinator runs. A simulation knows its devices, and `trusts_sizes`.
+    """What gateways join, which stays the same while a server runs. One that `is_watch` has no rounds.
 
-    One that `is_watch` has no rounds.
+    A simulation knows its gateways, and `trusts_sizes`.
     """
 
     id: bytes
@@ -87,19 +69,20 @@ class Study:
     is_watch: bool = False
 
     def largest_packet(self) -> Publish:
-        """For trying a broker's limit. Nobody reads it."""
+        """A packet for trying a broker's limit. Nobody reads it."""
         return Publish(self.topics.to_device(SERVER), bytes(self.settings.link.chunk_bytes + _LONGEST_NAME))
 
 
 @dataclass(slots=True)
 class Member:
-    """An enrolled device. With an `objection` it has declined this study."""
+    """An enrolled gateway. With an `objection` it has declined this study."""
 
     public: PublicIdentity
-    channel: ReliableChannel
     declaration: Declaration | None = None
     version: str = ""
     beat: int = 0
+    # It sends nothing more for the rounds up to this one.
+    done_with: int = 0
     missed: int = 0
     heard_at: float = 0.0
     joined_at: float = 0.0
@@ -109,7 +92,7 @@ class Member:
     rejoining: bool = False
     serial: int = 0
     objection: str = ""
-    # The latest starts of the device that it has heard from, each other than the one before.
+    # The latest starts of the gateway that it has heard from, each other than the one before.
     instances: tuple[bytes, ...] = ()
     has_twin: bool = False
     report: GatewayReport | None = None
@@ -125,8 +108,22 @@ class Member:
 
     @property
     def has_joined(self) -> bool:
-        """Whether it has answered this server's StudyConfig, if only to decline."""
+        """Whether it has answered this server's StudyConfig, if only to decline, or was turned away."""
         return bool(self.beat or self.objection)
+
+    @property
+    def is_turned_away(self) -> bool:
+        """Whether it speaks another protocol, and so cannot join."""
+        return bool(self.objection) and not self.beat
+
+    @property
+    def model_serial(self) -> int | None:
+        """The serial number of the model that it holds, if it has one."""
+        return self.serial if self.report and self.report.has_model else None
+
+    @property
+    def fault(self) -> str:
+        return self.report.fault if self.report else ""
 
     @property
     def due_at(self) -> float:
@@ -134,7 +131,7 @@ class Member:
         return 0.0 if self.has_left else self.heard_at + _MAX_QUIET_GAPS * self.next_hello_s
 
     def shows_twin(self, instance: bytes) -> bool:
-        """True the first time that an earlier start of the device speaks again after a later one."""
+        """True the first time that an earlier start of the gateway speaks again after a later one."""
         if not instance or self.instances[-1:] == (instance,):
             return False
         is_news = instance in self.instances and not self.has_twin
@@ -145,59 +142,44 @@ class Member:
         self.missed = _MAX_MISSED
 
 
+@dataclass
+class Traffic:
+    """Bytes of MQTT packets, for the whole fleet."""
+
+    up: int = 0
+    down: int = 0
+
+
 class Fleet:
-    """The enrolled devices, and which of them are online."""
+    """The enrolled gateways, which of them are online, and the channels to them."""
 
     def __init__(self, study: Study) -> None:
+        self.study = study
         self.members: dict[str, Member] = {}
-        # Those that have been heard from since this set was last emptied.
+        self.channels = Channels(study.id, study.identity, study.topics, study.settings.link.chunk_bytes)
+        self.guard = FloodGuard(study.topics)
+        # Whoever reads these two also resets them. The news names those that have been heard from.
         self.news: set[str] = set()
-        self.call_at = 0.0
-        self._study, self._call_gap_s = study, _FIRST_CALL_GAP_S
+        self.traffic = Traffic()
+        self.call_at, self._call_gap_s = 0.0, _FIRST_CALL_GAP_S
         # New at every start, so that no Hello from before it counts.
         self._session = os.urandom(8)
-        self.signer, self.guard = Signer(study.identity), FloodGuard(study.topics)
-        self.is_one_unit_each = UNITS[study.settings.privacy.unit].whole_device
-        keeper = study.custodian
-        self.custodian = (
-            CustodianMember(keeper.name, keeper.public, self._channel_to(keeper.name, keeper.public))
-            if keeper
-            else None
-        )
+        if study.custodian:
+            self.channels.add(study.custodian.name, study.custodian.public)
 
-    def enrol(self, enrolled: Mapping[str, PublicIdentity]) -> list[LogMessage]:
-        """These and no others are the members from now on."""
-        self.guard.listen_to([*enrolled, *([self.custodian.name] if self.custodian else [])])
+    def enrol(self, enrolled: Mapping[str, PublicIdentity]) -> tuple[list[str], list[str]]:
+        """Makes these and no others the members. Returns the names of the revoked and of the new."""
+        custodian = self.study.custodian
+        self.guard.listen_to([*enrolled, custodian.name] if custodian else enrolled)
         revoked = [name for name, member in self.members.items() if enrolled.get(name) != member.public]
         for name in revoked:
             del self.members[name]
-        for name in sorted(enrolled.keys() - self.members.keys()):
-            self.members[name] = Member(enrolled[name], self._channel_to(name, enrolled[name]))
-        return [LogMessage(f"{name} is revoked") for name in revoked]
-
-    def _channel_to(self, name: str, public: PublicIdentity) -> ReliableChannel:
-        study = self._study
-        try:
-            channel = Channel(study.identity, public, name, at_server=True)
-        except PeerError:
-            raise InputError(f"{name} was enrolled with a key that cannot be used: revoke it") from None
-        return ReliableChannel(channel, study.topics.to_device(name), study.settings.link.chunk_bytes)
-
-    def channel_of(self, name: str) -> ReliableChannel | None:
-        party = self.custodian if self.custodian and name == self.custodian.name else self.members.get(name)
-        return party.channel if party else None
-
-    def holders(self) -> dict[str, str]:
-        return {name: holder(name, member.public) for name, member in self.members.items()}
-
-    def units(self, name: str) -> int:
-        """The most terms that this device can add to a sum."""
-        declared = self.members[name].declaration
-        return declared.rows if declared and not self.is_one_unit_each else 1
-
-    def quorum(self, share: float) -> int:
-        """This share of the enrolled devices, leaving out those that have declined the study."""
-        return math.ceil(share * (len(self.members) - len(self.objections())) - 1e-9)
+            self.channels.remove(name)
+        new = sorted(enrolled.keys() - self.members.keys())
+        for name in new:
+            self.channels.add(name, enrolled[name])
+            self.members[name] = Member(enrolled[name])
+        return revoked, new
 
     def online(self) -> dict[str, Declaration]:
         return {
@@ -209,42 +191,8 @@ class Fleet:
     def count_online(self) -> int:
         return sum(member.online for member in self.members.values())
 
-    def max_rows(self, declared: Mapping[str, Declaration]) -> int:
-        """The largest size that is credible beside these."""
-        if self.is_one_unit_each or not declared:
-            return MAX_DECLARED_ROWS
-        usual = _MAX_ROWS_OVER_MEDIAN * statistics.median_low(each.rows for each in declared.values())
-        credible = MAX_DECLARED_ROWS if self._study.trusts_sizes else max(usual, _ALWAYS_CREDIBLE_ROWS)
-        return self._study.settings.rounds.most_rows or credible
-
-    def oversized(self, declared: Mapping[str, Declaration]) -> dict[str, str]:
-        """The devices that declare more rows than is credible, each with the reason to leave it out."""
-        limit = self.max_rows(declared)
-        return {
-            name: f"it declares {each.rows:,} rows, and the limit is {limit:,} (see rounds.most_rows)"
-            for name, each in declared.items()
-            if each.rows > limit
-        }
-
     def objections(self) -> dict[str, str]:
         return {name: member.objection for name, member in self.members.items() if member.objection}
-
-    def too_few_accept(self, needed: int) -> str | None:
-        """The devices' reasons, the commonest first, if so many decline that no round can run."""
-        objections, names = self.objections(), defaultdict[str, list[str]](list)
-        if not objections or len(self.members) - len(objections) >= needed:
-            return None
-        for name, reason in objections.items():
-            names[reason].append(name)
-        lines = [
-            f"too few gateways accept it: {len(objections):,} of {len(self.members):,} decline, "
-            f"and a round needs {needed}"
-        ]
-        for reason in sorted(names, key=lambda reason: -len(names[reason]))[:_MAX_LISTED]:
-            unlisted = len(names[reason]) - _MAX_LISTED
-            more = f" and {unlisted:,} more" if unlisted > 0 else ""
-            lines.append(f"{', '.join(names[reason][:_MAX_LISTED])}{more}: {reason}")
-        return "\n  ".join(lines)
 
     def take_news(self, name: str, message: Message, now: float) -> None:
         """Takes what any message but a Hello says of its sender."""
@@ -257,7 +205,7 @@ class Fleet:
         self.news.add(name)
 
     def take_hello(self, name: str, hello: Hello, now: float) -> bool:
-        """Whether this is news that the device is there, and no repeat or request for a StudyConfig."""
+        """Whether this is news that the gateway is there, and no repeat or request for a StudyConfig."""
         member = self.members[name]
         is_own = hello.session == self._session and hello.revision == PROTOCOL_VERSION
         is_news = is_own and hello.beat > member.beat
@@ -269,6 +217,7 @@ class Fleet:
         if not is_news:
             return False
         member.beat, member.declaration, member.missed = hello.beat, hello.declaration, 0
+        member.done_with = max(member.done_with, hello.done_with)  # A later answer may have overtaken it.
         member.objection = printable(hello.objection)
         member.next_hello_s = (
             min(hello.next_hello_s, MAX_HEARTBEAT_S) if hello.next_hello_s > HEARTBEAT_S else HEARTBEAT_S
@@ -278,7 +227,8 @@ class Fleet:
         return True
 
     def config_for(self, name: str, hello: Hello, last_round: int, now: float) -> Sequence[Effect]:
-        member = self.members[name]
+        """The answer to a gateway that asks to join. It may enter only the rounds after `last_round`."""
+        member, study = self.members[name], self.study
         if hello.session == self._session or now < member.next_config_at:
             return []
         member.next_config_at = now + _CONFIG_GAP_S
@@ -286,19 +236,19 @@ class Fleet:
             return self._turn_away(name, hello)
         member.rejoining = True
         config = StudyConfig(
-            hello.challenge,
-            self._session,
-            member.beat,
-            last_round,
-            self._study.settings,
-            PROTOCOL_VERSION,
-            self.custodian.public.exchange if self.custodian else b"",
-            self._study.is_watch,
+            challenge=hello.challenge,
+            session=self._session,
+            beat=member.beat,
+            last_round=last_round,
+            settings=study.settings,
+            revision=PROTOCOL_VERSION,
+            custodian=study.custodian.public.exchange if study.custodian else b"",
+            watching=study.is_watch,
         )
-        return member.channel.post(config, self._study.id, greeting_number())
+        return self.channels.post(name, config, greeting_number())
 
     def _turn_away(self, name: str, hello: Hello) -> list[LogMessage]:
-        """A device of another protocol is named, once, and is not waited for."""
+        """A gateway of another protocol is named, once, and is not waited for."""
         member = self.members[name]
         if member.has_joined:  # Or a broker could replay a Hello from before an upgrade.
             return []
@@ -307,30 +257,9 @@ class Fleet:
         member.take_for_gone()
         return [LogMessage(f"{name} is left out, as {member.objection}", warning=True)]
 
-    def take_attendance(self, cohort: Sequence[str], silent: Sequence[str], *, aborted: bool) -> None:
-        """After an abort the silent must speak up first, so that no second round is lost to them."""
-        gone = set(silent)
-        for name in cohort:
-            member = self.members[name]
-            if name not in gone:
-                member.missed = 0
-            elif aborted:
-                member.take_for_gone()
-            else:
-                member.missed += 1
-
-    def drop_the_quiet(self, now: float) -> list[LogMessage]:
-        """Takes for gone those that have missed several of the Hellos that they announced."""
-        return [LogMessage(f"{name} is offline") for name in self._drop(now, MAX_HEARTBEAT_S)]
-
-    def doubt_the_quiet(self, now: float) -> bool:
-        """Takes for gone, and calls, all that have not been heard lately. It tells whether there were any."""
-        if quiet := self._drop(now, HEARTBEAT_S):
-            self.call_afresh()
-        return bool(quiet)
-
-    def _drop(self, now: float, max_gap_s: float) -> list[str]:
-        since = now - self._study.settings.rounds.deadline_s
+    def drop_quiet(self, now: float, max_gap_s: float = MAX_HEARTBEAT_S) -> list[str]:
+        """Takes for gone, and names, those that have missed several Hellos at most `max_gap_s` apart."""
+        since = now - self.study.settings.rounds.deadline_s
         quiet = [
             name
             for name, member in self.members.items()
@@ -345,11 +274,10 @@ class Fleet:
         self.call_at, self._call_gap_s = at, _FIRST_CALL_GAP_S
 
     def call(self, now: float, unanswered: int = 0) -> list[Publish]:
-        """Asks devices to say Hello, ever more rarely: all, or those that owe an answer to this round."""
+        """Asks gateways to say Hello, ever more rarely: all, or those that owe an answer to this round."""
         if now < self.call_at:
             return []
         self.call_at = now + self._call_gap_s
         self._call_gap_s = min(1.5 * self._call_gap_s, _LONGEST_CALL_GAP_S)
         call = Call(self._session if unanswered else b"")
-        frames = cut(call, self._study.id, unanswered, self.signer, self._study.settings.link.chunk_bytes)
-        return [Publish(self._study.topics.to_all, frame) for frame in frames]
+        return self.channels.publish(self.channels.sign(call, unanswered))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from wattveil_protocol.fleet_messages import MAX_WORKLIST, Candidate, WorklistAnswer, WorklistRequest
+from wattveil_protocol.machine import Entry
 
 # A gateway scores all its households for each page. So a page has at least this share of the inspected
 # households that came before it, which keeps the pages few.
@@ -22,14 +23,17 @@ class Shortlist:
     request: WorklistRequest | None
     candidates: dict[str, Candidate] = field(default_factory=dict)
     serial: int | None = None
+    pages: int = 0
 
 
 class Shortlists:
-    """Each gateway's part of one worklist.
+    """The errand that fetches each gateway's part of one worklist.
 
     Any gateway may supply the whole list, so each is asked until it could fill the `first` request.
     `is_inspected` takes a gateway's name and a household's id.
     """
+
+    answer = WorklistAnswer
 
     def __init__(self, first: WorklistRequest, is_inspected: Callable[[str, str], bool]) -> None:
         self.by_gateway: dict[str, Shortlist] = {}
@@ -42,7 +46,7 @@ class Shortlists:
         salt = hashlib.blake2b(name.encode(), key=self._first.salt, digest_size=len(self._first.salt))
         return replace(self._first, salt=salt.digest())
 
-    def take(self, name: str, request: WorklistRequest, answer: WorklistAnswer) -> None:
+    def take(self, name: str, request: WorklistRequest, answer: WorklistAnswer) -> list[Entry]:
         shortlist = self.by_gateway.setdefault(name, Shortlist(request))
         for each in answer.candidates[: request.top + request.random]:
             shortlist.candidates[each.id] = replace(each, ticket=request.ticket(each.id))
@@ -51,6 +55,8 @@ class Shortlists:
         is_repeating = 2 * len(shortlist.candidates) < max(request.top_end, request.random_end)
         shortlist.serial = answer.serial
         shortlist.request = None if has_run_out or is_repeating else self._next_page(name, request)
+        shortlist.pages += 1
+        return []
 
     def _next_page(self, name: str, last: WorklistRequest) -> WorklistRequest | None:
         sent, first = self.by_gateway[name].candidates.values(), self._first

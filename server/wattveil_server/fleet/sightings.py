@@ -32,7 +32,7 @@ class SightingLog:
                 budgets = {report.task: report.budget} if report.budget and report.task in TASKS else {}
                 before = replace(
                     before,
-                    serial=member.serial if report.has_model else None,
+                    serial=member.model_serial,
                     has_reported=True,
                     fault=report.fault if report.fault in FAULTS else "",
                     budgets=before.budgets | budgets,

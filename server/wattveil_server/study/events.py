@@ -1,18 +1,35 @@
-"""A round in words, for the log."""
+"""What happens in a study, in words for the log."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.study.state import RoundClosed, RoundOpened
 
-_MAX_NAMED = 20
+_MAX_NAMED, _MAX_OBJECTIONS = 20, 10
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
     """Names for a log line, cut short if they are many."""
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def too_few_accept(objections: Mapping[str, str], enrolled: int, needed: int) -> str | None:
+    """The gateways' reasons, the commonest first, if so many decline that no round can run."""
+    if not objections or enrolled - len(objections) >= needed:
+        return None
+    names = defaultdict[str, list[str]](list)
+    for name, reason in objections.items():
+        names[reason].append(name)
+    commonest = sorted(names, key=lambda reason: -len(names[reason]))[:_MAX_OBJECTIONS]
+    lines = [
+        f"too few gateways accept it: {len(objections):,} of {enrolled:,} decline, "
+        f"and a round needs {needed}",
+        *(f"{listed(names[reason], _MAX_OBJECTIONS)}: {reason}" for reason in commonest),
+    ]
+    return "\n  ".join(lines)
 
 
 def describe(

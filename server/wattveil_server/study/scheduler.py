@@ -6,6 +6,7 @@ from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.settings.hours import next_allowed, parse_hours
 from wattveil_protocol.settings.study import Rounds
+from wattveil_server.study.events import listed
 from wattveil_server.study.release import AbortError, ImpossibleSumError
 from wattveil_server.study.state import History
 
@@ -80,10 +81,7 @@ class RoundScheduler:
         self._suspects.append(set(survivors))
         if len(self._suspects) >= _MAX_IMPOSSIBLE_SUMS:
             names = sorted(set.intersection(*self._suspects) or set.union(*self._suspects))
-            named = ", ".join(names[:_MAX_NAMED]) + f" and {len(names) - _MAX_NAMED:,} more" * (
-                len(names) > _MAX_NAMED
-            )
             self.stopped = (
                 f"{len(self._suspects)} sums were impossible, the last because {error}. "
-                f"They came from {named}: find the faulty gateway and revoke it"
+                f"They came from {listed(names, _MAX_NAMED)}: find the faulty gateway and revoke it"
             )

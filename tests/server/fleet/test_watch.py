@@ -22,7 +22,8 @@ from wattveil_protocol.model import Guarantee, Schema
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.memory_link import MemoryLink, at_once
-from wattveil_server.fleet.machine import ErrandDone, FleetWatch
+from wattveil_server.fleet.handout import ModelErrand
+from wattveil_server.fleet.machine import FleetMachine
 from wattveil_server.fleet.members import Study
 from wattveil_server.fleet.shortlists import Shortlists
 from wattveil_server.fleet.worklist import choose
@@ -67,9 +68,12 @@ class Watched:
     def __init__(self, gateways, serial=2, request=None, route=at_once, is_inspected=lambda *_: False):
         self.gateways, self.entries, self.frames = gateways, [], []
         study = Study(os.urandom(STUDY_BYTES), SETTINGS, SERVERS_KEYS, TOPICS, is_watch=True)
-        result = Result(MODEL, (), float(serial), serial, study=b"studyone")
+        result = Result(MODEL, float(serial), serial, study=b"studyone")
         self.shortlists = request and Shortlists(request, is_inspected)
-        self.watch = FleetWatch(study, self.enrolled(), result, self.shortlists)
+        self.watch = FleetMachine(study, self.enrolled())
+        model = ModelErrand(result, "one", self.watch.fleet.members)
+        self.watch.watch([model, self.shortlists] if request else [model])
+        self.delivery = self.watch.delivery
 
         def recorded(sender, receiver, message, now):
             self.frames.append(message)
@@ -86,10 +90,6 @@ class Watched:
         self.link.run(lambda: self.link.now >= end)
         return self
 
-    def answers(self, kind):
-        done = (each for each in self.entries if isinstance(each, ErrandDone))
-        return [(each.name, each.answer) for each in done if isinstance(each.answer, kind)]
-
 
 @pytest.mark.parametrize("seed", range(6))
 def test_every_errand_is_done_though_frames_are_lost_repeated_and_reordered(seed):
@@ -100,12 +100,12 @@ def test_every_errand_is_done_though_frames_are_lost_repeated_and_reordered(seed
         request=REQUEST,
         route=lambda *_: [rng.uniform(0, 2) for _ in range(rng.choice([0, 1, 1, 2]))],
     ).run()
-    assert watched.watch.unfinished() == []
+    assert not watched.delivery.pending
     assert [each.held.serial for each in gateways] == [2] * 5
     assert not gateways[3].count(ModelReceived)
     # Each has scored with the fleet's model, and is counted once.
-    answers = sorted((name, answer.serial) for name, answer in watched.answers(WorklistAnswer))
-    assert answers == [(each.name, 2) for each in gateways]
+    answers = {name: (each.serial, each.pages) for name, each in watched.shortlists.by_gateway.items()}
+    assert answers == {each.name: (2, 1) for each in gateways}
     assert all(each.device.is_done and not each.count(Charged) for each in gateways)
     assert not any(b"secret" in each.payload for each in watched.frames)
 
@@ -118,7 +118,7 @@ def test_replayed_frames_bring_back_no_older_model_and_no_second_worklist():
         later.link.publish("broker", message)
     later.run(300)
     assert (gateway.held.serial, gateway.count(ModelReceived)) == (2, 2)
-    assert len(later.answers(WorklistAnswer)) == 1
+    assert later.shortlists.by_gateway["gw0"].pages == 1
     assert later.watch.fleet.members["gw0"].due_at > later.link.now
 
 
@@ -148,7 +148,7 @@ def test_a_damaged_model_is_sent_again_and_its_fault_ends_with_that():
 
 def test_a_gateway_with_a_later_model_says_so_and_its_replacement_is_served():
     watched = Watched([Gateway("gw0", 7)]).run(5)
-    assert "later study" in dict(watched.answers(Refusal))["gw0"].reason
+    assert "later study" in watched.delivery.refusals["gw0"]
     watched.gateways = [replacement := Gateway("gw0")]
     watched.watch.enrol(watched.enrolled())
     watched.link.attach(replacement.start())
@@ -182,7 +182,7 @@ def test_pages_over_a_lossy_link_give_the_list_that_all_the_households_would(see
         route=lambda *_: [rng.uniform(0, 2) for _ in range(rng.choice([0, 1, 1, 1, 2]))],
         is_inspected=lambda _, household: household in inspected,
     ).run()
-    assert watched.watch.unfinished() == []
+    assert not watched.delivery.pending
     sent = [each for part in watched.shortlists.by_gateway.values() for each in part.candidates.values()]
     rows, _ = choose([("", each) for each in sent if each.id not in inspected], 10, 4)
     eligible = [each for each in everyone if each not in inspected]
@@ -208,8 +208,8 @@ def test_a_gateway_that_offers_the_inspected_again_and_again_is_not_asked_for_ev
 
     gateway.shortlist = shortlist
     watched = Watched([gateway], request=REQUEST, is_inspected=lambda _, each: each in inspected).run(100)
-    assert watched.watch.unfinished() == []
-    assert len(watched.answers(WorklistAnswer)) < 50
+    assert not watched.delivery.pending
+    assert watched.shortlists.by_gateway["gw0"].pages < 50
 
 
 def test_a_gateway_that_never_admits_to_the_model_is_sent_it_once(monkeypatch):
@@ -224,12 +224,12 @@ def test_a_revoked_gateway_is_sent_nothing():
     watched.watch.enrol({})
     watched.link.publish("broker", Publish(TOPICS.from_device("gw0"), b"junk"))
     watched.run(100)
-    assert (gateway.held, watched.watch.unfinished()) == (None, [])
+    assert (gateway.held, watched.delivery.pending) == (None, set())
 
 
 def test_a_refused_worklist_is_no_refused_round_in_the_ledger():
     watched = Watched([gateway := Gateway("gw0", 2, consents=False)], request=REQUEST).run(5)
-    assert watched.answers(Refusal) == [("gw0", Refusal("no consent"))]
+    assert watched.delivery.refusals == {"gw0": "no consent"}
     assert not gateway.count(Refused)
 
 

@@ -142,7 +142,7 @@ def test_a_flood_takes_at_most_50_subscriptions_and_the_study_finishes(way, devi
             for _ in range(6000):
                 study.link.publish("flood", junk)
         if counts:
-            counts.append(len(study.fleet.coordinator.subscriptions))
+            counts.append(len(study.fleet.coordinator.machine.subscriptions))
         return [0.001]
 
     study.run(route)

@@ -67,7 +67,7 @@ def test_revoking_gateways_and_restarting_does_not_lower_the_colluders():
 def test_a_pairwise_fleet_of_over_1000_is_refused_before_anything_is_charged():
     study = fleet_of(6, {"model.hidden": [2]})
     key = study.fleet.identities["gw0"].public
-    study.fleet.coordinator.enrol({f"gw{number}": key for number in range(1001)})
+    study.fleet.coordinator.machine.enrol({f"gw{number}": key for number in range(1001)})
     study.run(until=lambda: study.link.now > 10)
     assert "1,001 gateways" in study.fleet.coordinator.stopped
     assert "privacy.noise=custodian" in study.fleet.coordinator.stopped

@@ -93,12 +93,8 @@ class Listed:
         return UnmaskAnswer(unmask(noise, self.terms.plan.ring_bits, self.terms.digest(), key, self.keys))
 
     def outcome_of(self, answer, seed=0):
-        fleet = self.study.fleet.coordinator.fleet
-        round_ = CustodianRound(
-            self.progress, self.study.fleet.study, fleet, fleet.custodian, seeded_randomness(seed, "test")
-        )
-        round_.take(CUSTODIAN, answer, 0.0)
-        return round_.outcome
+        fleet, randomness = self.study.fleet.coordinator.fleet, seeded_randomness(seed, "test")
+        return CustodianRound(self.progress, fleet, CUSTODIAN, randomness, patient=True).release(answer)
 
 
 @pytest.fixture
@@ -355,6 +351,6 @@ def test_revoking_devices_that_are_gone_frees_the_open_round():
     )
     assert [row.closed for row in study.record.rounds()] == [None]
     coordinator, identities = study.fleet.coordinator, study.fleet.identities
-    coordinator.enrol({name: identities[name].public for name in study.contributors.keys() - gone})
+    coordinator.machine.enrol({name: identities[name].public for name in study.contributors.keys() - gone})
     study.link.run(lambda: coordinator.finished or study.link.now > 10_000)
     assert coordinator.finished and len(study.record.survivors(1)) == 5

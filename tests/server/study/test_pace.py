@@ -95,5 +95,7 @@ def test_a_flood_is_shut_out_and_costs_no_time(sender):
     coordinator = study.run(route).fleet.coordinator
     assert [row.completed for row in study.record.rounds()] == [True] * 5
     assert study.link.now < 1
-    assert coordinator.rejected_frames < 5100
-    assert topic not in coordinator.subscriptions and "+" not in "".join(coordinator.subscriptions)
+    assert coordinator.machine.rejected_frames < 5100
+    assert topic not in coordinator.machine.subscriptions and "+" not in "".join(
+        coordinator.machine.subscriptions
+    )

@@ -1,54 +1,54 @@
-"""The way to sum with pairwise masks. It needs a cohort that is online together."""
+"""The server's side of the pairwise sum. It needs a cohort that is online together."""
 
 import math
 from dataclasses import replace
 
 from wattveil_accounting.ledger import cost
-from wattveil_protocol.messages import Declaration, Plan, Result
+from wattveil_protocol.messages import HEARTBEAT_S, Declaration, Plan
 from wattveil_protocol.randomness import Randomness
-from wattveil_protocol.round_kinds import DELIVERY
-from wattveil_server.fleet.members import Fleet, Study
+from wattveil_server.fleet.members import Fleet
 from wattveil_server.study.budget import BudgetSchedule
+from wattveil_server.study.driver import Driver
+from wattveil_server.study.handover import Audience
 from wattveil_server.study.rounds.base import ReleasedSum
 from wattveil_server.study.state import History, RoundOpened
-from wattveil_server.study.sums.base import Admit, Driver, Summation, Wait
-from wattveil_server.study.sums.pairwise_round import Delivery, Round
-from wattveil_server.study.sums.script_driver import ScriptDriver
+from wattveil_server.study.sums.base import Admit, Summation, Wait
+from wattveil_server.study.sums.pairwise_round import Round
+from wattveil_server.study.sums.script import ScriptDriver
 
 
 class PairwiseSummation(Summation):
-    """The default way to sum. A device is charged for a sum only when it is asked for its upload."""
+    """The default sum. A gateway is charged for a sum only when it is asked for its upload."""
 
-    def __init__(self, study: Study, fleet: Fleet, history: History, randomness: Randomness) -> None:
-        super().__init__(study, fleet, randomness)
-        self.budget = BudgetSchedule(study.settings, history.spent)
-        self._gathered_by, self._most_enrolled = math.inf, history.most_enrolled
+    def __init__(self, fleet: Fleet, history: History, randomness: Randomness, *, patient: bool) -> None:
+        super().__init__(fleet, history, randomness, patient=patient)
+        self.budget = BudgetSchedule(self._settings, history.spent)
+        self._most_enrolled = history.most_enrolled
 
     def available(self) -> dict[str, Declaration]:
         return self._fleet.online()
 
-    def wait_for_fleet(self, usable: int, now: float, *, patient: bool) -> Wait | None:
-        rounds = self._settings.rounds
-        quorum = self._fleet.quorum(rounds.quorum or 0.0)
-        if patient and usable < max(quorum, rounds.least_cohort):
+    def wait_for_fleet(self, usable: int, now: float) -> Wait | None:
+        rounds, accepting = self._settings.rounds, len(self._fleet.members) - len(self._fleet.objections())
+        quorum = math.ceil((rounds.quorum or 0.0) * accepting - 1e-9)
+        if self._patient and usable < max(quorum, rounds.least_cohort):
             self._gathered_by = math.inf
             needed = f"{quorum} (rounds.quorum)" if quorum > rounds.least_cohort else rounds.least_cohort
             return Wait(
                 f"waiting for gateways: {usable} with the same kind of "
                 f"data are online, and a round needs {needed}"
             )
-        return self._gathering("waiting for the rest of the fleet", now)
+        return self._wait_for_absent(now)
 
     def wait_for_roll_call(self, now: float) -> Wait | None:
-        """An idle device says Hello rarely, so those not heard from lately must speak up first."""
-        if not self._fleet.doubt_the_quiet(now):
+        """An idle gateway says Hello rarely, so those not heard from lately must speak up first."""
+        if not self._fleet.drop_quiet(now, HEARTBEAT_S):
             return None
+        self._fleet.call_afresh()
         self._gathered_by = math.inf
-        return self._gathering("waiting for the rest of the fleet", now)
+        return self._wait_for_absent(now)
 
-    def open(
-        self, number: int, plan: Plan, admit: Admit, now: float, *, patient: bool
-    ) -> tuple[RoundOpened, Driver]:
+    def open(self, number: int, plan: Plan, admit: Admit, now: float) -> tuple[RoundOpened, Driver]:
         settings, members = self._settings, self._fleet.members
         self._most_enrolled = max(self._most_enrolled, len(members))
         plan = replace(plan, enrolled=self._most_enrolled)
@@ -56,42 +56,47 @@ class PairwiseSummation(Summation):
         in_sum = plan.sum_releases(settings.privacy.noise) if plan.charged else ()
         at_once = [each for each in releases if each not in in_sum]
         self.budget.charge(plan.cohort, cost(at_once))
-        max_rows = self._fleet.max_rows(self.available())
+        max_rows = self.sizes.max_rows(self.available())
 
         def units(name: str) -> int:
-            return min(self._fleet.units(name), max_rows)
+            return min(self.sizes.units(name), max_rows)
 
-        round_ = Round(self._study.id, number, plan, units, admit, settings, self._randomness)
-        driver = ScriptDriver(
-            round_, self._study, self._fleet, lambda names: self.budget.charge(names, cost(in_sum))
-        )
+        round_ = Round(self._fleet.study, number, plan, units, admit, self._randomness)
+        driver = ScriptDriver(round_, self._fleet, lambda names: self.budget.charge(names, cost(in_sum)))
         driver.has_cost = bool(at_once) or not in_sum
         deferred = tuple(each.channel for each in in_sum)
         return RoundOpened(number, plan.kind, plan.cohort, releases, now, deferred, len(members)), driver
 
     def closed(self, driver: Driver, now: float) -> None:
-        aborted = not isinstance(driver.outcome, ReleasedSum)
-        self._fleet.take_attendance(
-            driver.plan.cohort if driver.plan else (), driver.attendance.silent, aborted=aborted
-        )
+        """After an abort the silent must speak up first, so that no second round is lost to them."""
+        aborted, silent = not isinstance(driver.outcome, ReleasedSum), set(driver.attendance.silent)
+        for name in driver.plan.cohort if driver.plan else ():
+            member = self._fleet.members[name]
+            if name not in silent:
+                member.missed = 0
+            elif aborted:
+                member.take_for_gone()
+            else:
+                member.missed += 1
         self._gathered_by = math.inf if aborted else now
 
-    def wait_to_deliver(self, now: float) -> Wait | None:
-        return self._gathering("waiting for gateways, to hand out the model", now)
+    def audience(self, now: float) -> Audience:
+        """Those that are there have one deadline, after any wait for the absent."""
+        muted, wait = self._fleet.guard.muted_until, self._wait_for_absent(now)
+        there = {
+            name for name, each in self._fleet.members.items() if each.is_reachable and name not in muted
+        }
+        gathered_by = wait.until if wait else now
+        return Audience(there, gathered_by + self._settings.rounds.deadline_s, gathered_by)
 
-    def deliver(self, number: int, result: Result, now: float) -> tuple[RoundOpened, Driver] | None:
-        fleet = self._fleet
-        reachable = {name for name, member in fleet.members.items() if member.is_reachable}
-        if not (names := tuple(sorted(reachable - fleet.guard.muted_until.keys()))):
-            return None
-        delivery = Delivery(number, replace(result, names=names), fleet.holders())
-        return RoundOpened(number, DELIVERY, names, (), now), ScriptDriver(delivery, self._study, fleet)
-
-    def _gathering(self, activity: str, now: float) -> Wait | None:
+    def _wait_for_absent(self, now: float) -> Wait | None:
         """After a start or an abort, the absent have one deadline to appear."""
-        absent = any(
+        any_absent = any(
             not (member.online or member.objection or name in self._fleet.guard.muted_until)
             for name, member in self._fleet.members.items()
         )
-        self._gathered_by = min(self._gathered_by, now + self._settings.rounds.deadline_s * absent)
-        return Wait(activity, self._gathered_by) if now < self._gathered_by else None
+        patience_s = self._settings.rounds.deadline_s if any_absent else 0.0
+        self._gathered_by = min(self._gathered_by, now + patience_s)
+        if now >= self._gathered_by:
+            return None
+        return Wait("waiting for the rest of the fleet", self._gathered_by)

@@ -1,56 +1,29 @@
-"""The server's side of one round, from top to bottom. Waiting and delivery are the coordinator's."""
+"""The server's side of one round, from top to bottom. The waiting is in `script.py`."""
 
 import math
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
 
 from wattveil_edge.learning.task import NoisedSum
 from wattveil_protocol import messages
 from wattveil_protocol.arrays import Integers
 from wattveil_protocol.errors import PeerError
-from wattveil_protocol.machine import Entry
 from wattveil_protocol.mechanism import MECHANISMS, full_noise, size_sum
-from wattveil_protocol.messages import Message
 from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.secure_sum.pairwise.server_half import RecoveryError, ServerHalf
 from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
 from wattveil_protocol.secure_sum.ring import MAX_BITS
-from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.frames import round_context
+from wattveil_server.fleet.members import Study
 from wattveil_server.study.gate import GateDecision
 from wattveil_server.study.groups import assign_groups, combine
 from wattveil_server.study.release import AbortError, ImpossibleSumError, release_sum, unwrapped
 from wattveil_server.study.rounds.base import ReleasedSum
 from wattveil_server.study.state import Attendance, SumCharged, SurvivorsFixed
 from wattveil_server.study.sums.base import Admit
+from wattveil_server.study.sums.script import Ask, Script, Tell
 
 _MAX_DIAGNOSTIC = 1e100
 _MIN_SHARE_OF_GROUPS = 1 / 3
-
-
-@dataclass(frozen=True)
-class Ask:
-    """A step that sends each device what `request` makes for it, or one message for all, and gives each
-    answer to `take`.
-    """
-
-    names: Sequence[str]
-    request: Callable[[str], Message] | messages.Plan | messages.Result
-    answer: type[Message]
-    take: Callable[[str, Any], None]
-
-
-@dataclass(frozen=True)
-class Tell:
-    """A step that sends a message, and waits for no answer."""
-
-    names: Sequence[str]
-    message: Message
-
-
-# The reply to an Ask is the names of those whose answers were taken.
-Script: TypeAlias = Generator[Ask | Tell | Entry, list[str], ReleasedSum]
 
 
 class _Group:
@@ -83,18 +56,17 @@ class Round:
 
     def __init__(
         self,
-        study: bytes,
+        study: Study,
         number: int,
         plan: messages.Plan,
         units_of: Callable[[str], int],
         admit: Admit,
-        settings: Settings,
         randomness: Randomness,
     ) -> None:
         self.number, self.plan, self.attendance = number, plan, Attendance()
-        self._study, self._units_of, self._admit, self._settings = study, units_of, admit, settings
+        self._study, self._units_of, self._admit, self._settings = study.id, units_of, admit, study.settings
         self._randomness = randomness
-        self._mechanism = MECHANISMS[settings.privacy.noise]
+        self._mechanism = MECHANISMS[self._settings.privacy.noise]
         self.survivors: tuple[str, ...] = ()
         self._offers: dict[str, messages.Offer] = {}
 
@@ -223,16 +195,3 @@ class Round:
 
     def _count_units(self, names: Sequence[str]) -> int:
         return sum(self._units[name] for name in names)
-
-
-class Delivery:
-    """The handing out of the finished model. Its survivors are the `holders` that kept it."""
-
-    def __init__(self, number: int, result: messages.Result, holders: Mapping[str, str]) -> None:
-        self.number, self.attendance = number, Attendance()
-        self._result, self._holders = result, holders
-
-    def script(self) -> Script:
-        kept = yield Ask(self._result.names, self._result, messages.Kept, lambda name, kept: None)
-        yield SurvivorsFixed(self.number, tuple(self._holders[name] for name in kept))
-        return ReleasedSum({}, len(kept))
