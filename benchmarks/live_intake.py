@@ -57,8 +57,8 @@ def fast(clock, more_s=0):
     return lambda *which: clock(*which) + (speed - 1) * (true() - start) + more_s
 time.time, time.monotonic = fast(time.time), fast(true)
 time.clock_gettime = fast(time.clock_gettime, longer_s)
-import wattveil.cli, wattveil_edge.gateway.service as service
-service._MAX_HOUSEKEEPING_SHARE *= speed
+import wattveil.cli, wattveil_edge.gateway.housekeeping as housekeeping
+housekeeping.MAX_TIME_SHARE *= speed
 wattveil.cli.main(sys.argv[4:])
 """
 

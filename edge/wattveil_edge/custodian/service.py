@@ -45,16 +45,17 @@ def run_custodian(
         logger, identity = ServiceLogger("wattveil.custodian", log, status), _identity(folder, store)
 
         def keep(entry: Entry) -> None:
-            logger.write(entry) if isinstance(entry, LogMessage) else store.keep(entry)
+            if isinstance(entry, LogMessage):
+                logger.write(entry)
+            else:
+                store.keep(entry)
 
         def between_events() -> bool:
             status.update(lambda: ServiceStatus(connected=link.ready))
             return stop()
 
-        frame_bytes, server = (
-            min(broker.max_payload_bytes, DEFAULT_FRAME_BYTES),
-            PublicIdentity.from_hex(enrolled.server),
-        )
+        frame_bytes = min(broker.max_payload_bytes, DEFAULT_FRAME_BYTES)
+        server = PublicIdentity.from_hex(enrolled.server)
         machine = Custodian(name, identity, server, broker.topics, store.recall, frame_bytes)
         link = MqttLink(broker.address(folder, name), {Node(name, machine, keep): broker.client_id_of(name)})
         logger.info(f"{name} has started, with the key whose fingerprint is {identity.public.fingerprint}")
