@@ -40,8 +40,8 @@ from wattveil_server.fleet.folder import (
 )
 from wattveil_server.fleet.membership import certify
 from wattveil_server.fleet.register import Register
+from wattveil_server.promotion import adopt_old_model
 from wattveil_server.record.store import open_record
-from wattveil_server.watching import adopt_old_model
 
 _HEADING = """\
 # To change a setting, take the # from its line. Once a round has run, only [rounds], [link],
@@ -112,8 +112,7 @@ def create_study(
         for name in SHARED_FOLDERS:
             if (old.path / name).exists():
                 (path / name).symlink_to(os.path.relpath((old.path / name).resolve(), path.resolve()))
-        with contextlib.closing(Register(old.fleet)) as register:
-            adopt_old_model(old, register)
+        adopt_old_model(old)
 
 
 def settings_again(old: StudyFolder, overrides: Mapping[str, object], *, is_warm: bool) -> Settings:

@@ -39,10 +39,11 @@ from wattveil_protocol.storage.model_file import save_model
 from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_server.embedded_broker import embedded_broker
+from wattveil_server.finishing import finish_study
 from wattveil_server.record.store import FILE_NAME, MODEL_FILE, Record
 from wattveil_server.study.budget import planned_rounds
 from wattveil_server.study.state import RoundClosed, RoundOpened
-from wattveil_server.views.summary import StudyRun, Summary, write_results
+from wattveil_server.views.summary import StudyRun, Summary
 
 
 @returns_json
@@ -163,7 +164,7 @@ def _study(
                 transport="mqtt" if address else "memory",
                 seconds=round(time.monotonic() - started, 2),
             )
-            summary = write_results(out, record, settings, state, about)
+            summary = finish_study(out, record, settings, state, lambda: about)
     report(out)
     # These are exact counts from the data, so they go to the caller and into no file.
     found = [warning for each in datasets.values() for warning in dict.fromkeys(each.warnings)]

@@ -25,11 +25,10 @@ from wattveil_protocol.identity import check_name
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Request
 from wattveil_protocol.storage.log import ServiceLogger
-from wattveil_server import create, serving, watching
+from wattveil_server import create, promotion, serving
 from wattveil_server.fleet import membership, mosquitto
 from wattveil_server.fleet.authority import DEFAULT_DAYS
 from wattveil_server.fleet.folder import STUDY_FILE, StudyFolder, open_study_folder, split_overrides
-from wattveil_server.fleet.locks import fleet_taken
 from wattveil_server.study.rounds.base import Optimizer
 from wattveil_server.views.changes import (
     Enrolled,
@@ -41,7 +40,6 @@ from wattveil_server.views.changes import (
     Revoked,
 )
 from wattveil_server.views.rehearsal import Rehearsal
-from wattveil_server.views.status import study_status
 from wattveil_server.views.summary import Summary
 
 _NAME_HEADING = re.compile(
@@ -215,20 +213,7 @@ def promote(folder: PathLike, *, wait_s: float = 60.0, log: Progress = silent) -
     If the broker cannot be reached, the model is the fleet's all the same, and every gateway is `missing`.
     """
     check_ranges(wait=(wait_s, 0, 604_800))
-    opened = open_study_folder(Path(folder))
-    with fleet_taken(opened):
-        gateways = [each.name for each in study_status(opened.path).fleet.gateways]
-        handout = watching.promote_model(opened)
-        try:
-            missing = watching.run_errands(opened, ServiceLogger("wattveil.promote", log), wait_s)
-        except (InputError, OSError) as error:  # The model has changed, so the command has not failed.
-            missing = dict.fromkeys(gateways, f"the handout failed: {error}")
-    return Promotion(
-        study=handout.name,
-        serial=handout.serial,
-        updated=[name for name in gateways if name not in missing],
-        missing=missing,
-    )
+    return promotion.promote(open_study_folder(Path(folder)), ServiceLogger("wattveil.promote", log), wait_s)
 
 
 def _torch_optimizer() -> Optimizer:

@@ -23,7 +23,7 @@ from wattveil_protocol.messages import Hello, Message
 from wattveil_protocol.transport.frames import Label
 from wattveil_server.fleet.delivery import Delivery, Errand
 from wattveil_server.fleet.flood import STRANGERS
-from wattveil_server.fleet.members import Fleet, Study
+from wattveil_server.fleet.members import EnrolledCustodian, Fleet, Study
 
 # Gateways join a watch as if this round were over. A Call with a number spares those that were acknowledged.
 _WATCH_ROUND = 1
@@ -42,6 +42,9 @@ class StudyPlugin(Protocol):
 
     def fleet_changed(self) -> None:
         """Takes the news that gateways were enrolled or revoked."""
+
+    def custodian_revoked(self, name: str) -> None:
+        """Takes the news that its custodian must be sent no further list."""
 
     def look_again(self) -> None:
         """Takes the news that a gateway was turned away."""
@@ -87,6 +90,12 @@ class FleetMachine:
     def enrol(self, enrolled: Mapping[str, PublicIdentity]) -> None:
         """Makes these and no others the members, as soon as the round in progress allows."""
         self._new_enrolment = enrolled
+
+    def check_custodian(self, enrolled: EnrolledCustodian | None) -> None:
+        """Tells the study at once if its custodian is no longer the one that is enrolled."""
+        used = self.fleet.study.custodian
+        if self._plugin and used and not (enrolled and enrolled.public == used.public):
+            self._plugin.custodian_revoked(used.name)
 
     @property
     def subscriptions(self) -> Sequence[str]:

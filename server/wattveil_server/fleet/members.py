@@ -39,6 +39,12 @@ def holder(name: str, public: PublicIdentity) -> str:
     return f"{name} {public.hex()[:16]}"
 
 
+def listed(names: Sequence[str], most: int = 20) -> str:
+    """Gateways' names for one line, cut short if they are many."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def printable(text: str) -> str:
     """A peer's text, made fit for one line of a log."""
     return "".join(filter(str.isprintable, text[:_MAX_REASON_CHARACTERS]))

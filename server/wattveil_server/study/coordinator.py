@@ -126,6 +126,13 @@ class Coordinator:
             self._driver.fleet_changed()
         self.look_again()
 
+    def custodian_revoked(self, name: str) -> None:
+        if not self.concluded:
+            self.stopped = (
+                f"its custodian, {name}, has been revoked. Enrol another, have each owner pin its key, "
+                "and serve again"
+            )
+
     def look_again(self, at: float = 0.0) -> None:
         self._wait = replace(self._wait, until=min(self._wait.until, at))
 

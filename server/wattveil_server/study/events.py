@@ -3,17 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from wattveil_protocol.machine import LogMessage
+from wattveil_protocol.machine import Entry, LogMessage
 from wattveil_protocol.settings.study import Settings
-from wattveil_server.study.state import RoundClosed, RoundOpened
+from wattveil_server.fleet.members import listed
+from wattveil_server.study.state import OpenRound, RoundClosed, RoundOpened
 
 _MAX_NAMED, _MAX_OBJECTIONS = 20, 10
-
-
-def listed(names: Sequence[str], most: int = _MAX_NAMED) -> str:
-    """Names for a log line, cut short if they are many."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def too_few_accept(objections: Mapping[str, str], enrolled: int, needed: int) -> str | None:
@@ -32,8 +27,27 @@ def too_few_accept(objections: Mapping[str, str], enrolled: int, needed: int) ->
     return "\n  ".join(lines)
 
 
-def describe(
-    opened: RoundOpened, closed: RoundClosed, settings: Settings, stored: Sequence[str] = ()
+class RoundLog:
+    """The log lines for each round as it closes. One that is `resumed` was open when the server started."""
+
+    def __init__(self, settings: Settings, resumed: OpenRound | None) -> None:
+        self._settings = settings
+        self._opened: RoundOpened | None = None
+        self._stored: Sequence[str] = ()
+        if resumed:
+            self._opened = RoundOpened(resumed.stored.number, resumed.plan.kind, (), (), resumed.opened)
+            self._stored = list(resumed.stored.keys)
+
+    def lines_for(self, entry: Entry) -> list[LogMessage]:
+        if isinstance(entry, RoundOpened):
+            self._opened, self._stored = entry, ()
+        if isinstance(entry, RoundClosed) and self._opened:
+            return list(_describe(self._opened, entry, self._settings, self._stored))
+        return []
+
+
+def _describe(
+    opened: RoundOpened, closed: RoundClosed, settings: Settings, stored: Sequence[str]
 ) -> Iterator[LogMessage]:
     """The log lines for a round that has closed. The `stored` answers came before the server restarted."""
     attendance, title = closed.attendance, f"round {closed.number} ({opened.kind})"

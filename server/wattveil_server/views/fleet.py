@@ -11,8 +11,8 @@ from wattveil_protocol.clock import timestamp
 from wattveil_protocol.fleet_messages import FAULTS
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.settings.study import Settings
+from wattveil_server.fleet.members import listed
 from wattveil_server.fleet.register import Register, Sighting
-from wattveil_server.study.events import listed
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The end of a study: its summary, and the files `model.npz` and `summary.json`."""
+"""The summary of a finished study, as `summary.json` holds it."""
 
 import json
 from dataclasses import dataclass
@@ -7,20 +7,17 @@ from typing import Literal
 
 from wattveil_edge.learning.metric_figures import MetricFigures, describe_metrics
 from wattveil_edge.tasks.report import report_for
-from wattveil_protocol.as_json import Inline, Omittable, to_json
+from wattveil_protocol.as_json import Inline, Omittable
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import Table, to_table
-from wattveil_protocol.storage.files import write_file
-from wattveil_protocol.storage.model_file import save_model
 from wattveil_server.record.privacy import CustodianFacts, Participation, PrivacyFigures
 from wattveil_server.record.rounds import charged_devices
-from wattveil_server.record.store import MODEL_FILE, SUMMARY_FILE, Record
+from wattveil_server.record.store import SUMMARY_FILE
 from wattveil_server.study.groups import too_few_groups
 from wattveil_server.study.rounds.rehearsal import RehearsalRound
 from wattveil_server.study.state import StudyState
-from wattveil_server.views.study import StudyView, held_back_warning, view_study
+from wattveil_server.views.study import StudyView, held_back_warning
 
 VERSION = 3
 _HIDDEN_EVALUATION = (
@@ -104,18 +101,6 @@ class StoredSummary:
     warnings: list[str] | None = None
 
 
-def write_results(
-    folder: Path, record: Record, settings: Settings, state: StudyState, run: StudyRun
-) -> Summary:
-    """Writes the model and the summary, ends the record, and returns the summary."""
-    summary = _summarise(view_study(record, settings), state, record.key(), run)
-    record.end(state)
-    save_model(state.model, folder / MODEL_FILE)
-    text = json.dumps(to_json(summary), indent=2, ensure_ascii=False, allow_nan=False)
-    write_file(folder / SUMMARY_FILE, text + "\n")
-    return summary
-
-
 def read_summary(folder: Path) -> StoredSummary | None:
     """The folder's summary, if its study has finished."""
     if not (path := folder / SUMMARY_FILE).is_file():
@@ -126,7 +111,8 @@ def read_summary(folder: Path) -> StoredSummary | None:
         raise InputError(f"{path} is damaged: restore it, or remove it") from None
 
 
-def _summarise(study: StudyView, state: StudyState, signing_key: bytes, run: StudyRun) -> Summary:
+def summarise(study: StudyView, state: StudyState, signing_key: bytes, run: StudyRun) -> Summary:
+    """The summary of a study that has ended in this state."""
     rounds = study.rounds
     device_rounds = max(sum(len(row.cohort) for row in rounds), 1)
     seconds = (rounds[-1].closed or rounds[-1].opened) - rounds[0].opened

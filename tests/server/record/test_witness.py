@@ -11,12 +11,13 @@ import wattveil
 from tests.rigs.trials import VirtualTrial
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_protocol.as_json import to_json
+from wattveil_server.finishing import finish_study
 from wattveil_server.fleet.folder import StudyFolder
 from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.record.signatures import SignedEvent
 from wattveil_server.record.store import Record
 from wattveil_server.study.state import RoundOpened, SurvivorsFixed
-from wattveil_server.views.summary import StudyRun, write_results
+from wattveil_server.views.summary import StudyRun
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +139,7 @@ def test_a_summary_with_less_than_the_witness_paid_fails(with_custodian, tmp_pat
             )
             sql.commit()
         summary = to_json(
-            write_results(tmp_path, false, settings, false.state(), StudyRun(folder=str(tmp_path)))
+            finish_study(tmp_path, false, settings, false.state(), lambda: StudyRun(folder=str(tmp_path)))
         )
         # The most that any one name on those lists was charged.
         named = [replace(row, invited=row.payers) for row in false.rounds() if row.payers]

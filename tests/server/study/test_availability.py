@@ -13,10 +13,11 @@ from wattveil_edge.engine.budget import Charged
 from wattveil_protocol.as_json import to_json
 from wattveil_protocol.machine import SERVER, LogMessage, Publish
 from wattveil_protocol.messages import Plan, Roster, Shares
+from wattveil_server.finishing import finish_study
 from wattveil_server.record.rounds import spent_by_device
 from wattveil_server.record.store import Record
 from wattveil_server.study.state import RoundClosed, RoundOpened, SumCharged
-from wattveil_server.views.summary import StudyRun, write_results
+from wattveil_server.views.summary import StudyRun
 
 DEFAULT, CUSTODIAN = {"gate.rule": "off"}, {"privacy.noise": "custodian"}
 
@@ -42,7 +43,9 @@ def written(study, folder, keep=lambda entry: True):
         for entry in filter(keep, study.entries(object)):
             record.keep(entry)
         state = study.fleet.coordinator.state
-        return to_json(write_results(folder, record, study.settings, state, StudyRun(folder=str(folder))))
+        return to_json(
+            finish_study(folder, record, study.settings, state, lambda: StudyRun(folder=str(folder)))
+        )
 
 
 @pytest.mark.parametrize("step", [Plan, Roster])

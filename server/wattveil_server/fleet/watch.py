@@ -1,0 +1,102 @@
+"""Watching a fleet between studies: for `serve --watch`, for `promote`, and for `worklist`."""
+
+import contextlib
+from collections.abc import Callable
+
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.storage.lock import is_locked, locked
+from wattveil_server.fleet.delivery import Delivery, Errand
+from wattveil_server.fleet.folder import STUDY_FILE
+from wattveil_server.fleet.handout import ModelErrand
+from wattveil_server.fleet.locks import WATCH_LOCK
+from wattveil_server.fleet.service import Clock, FleetService
+from wattveil_server.fleet.shortlists import Shortlists
+
+_POLL_S = 0.25
+# Each new watch has every gateway join again, so a connection that keeps failing must not start many.
+_MIN_WATCH_S = 5.0
+
+
+def watch_fleet(service: FleetService, stop: Callable[[], bool]) -> None:
+    """Watches until `stop` is true, except while another command has taken the fleet."""
+    fleet_folder = service.folder.fleet
+    service.logger.info("watching the fleet: `wattveil status` shows its gateways")
+    (path := fleet_folder / WATCH_LOCK).touch()
+    while not stop():
+        if not (is_locked(fleet_folder) or is_locked(path)):
+            with contextlib.ExitStack() as held:
+                try:
+                    held.enter_context(locked(path, ""))
+                except InputError:  # Another process was first.
+                    continue
+                _watch_while_connected(service, lambda: stop() or is_locked(fleet_folder))
+        service.clock.sleep(_POLL_S)
+
+
+def run_errands(service: FleetService, wait_s: float, shortlists: Shortlists | None = None) -> dict[str, str]:
+    """Brings each gateway the fleet's model, and fills any `shortlists`. The caller has taken the fleet.
+
+    A gateway has `wait_s` to answer, and as long again for each further page of its shortlist.
+    The result has the reason for each gateway that did not do an errand.
+    """
+    delivery, clock = _start_watch(service, shortlists), service.clock
+    received = shortlists.by_gateway if shortlists else {}
+    started = clock.monotonic()
+    # When each gateway was first seen to have sent so many pages.
+    page_at: dict[tuple[str, int], float] = {}
+
+    def is_over() -> bool:
+        now = clock.monotonic()
+        asked_at = [
+            page_at.setdefault((name, received[name].pages), now) if name in received else started
+            for name in delivery.pending
+        ]
+        return all(each < now - wait_s for each in asked_at)
+
+    service.run(_polled(is_over, clock), needs_broker=True)
+    silent = dict.fromkeys(sorted(delivery.pending), f"it did not answer within {wait_s:g} s")
+    return delivery.refusals | silent | service.machine.fleet.objections()
+
+
+def _start_watch(service: FleetService, shortlists: Shortlists | None = None) -> Delivery:
+    """Starts a machine with every errand that brings a gateway up to date."""
+    handout = service.register.handout()
+    settings = handout.settings if handout else load_settings(path=service.folder.path / STUDY_FILE)
+    machine = service.start(service.new_watch(settings))
+    errands: list[Errand] = []
+    if handout:
+        errands.append(ModelErrand(handout.result(), handout.name, machine.fleet.members))
+    if shortlists:
+        errands.append(shortlists)
+    machine.watch(errands)
+    return machine.delivery
+
+
+def _watch_while_connected(service: FleetService, stop: Callable[[], bool]) -> None:
+    """A watch that loses its broker ends, as it cannot tell which gateways go meanwhile."""
+    _start_watch(service)
+    clock, was_ready, was_lost = service.clock, False, False
+    renew_at, is_stopped = clock.monotonic() + _MIN_WATCH_S, _polled(stop, clock)
+
+    def is_over() -> bool:
+        nonlocal was_ready, was_lost
+        is_ready = service.link.ready
+        was_ready, was_lost = is_ready, was_lost or (was_ready and not is_ready)
+        return (was_lost and clock.monotonic() > renew_at) or is_stopped()
+
+    service.run(is_over)
+
+
+def _polled(condition: Callable[[], bool], clock: Clock) -> Callable[[], bool]:
+    """A costly condition, which is tested only now and then."""
+    due_at = 0.0
+
+    def poll() -> bool:
+        nonlocal due_at
+        if clock.monotonic() < due_at:
+            return False
+        due_at = clock.monotonic() + _POLL_S
+        return condition()
+
+    return poll
