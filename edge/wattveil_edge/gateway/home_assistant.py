@@ -3,7 +3,7 @@
 import json
 import re
 
-from wattveil_edge.learning.forecast import Forecast
+from wattveil_edge.tasks.forecast.predictions import Forecast
 from wattveil_protocol import RELEASE
 from wattveil_protocol.machine import Publish
 

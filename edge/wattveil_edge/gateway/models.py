@@ -12,10 +12,10 @@ from wattveil_edge.gateway.home_assistant import forecast_messages
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.scores_file import ScoresFile
 from wattveil_edge.gateway.site_files import SiteFiles
-from wattveil_edge.learning.forecast import Forecast, HasForecast
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.site_folder import write_site
 from wattveil_edge.learning.task import Predictions
+from wattveil_edge.tasks.forecast.predictions import Forecast, Forecasts
 from wattveil_edge.tasks.ranking import RANKINGS, STARTER, default_ranking
 from wattveil_edge.tasks.registry import task_named
 from wattveil_protocol.clock import timestamp
@@ -208,7 +208,7 @@ class Models:
         )
         if is_written:
             self._note(LogMessage(f"wrote {self._scores}, with {counts}{origin}"))
-        if self._folder.policy.publish_forecasts and isinstance(predictions, HasForecast):
+        if self._folder.policy.publish_forecasts and isinstance(predictions, Forecasts):
             self._prepare_forecast(predictions.latest())
         if self._folder.policy.publish_flags and self._has_finished_model:
             broker, name = self._folder.settings.broker, self._folder.enrolment.name

@@ -42,32 +42,31 @@ class Learner:
     def __init__(
         self, task: DeviceTask, settings: Settings, examples: Examples, memory: LocalState | None
     ) -> None:
-        self._task, self._settings, self._histories = task, settings, task.histories
+        self._settings, self._histories, self._newcomers = settings, task.histories, task.newcomers
         self.days = self._histories.days(examples, settings) if self._histories else 0
-        is_new = bool(self._histories) and self.days < settings.cold_start.least_days
+        is_new = self._newcomers is not None and self.days < settings.cold_start.least_days
         memory = memory or LocalState(self.days, newcomer=Newcomer() if is_new else None)
         newcomer = memory.newcomer
         if newcomer and newcomer.validation is None and examples.times is not None:
             newcomer = Newcomer(cold_start.fix_validation(examples.times, settings.cold_start))
-        if self._histories and newcomer and newcomer.cold and newcomer.validation:
-            self.split = self._histories.split_around(examples, newcomer.validation)
+        if self._newcomers and newcomer and newcomer.cold and newcomer.validation:
+            self.split = self._newcomers.split_around(examples, newcomer.validation)
         else:
             self.split = task.split(examples, settings)
         self._validation = self.split.validation
         if settings.has_guarantee and settings.cold_start.least_days:
             self._validation = resized(self._validation, _VALIDATION_ROWS)
         descriptors = memory.descriptors
-        if self._histories and not descriptors:
-            descriptors = tuple(self._histories.descriptors(examples, settings).values.tolist())
+        if self._newcomers and not descriptors:
+            descriptors = tuple(self._newcomers.descriptors(examples, settings).values.tolist())
         self.memory = replace(memory, newcomer=newcomer, descriptors=descriptors)
 
     def descriptors(self) -> BoundedValues | None:
         """Its descriptors, and then 1 if it began as a newcomer."""
-        if self._histories is None:
+        if self._newcomers is None:
             return None
-        ranges = self._histories.descriptors(
-            self.split.training.take(np.arange(0)), self._settings
-        ).sensitivities
+        no_rows = self.split.training.take(np.arange(0))
+        ranges = self._newcomers.descriptors(no_rows, self._settings).sensitivities
         is_new = self.memory.enrolled_days < self._settings.cold_start.least_days
         return BoundedValues(np.array([*self.memory.descriptors, is_new]), np.append(ranges, 1.0))
 

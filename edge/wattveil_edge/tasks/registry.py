@@ -20,7 +20,7 @@ _BUILT_IN = {
     "hvac": "wattveil_edge.tasks.hvac.task.Hvac",
     "load": "wattveil_edge.tasks.load.task.Load",
 }
-_VARIANTS = {"theft/paper-a": "wattveil_edge.tasks.theft.paper.PaperTheft"}
+_VARIANTS = {"theft/paper-a": "wattveil_edge.tasks.papers.task.PaperTheft"}
 # Those that this process's user has added.
 USER_TASKS: dict[str, "TaskPlugin"] = {}
 

@@ -1,8 +1,8 @@
-"""A user's task: the little that they write, and what makes a whole plug-in of it."""
+"""A user's task: the little that they write, and the three parts that are made of it."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
@@ -10,25 +10,17 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wattveil_edge.learning.examples import Examples, no_rows
 from wattveil_edge.learning.network import Loss, outputs_of
+from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.learning.privacy_units import LOSS_LIMIT
-from wattveil_edge.learning.random_weights import first_weights
-from wattveil_edge.learning.task import (
-    Examples,
-    Metrics,
-    NoisedSum,
-    PredictionRequest,
-    Split,
-    SumQuery,
-    no_rows,
-    split_by_id,
-)
+from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
+from wattveil_edge.learning.task import TaskPlugin, TaskPredictor, TaskReader, TaskTrainer
 from wattveil_edge.readings.tables.output import as_text, write_csv
 from wattveil_edge.readings.tables.tolerance import Tolerance, report
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import DenseModel, Guarantee, Schema
-from wattveil_protocol.settings.data import Data
+from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.settings.study import Settings
 
 DEFAULTS = {
@@ -87,14 +79,15 @@ class Outputs:
         return {"rows": len(self.ids)}
 
 
-class UserTask:
-    """The adapter that makes a whole task of what a user has written."""
+def _schema_of(task: Task) -> Schema:
+    return Schema("own", tuple(task.features))
 
-    histories = None
-    layout_setting = None
+
+class UserReader(TaskReader):
+    """The reader that calls a user's `read`, and checks what it gives."""
 
     def __init__(self, task: Task) -> None:
-        self._task, self._schema = task, Schema("own", tuple(task.features))
+        self._task = task
 
     def read(
         self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
@@ -104,17 +97,14 @@ class UserTask:
                 f"the task {self._task.name} takes its targets from the file: leave out the labels"
             )
         ids, features, targets = self._task.read(path)
-        names, inputs, wanted = (
-            tuple(map(str, ids)),
-            np.asarray(features, np.float32),
-            np.asarray(targets, np.float32),
-        )
+        names = tuple(map(str, ids))
+        inputs, wanted = np.asarray(features, np.float32), np.asarray(targets, np.float32)
         if inputs.size != len(names) * len(self._task.features) or wanted.shape[:1] != (len(names),):
             raise InputError(
                 f"for each id in {path}, `read` must give {len(self._task.features)} features and a target"
             )
         examples = Examples(
-            self._schema, names, np.nan_to_num(inputs).reshape(-1, len(self._task.features)), wanted
+            _schema_of(self._task), names, np.nan_to_num(inputs).reshape(-1, len(self._task.features)), wanted
         )
         counts = Counter(names)
         if len(counts) == len(names):
@@ -126,10 +116,6 @@ class UserTask:
         # Only the user's `read` knows the shape of a target.
         return replace(no_rows(schema, len(self._task.features)), targets=np.empty((0, 0), np.float32))
 
-    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
-        examples = self.read(path, settings)
-        return {"rows": len(examples.ids), "unlabelled": int((~examples.usable).sum())}
-
     def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
         examples = self.read(path, settings)
         yield ["id", *map(as_text, self._task.features)]
@@ -137,47 +123,18 @@ class UserTask:
             [as_text(name), *map(str, row)] for name, row in zip(examples.ids, examples.features, strict=True)
         )
 
-    def predict(self, model: DenseModel, query: PredictionRequest) -> Outputs:
-        self.check_model(model, query.source)
-        query.allow_only()
-        examples = self.read(query.path, Settings())
-        return Outputs(list(examples.ids), self._task.outputs, outputs_of(model, examples.features))
 
-    def check_model(self, model: DenseModel, source: str) -> None:
-        if (model.schema, model.widths[-1]) != (self._schema, len(self._task.outputs)):
-            raise InputError(
-                f"{source} has other features or outputs than the task {self._task.name} has now"
-            )
+class UserTrainer(TaskTrainer):
+    """The trainer on a user's `loss`. Its one metric is the mean of that loss."""
 
-    def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
-        if not any(each.usable.any() for each in datasets.values()):
-            raise InputError(f"{source} has no row with a target")
-
-    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
-        return data
-
-    def split(self, examples: Examples, settings: Settings) -> Split:
-        return split_by_id(examples, settings)
+    def __init__(self, task: Task) -> None:
+        self.name, self._task = task.name, task
 
     def usual_schema(self, settings: Settings) -> Schema:
-        return self._schema
+        return _schema_of(self._task)
 
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
         return len(self._task.features), *settings.model.hidden, len(self._task.outputs)
-
-    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
-        widths, ones = self.widths(schema, settings), np.ones(len(self._task.features), np.float32)
-        return DenseModel(
-            self._task.name, schema, widths, first_weights(widths, settings.seed), 0 * ones, ones, guarantee
-        )
-
-    def statistics(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
-        return ()
-
-    def calibrated(
-        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
-    ) -> DenseModel:
-        return model
 
     def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
         def loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
@@ -189,12 +146,6 @@ class UserTask:
             return losses, slopes
 
         return loss
-
-    def mean_weight(self, model: DenseModel) -> float:
-        return 1.0
-
-    def can_train_alone(self, targets: Floats) -> bool:
-        return True
 
     def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
         def terms(features: Floats, targets: Floats) -> Doubles:
@@ -209,9 +160,31 @@ class UserTask:
         (count, loss), deviation = totals["loss"].values.tolist(), totals["loss"].deviation
         if count <= 3 * deviation:
             return model, None
-        errors = (
-            {"mean_loss": LOSS_LIMIT * deviation / count * math.hypot(1, loss / count)} if deviation else {}
-        )
-        return model, Metrics(
-            "noised" if errors else "exact", {"mean_loss": max(LOSS_LIMIT * loss / count, 0.0)}, errors
-        )
+        values = {"mean_loss": max(LOSS_LIMIT * loss / count, 0.0)}
+        if not deviation:
+            return model, Metrics("exact", values, {})
+        error = LOSS_LIMIT * deviation / count * math.hypot(1, loss / count)
+        return model, Metrics("noised", values, {"mean_loss": error})
+
+
+class UserPredictor(TaskPredictor):
+    """The predictor that gives the network's outputs as they are."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def check_model(self, model: DenseModel, source: str) -> None:
+        if (model.schema, model.widths[-1]) != (_schema_of(self._task), len(self._task.outputs)):
+            raise InputError(
+                f"{source} has other features or outputs than the task {self._task.name} has now"
+            )
+
+    def predict(self, model: DenseModel, query: PredictionRequest) -> Outputs:
+        self.check_model(model, query.source)
+        query.allow_only()
+        examples = UserReader(self._task).read(query.path, Settings())
+        return Outputs(list(examples.ids), self._task.outputs, outputs_of(model, examples.features))
+
+
+class UserTask(UserTrainer, UserReader, UserPredictor, TaskPlugin):
+    """The three parts as one object."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from wattveil_edge.tasks.load.features import FEATURE_NAMES
-from wattveil_edge.tasks.load.rows import in_kwh
+from wattveil_edge.tasks.load.loss import in_kwh
 from wattveil_export.task_export import Postprocessing, TaskExport
 from wattveil_protocol.arrays import Floats
 

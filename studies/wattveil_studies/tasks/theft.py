@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
 
 from wattveil_edge.learning.task import Examples, TaskPlugin
+from wattveil_edge.tasks.papers.predictor import classify
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_edge.tasks.theft.metrics import by_class
-from wattveil_edge.tasks.theft.paper import classify
 from wattveil_edge.tasks.theft.scoring import logits, to_score
 from wattveil_firmware_sim.partition import deal
 from wattveil_firmware_sim.simulation import Scenario, Simulation

@@ -12,8 +12,8 @@ from tests.rigs.brokers import capturing, mosquitto_running, wait_for
 from tests.rigs.buildings import building
 from tests.rigs.trials import replace_in
 from wattveil_edge.gateway.home_assistant import forecast_messages
-from wattveil_edge.learning.forecast import Forecast
 from wattveil_edge.readings.live.weather import WEATHER_FILE, add_weather
+from wattveil_edge.tasks.forecast.predictions import Forecast
 from wattveil_firmware_sim.replay import publish_all
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.errors import PeerError

@@ -14,6 +14,7 @@ from wattveil_edge.learning import cold_start
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.local_state import LocalStateChanged, Newcomer
 from wattveil_edge.learning.local_training import Objective
+from wattveil_edge.tasks.hvac.newcomers import BuildingNewcomers
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.hvac.windows import make_examples
 from wattveil_protocol.settings.study import ColdStart
@@ -37,8 +38,8 @@ def test_the_five_descriptors():
     settings = hvac_settings({"hvac.window_steps": 2})
     examples = make_examples(series_of(values), "", settings)
     # Power less its mean is −1.5, −0.5, 0.5, 1.5: the products of neighbours add to 1.25, the squares to 5.
-    assert Hvac.histories.descriptors(examples, settings).values.tolist() == [5, 5, 0.25, 0.75, 0.25]
-    lacking = Hvac.histories.descriptors(replace(examples, absent=("outdoor_temp_c",)), settings)
+    assert BuildingNewcomers().descriptors(examples, settings).values.tolist() == [5, 5, 0.25, 0.75, 0.25]
+    lacking = BuildingNewcomers().descriptors(replace(examples, absent=("outdoor_temp_c",)), settings)
     assert np.isnan(lacking.values).tolist() == [True, True, False, False, False]
 
 

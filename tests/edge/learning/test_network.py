@@ -12,6 +12,7 @@ from wattveil_edge.tasks.theft.first_weights import first_weights
 from wattveil_edge.tasks.theft.loss import effective_gamma, focal_loss
 from wattveil_protocol.model import DenseModel, Guarantee, Schema, count_parameters
 from wattveil_protocol.randomness import Stream
+from wattveil_protocol.settings.tasks import TheftSettings
 
 WIDTHS = (137, 256, 128, 2)
 CLASS_WEIGHTS = np.array([0.3, 1.0], np.float32)
@@ -119,7 +120,7 @@ def test_local_epochs_agree_with_torch_and_are_clipped_whole():
 
 def test_the_focal_loss_by_hand():
     # γ = 2 / (1 + 0.5·2) = 1; p = 3/4 for a thief, 1/4 for an honest household.
-    gamma = effective_gamma(2.0, 0.5, 2.0)
+    gamma = effective_gamma(TheftSettings(loss="focal", focal_gamma=2.0, focal_decay=0.5), 2.0)
     losses, _ = focal_loss(np.log(np.float32([[1, 3], [1, 3]])), np.float32([1, 0]), CLASS_WEIGHTS, gamma)
     assert losses.tolist() == pytest.approx([0.25 * np.log(4 / 3), 0.3 * 0.75 * np.log(4)])
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from tests.rigs.buildings import START, building, hvac_settings, model_for, series_of, windows_of
-from wattveil_edge.learning.forecast import Forecast
 from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.task import PredictionRequest
 from wattveil_edge.readings.signals import POWER
+from wattveil_edge.tasks.forecast.predictions import Forecast
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows
-from wattveil_edge.tasks.hvac.forecasts import forecast_path
+from wattveil_edge.tasks.hvac.forecasts import HvacPredictor
 from wattveil_edge.tasks.hvac.loss import absolute_loss, measure
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W, make_examples
@@ -27,7 +27,7 @@ def coming_w(examples):
 
 def forecasts(model, folder, rows):
     rows.write(path := folder / "rows.csv")
-    made = forecast_path(model, PredictionRequest("model", path, hvac_settings().data))
+    made = HvacPredictor().predict(model, PredictionRequest("model", path, hvac_settings().data))
     return dict(zip(made.timestamps, made.forecasts_w.tolist(), strict=True))
 
 
@@ -100,7 +100,7 @@ def test_writing_holds_only_a_batch_of_forecasts(tmp_path):
     model, peaks = model_for(hvac_settings({"hvac.horizon_steps": 96})), []
     for days in (15, 45):
         building(45).days(0, days).write(path := tmp_path / f"{days}.csv")
-        made = forecast_path(model, PredictionRequest("model", path, hvac_settings().data))
+        made = HvacPredictor().predict(model, PredictionRequest("model", path, hvac_settings().data))
         with (tmp_path / "out.csv").open("w") as file:
             tracemalloc.start()
             made.write(file)
@@ -115,12 +115,12 @@ def test_the_latest_forecast_starts_after_the_last_window_and_warns_if_that_is_o
     model = model_for(hvac_settings({"hvac.horizon_steps": 2}), random=False)
     SyntheticBuilding(PLAIN).write(path := tmp_path / "rows.csv")
     request = PredictionRequest("model", path, hvac_settings().data, options=("latest",))
-    made = forecast_path(model, request)
+    made = HvacPredictor().predict(model, request)
     assert made.timestamps == ["2024-01-01T03:00:00", "2024-01-01T03:15:00"]
     assert made.latest() == Forecast("W", 15, made.timestamps, [11_000, 11_000])
     lines = path.read_text().splitlines()
     path.write_text("\n".join([*lines[:-2], lines[-1]]))
-    assert "30 minutes before its last reading" in forecast_path(model, request).warnings[-1]
+    assert "30 minutes before its last reading" in HvacPredictor().predict(model, request).warnings[-1]
 
 
 @pytest.mark.parametrize("preset", ["hvac", "paper-b"])

@@ -1,1 +1,1 @@
-"""Forecasting a building's HVAC power: its reader, windows, loss, and each site's own model."""
+"""The hvac task: the inputs, the loss and the baselines of a forecast of a building's HVAC power."""

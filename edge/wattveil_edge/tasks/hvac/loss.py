@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from wattveil_edge.learning.network import outputs_of
-from wattveil_edge.learning.task import Examples
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.network import Loss, outputs_of
 from wattveil_edge.readings.buildings.series import STEP_MINUTES
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
+from wattveil_edge.tasks.forecast.skill import skill
 from wattveil_edge.tasks.hvac.windows import (
     POWER_W,
     SCALE_W,
@@ -16,6 +17,7 @@ from wattveil_edge.tasks.hvac.windows import (
 )
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.model import DenseModel
+from wattveil_protocol.settings.study import Settings
 
 
 def absolute_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
@@ -25,7 +27,7 @@ def absolute_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
 
 
 def squared_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
-    """The squared error of §5 of the PortfolioFL-B paper, in units of the building's persistence MAE."""
+    """Each row's squared error, in units of the building's persistence MAE, and its gradient."""
     errors = (outputs - changes_of(targets)) * targets[:, -1:]
     return np.square(errors).mean(axis=1), errors * targets[:, -1:] * np.float32(2 / outputs.shape[1])
 
@@ -33,9 +35,29 @@ def squared_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
 LOSSES = {"absolute": absolute_loss, "squared": squared_loss}
 
 
-def forecast_errors(outputs: Floats, targets: Floats) -> Floats:
-    """Each row's weighted absolute error, once the forecast has the floor that `in_watts` gives it."""
-    return absolute_loss(np.maximum(outputs, targets[:, -2:-1]), targets)[0]
+class PowerLoss:
+    """The `ForecastLoss` of the hvac task. Its baseline is persistence: repeating the last reading."""
+
+    def for_training(self, settings: Settings) -> Loss:
+        return LOSSES[settings.hvac.loss]
+
+    def row_errors(self, outputs: Floats, targets: Floats) -> Floats:
+        """Each row's weighted absolute error, once the forecast has the floor that `in_watts` gives it."""
+        return absolute_loss(np.maximum(outputs, targets[:, -2:-1]), targets)[0]
+
+    def measure(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
+        return measure(model, examples, settings.hvac.mape_floor_w)
+
+    def last_week(self, model: DenseModel, examples: Examples) -> dict[str, list[float]] | None:
+        """The last week's power and its forecast one step ahead. Of an owner's buildings, the last one's."""
+        if not examples.ids or examples.times is None:
+            return None
+        rows = np.arange(len(examples.ids), dtype=np.int64)[buildings_of(examples)[-1]]
+        rows = rows[examples.times[rows] > examples.times[-1] - 7 * DAY_MINUTES]
+        _, actual_w, forecast_w = _powers(model, examples.take(rows))
+        steps = (examples.times[rows] - examples.times[rows[0]]) // STEP_MINUTES
+        columns = {"steps": steps, "actual_w": actual_w[:, 0], "forecast_w": forecast_w[:, 0]}
+        return {name: np.nan_to_num(values).round().tolist() for name, values in columns.items()}
 
 
 def in_watts(outputs: Floats, last_w: Doubles, scale_w: Doubles) -> Doubles:
@@ -57,20 +79,8 @@ def measure(model: DenseModel, examples: Examples, floor_w: float) -> dict[str, 
         "rmse_w": float(np.sqrt(np.square(errors_w).mean())),
         "mape": float((errors_w / np.maximum(np.abs(actual_w), floor_w)).mean()),
         "persistence_mae_w": persistence_w,
-        "skill": mae_w / persistence_w if persistence_w else np.nan,
+        "skill": skill(mae_w, persistence_w),
     }
-
-
-def last_week(model: DenseModel, examples: Examples) -> dict[str, list[float]] | None:
-    """The last week's power and its forecast one step ahead. Of an owner's buildings, the last one's."""
-    if not examples.ids or examples.times is None:
-        return None
-    rows = np.arange(len(examples.ids), dtype=np.int64)[buildings_of(examples)[-1]]
-    rows = rows[examples.times[rows] > examples.times[-1] - 7 * DAY_MINUTES]
-    _, actual_w, forecast_w = _powers(model, examples.take(rows))
-    steps = (examples.times[rows] - examples.times[rows[0]]) // STEP_MINUTES
-    columns = {"steps": steps, "actual_w": actual_w[:, 0], "forecast_w": forecast_w[:, 0]}
-    return {name: np.nan_to_num(values).round().tolist() for name, values in columns.items()}
 
 
 def _powers(model: DenseModel, examples: Examples) -> tuple[Doubles, Doubles, Doubles]:

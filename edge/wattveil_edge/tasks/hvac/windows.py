@@ -6,9 +6,9 @@ from datetime import date
 
 import numpy as np
 
-from wattveil_edge.learning.task import Examples
+from wattveil_edge.learning.examples import Examples, Split
 from wattveil_edge.readings import signals
-from wattveil_edge.readings.buildings.series import Series
+from wattveil_edge.readings.buildings.series import DAY_STEPS, Series
 from wattveil_edge.readings.tables.times import EPOCH
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows
@@ -23,12 +23,43 @@ SCALE_W, POWER_W, OUTDOOR_C, HEATING_C, COOLING_C, OWN_INPUTS = range(6)
 _CONTEXT_SIGNALS = [signals.POWER, signals.OUTDOOR, signals.HEATING, signals.COOLING]
 
 
+class BuildingWindows:
+    """The `ForecastInputs` of the hvac task."""
+
+    setting = "hvac.inputs"
+
+    def schema(self, settings: Settings) -> Schema:
+        return Schema(settings.hvac.inputs)
+
+    def sizes(self, settings: Settings) -> tuple[int, int]:
+        hvac = settings.hvac
+        return len(feature_names(hvac.inputs, hvac.window_steps)), hvac.horizon_steps
+
+    def constants(self, settings: Settings) -> dict[str, float]:
+        return {"window_steps": float(settings.hvac.window_steps)}
+
+    def split(self, examples: Examples, settings: Settings) -> Split:
+        held_out = latest(examples, settings.window.holdout)
+        earlier = examples.where(apart_from(held_out, examples))
+        validation = latest(earlier, settings.site.validation)
+        training = earlier.where(apart_from(validation, earlier))
+        return Split(
+            weighted(training),
+            weighted(earlier.where(validation)),
+            weighted(examples.where(held_out), to_score=True),
+        )
+
+    def days(self, examples: Examples, settings: Settings) -> int:
+        """Of an owner's buildings, the longest counts."""
+        hvac = settings.hvac
+        rows = max((each.stop - each.start for each in buildings_of(examples)), default=0)
+        return (rows + hvac.window_steps + hvac.horizon_steps - 1) // DAY_STEPS if rows else 0
+
+
 def make_examples(series: Series, building: str, settings: Settings) -> Examples:
     """A building's series as examples. A row for each whole window whose next H steps have power too."""
-    hvac, series = (
-        settings.hvac,
-        _within(series, settings.window.first_day, settings.window.last_day),
-    )
+    hvac = settings.hvac
+    series = _within(series, settings.window.first_day, settings.window.last_day)
     windows = make_windows(series, hvac.own_inputs, hvac.window_steps)
     shared, own = np.hsplit(windows.features, [len(feature_names(hvac.inputs, hvac.window_steps))])
     power_w = np.append(series.values[:, signals.POWER], np.full(hvac.horizon_steps, np.nan))

@@ -1,1 +1,1 @@
-"""The load task: the energy that a meter will record in each of the next 48 hours."""
+"""The load task: the inputs, the loss and the baselines of a forecast of a meter's next 48 hours."""

@@ -1,27 +1,26 @@
 """Forecasts from a finished model: of the next two days, or of each past day."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 
-from wattveil_edge.learning.forecast import Forecast
 from wattveil_edge.learning.network import outputs_of
-from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.learning.predictions import PredictionRequest
+from wattveil_edge.learning.task import TaskPredictor
 from wattveil_edge.readings.live.weather import is_awaited
 from wattveil_edge.readings.meters.daily import HOUR_MINUTES
 from wattveil_edge.readings.meters.hourly import Hours
-from wattveil_edge.readings.tables.output import as_text, write_csv
+from wattveil_edge.tasks.forecast.predictions import ForecastFormat, ForecastRows, Forecasts
 from wattveil_edge.tasks.load.features import DAY, FEATURE_NAMES, HORIZON, WEEK, Inputs, Timeline, make_inputs
-from wattveil_edge.tasks.load.rows import QUANTILES, SCHEMA, in_kwh, with_band
+from wattveil_edge.tasks.load.loss import in_kwh, with_band
+from wattveil_edge.tasks.load.rows import QUANTILES, SCHEMA
 from wattveil_edge.tasks.load.sources import HISTORY_NEEDED, Meter, Sources, some_names, too_short
 from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel
 
-_COLUMNS = ("site", "timestamp", "forecast_kwh", "low_kwh", "high_kwh")
+_FORMAT = ForecastFormat("kWh", HOUR_MINUTES, 4, ("site", "timestamp", "forecast_kwh", "low_kwh", "high_kwh"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,56 +32,38 @@ class _SiteForecast:
     places: Integers
     kwh: Doubles
 
-    def rows(self, site: str) -> Iterator[tuple[Any, ...]]:
-        return zip([site] * self.places.size, self.hours.stamps(self.places), *self.kwh.tolist(), strict=True)
+    def rows(self) -> ForecastRows:
+        forecast, low, high = self.kwh
+        return ForecastRows(self.site, self.hours.stamps(self.places), forecast, (low, high))
 
 
-@dataclass(frozen=True, eq=False)
-class LoadForecasts:
-    """A model's forecasts. Each is the energy of the hour from its timestamp, with an 80% band."""
+class LoadPredictor(TaskPredictor):
+    """The predictor of a meter's energy in each hour, with an 80% band."""
 
-    sites: list[_SiteForecast]
-    backtest: bool
-    warnings: tuple[str, ...] = ()
+    def check_model(self, model: DenseModel, source: str) -> None:
+        ends = model.widths[0], model.widths[-1]
+        if (model.task, model.schema, ends) != ("load", SCHEMA, (len(FEATURE_NAMES), QUANTILES.size)):
+            raise InputError(
+                f"{source} is damaged, or is not a load model: its layers do not fit its features"
+            )
 
-    def columns(self) -> dict[str, list[Any]]:
-        rows = (row for each in self.sites for row in each.rows(each.site))
-        return dict(zip(_COLUMNS, map(list, zip(*rows, strict=True)), strict=True))
-
-    def write(self, file: IO[str]) -> None:
-        """As CSV: `site,timestamp,forecast_kwh,low_kwh,high_kwh`."""
-        write_csv(file, [_COLUMNS])
-        for each in self.sites:
-            write_csv(file, each.rows(as_text(each.site)))
-
-    def counts(self) -> dict[str, int]:
-        return {"sites": len(self.sites), "forecasts": sum(each.places.size for each in self.sites)}
-
-    def alarms(self) -> dict[str, float]:
-        return {}
-
-    def latest(self) -> Forecast | None:
-        """The forecast issued after the last reading. None for a backtest, and for several sites."""
-        if self.backtest or len(self.sites) != 1:
-            return None
-        (site,) = self.sites
-        return Forecast("kWh", HOUR_MINUTES, site.hours.stamps(site.places), *site.kwh.tolist())
+    def predict(self, model: DenseModel, query: PredictionRequest) -> Forecasts:
+        query.allow_only("latest", "backtest", "weather", "holidays")
+        if {"latest", "backtest"} <= set(query.options):
+            raise InputError("--backtest forecasts each past day, and --latest the next two: give only one")
+        self.check_model(model, query.source)
+        sites, warnings = _forecast_meters(model, query)
+        return Forecasts(
+            _FORMAT,
+            lambda: (site.rows() for site in sites),
+            sites[0].rows if len(sites) == 1 and "backtest" not in query.options else None,
+            {"sites": len(sites), "forecasts": sum(site.places.size for site in sites)},
+            tuple(warnings),
+        )
 
 
-def check_model(model: DenseModel, source: str) -> None:
-    """Raises unless the model fits this task."""
-    if (model.task, model.schema, model.widths[0], model.widths[-1]) != (
-        "load",
-        SCHEMA,
-        len(FEATURE_NAMES),
-        QUANTILES.size,
-    ):
-        raise InputError(f"{source} is damaged, or is not a load model: its layers do not fit its features")
-
-
-def forecast_path(model: DenseModel, query: PredictionRequest) -> LoadForecasts:
-    """The forecasts for each meter at the request's path that has a week of history."""
-    check_model(model, query.source)
+def _forecast_meters(model: DenseModel, query: PredictionRequest) -> tuple[list[_SiteForecast], list[str]]:
+    """The forecasts for each meter at the request's path that has a week of history, and the warnings."""
     query.progress(f"reading {query.path.name}")
     tolerance = query.tolerance
     sources = Sources(query.path, query.data, tolerance=tolerance)
@@ -128,7 +109,7 @@ def forecast_path(model: DenseModel, query: PredictionRequest) -> LoadForecasts:
             f"{query.data.weather} has no temperature for the week before the forecast of "
             f"{some_names(no_past_weather)}, so its later rows change nothing: add the last four weeks"
         )
-    return LoadForecasts(sites, backtest, tuple(warnings))
+    return sites, warnings
 
 
 def _stale(sites: list[_SiteForecast]) -> list[str]:

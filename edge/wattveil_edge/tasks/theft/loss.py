@@ -3,20 +3,20 @@
 import numpy as np
 
 from wattveil_protocol.arrays import Floats
+from wattveil_protocol.settings.tasks import TheftSettings
 
 
-def effective_gamma(gamma: float, decay: float, noise_multiplier: float) -> float:
-    """The focal loss's γ under noise.
-
-    Eq. 18 of the theft paper: the more noise, the less focus on hard examples.
-    """
-    return gamma / (1 + decay * noise_multiplier)
+def effective_gamma(theft: TheftSettings, noise_multiplier: float) -> float:
+    """The focal loss's γ: 0 for cross-entropy. The more noise, the less focus on hard examples."""
+    if theft.loss != "focal":
+        return 0.0
+    return theft.focal_gamma / (1 + theft.focal_decay * noise_multiplier)
 
 
 def focal_loss(logits: Floats, targets: Floats, class_weights: Floats, gamma: float) -> tuple[Floats, Floats]:
     """The class-weighted focal loss, and its gradient.
 
-    −α_y·(1 − p_y)^γ·ln p_y for each row (Eq. 17 and 19). With γ = 0 it is cross-entropy.
+    −α_y·(1 − p_y)^γ·ln p_y for each row (Lin et al. 2017). With γ = 0 it is cross-entropy.
     """
     rows, classes = np.arange(len(targets)), targets.astype(np.int64)
     shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)

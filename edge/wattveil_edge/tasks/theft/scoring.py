@@ -10,7 +10,8 @@ import msgpack
 import numpy as np
 
 from wattveil_edge.learning.network import outputs_of
-from wattveil_edge.learning.task import PredictionRequest, Runtime
+from wattveil_edge.learning.predictions import PredictionRequest, Runtime
+from wattveil_edge.learning.task import TaskPredictor
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.meters.reader import Batch
 from wattveil_edge.readings.tables.output import as_text, write_csv
@@ -65,11 +66,10 @@ class Scores:
     def write(self, file: IO[str]) -> None:
         """As CSV: `id,score,flag`, then any reasons, or the class if there are more than two."""
         for at, (ids, scores, flags, texts) in enumerate(self._parts()):
-            write_csv(file, [("id", "score", "flag", *texts)] * (at == 0))
-            figures, more = (
-                (f"{score:.6f}" for score in scores),
-                (map(as_text, each) for each in texts.values()),
-            )
+            if at == 0:
+                write_csv(file, [("id", "score", "flag", *texts)])
+            figures = (f"{score:.6f}" for score in scores)
+            more = (map(as_text, each) for each in texts.values())
             write_csv(file, zip(map(as_text, ids), figures, map(int, flags), *more, strict=True))
 
     def alarms(self) -> dict[str, float]:
@@ -152,6 +152,18 @@ class ModelRanker:
 
     def reasons(self, inputs: Floats) -> list[list[str]]:
         return reasons_for(self.model, inputs, self.score)
+
+
+class TheftPredictor(TaskPredictor):
+    """The predictor that scores how likely each household is to steal."""
+
+    def check_model(self, model: DenseModel, source: str) -> None:
+        check_model(model, source)
+
+    def predict(self, model: DenseModel, query: PredictionRequest) -> Scores:
+        check_model(model, query.source)
+        query.allow_only("explain", "last-days")
+        return score_file(ModelRanker(model, query.runtime), query)
 
 
 def score_file(ranker: Ranker, query: PredictionRequest) -> Scores:

@@ -1,36 +1,24 @@
-"""What a building's history says of it, for a staged entry and for a model of its own."""
+"""A building's staged entry: the descriptors by which its neighbours are found, and its first split."""
 
 import numpy as np
 
-from wattveil_edge.learning.task import BoundedValues, Examples, SiteModel, Split
-from wattveil_edge.readings.buildings.series import DAY_STEPS, STEP_MINUTES
+from wattveil_edge.learning.examples import Examples, Split
+from wattveil_edge.learning.queries import BoundedValues
+from wattveil_edge.readings.buildings.series import STEP_MINUTES
 from wattveil_edge.tasks.hvac import windows
-from wattveil_edge.tasks.hvac.loss import measure
-from wattveil_edge.tasks.hvac.site import choose_site_model
-from wattveil_protocol.arrays import Floats
-from wattveil_protocol.model import DenseModel
-from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Settings
 
-# The five descriptors of §5 of the PortfolioFL-B paper: the signal behind each, and where it is cut off.
+# The five descriptors: the signal behind each, and where it is cut off.
 _SIGNALS = ("outdoor_temp_c", "outdoor_temp_c", "heating_setpoint_c", "cooling_setpoint_c", "hvac_power_w")
 _LOWS, _HIGHS = np.array([[-20, 0, 0, 0, -1], [40, 20, 1, 1, 1]], dtype=np.float64)
 
 
-class BuildingHistories:
-    """The `Histories` of the hvac task."""
-
-    def days(self, examples: Examples, settings: Settings) -> int:
-        """Of an owner's buildings, the longest counts."""
-        hvac = settings.hvac
-        rows = max((each.stop - each.start for each in windows.buildings_of(examples)), default=0)
-        return (rows + hvac.window_steps + hvac.horizon_steps - 1) // DAY_STEPS if rows else 0
+class BuildingNewcomers:
+    """The `Newcomers` of the hvac task."""
 
     def descriptors(self, examples: Examples, settings: Settings) -> BoundedValues:
-        context, hvac = (
-            windows.context_of(examples)[:, : windows.OWN_INPUTS].astype(np.float64),
-            settings.hvac,
-        )
+        hvac = settings.hvac
+        context = windows.context_of(examples)[:, : windows.OWN_INPUTS].astype(np.float64)
         values = np.zeros(len(_SIGNALS), dtype=np.float64)
         if examples.ids and examples.times is not None:
             outdoor_c, power_w = context[:, windows.OUTDOOR_C], context[:, windows.POWER_W]
@@ -54,11 +42,3 @@ class BuildingHistories:
         inside = (validation[0] <= times) & (times <= validation[1])
         parts = (windows.apart_from(inside, examples), inside, np.zeros_like(inside))
         return Split(*(windows.weighted(examples.where(part)) for part in parts))
-
-    def errors(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
-        return measure(model, examples, settings.hvac.mape_floor_w)
-
-    def site_model(
-        self, shared: DenseModel, head: Floats, split: Split, settings: Settings, stream: Stream
-    ) -> SiteModel:
-        return choose_site_model(shared, head, split, settings, stream)

@@ -1,0 +1,72 @@
+"""A request to apply a finished model, and its result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_protocol.arrays import Floats
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Window
+
+
+class Runtime(Protocol):
+    """An exported model, to run in the place of numpy: from a task's inputs to its finished outputs."""
+
+    def __call__(self, *inputs: Floats) -> Floats: ...
+
+
+_LACKS = {
+    "explain": "gives no reasons",
+    "latest": "makes no forecasts",
+    "backtest": "makes no day-ahead forecasts",
+    "weather": "takes no weather file",
+    "holidays": "takes no holidays",
+    "last-days": "does not score households' days",
+}
+
+
+@dataclass(frozen=True)
+class PredictionRequest:
+    """What to predict for. `source` names the model in an error.
+
+    With a `tolerance`, as on a gateway, a fault in one household's rows is a warning, and it is not flagged.
+    `options` are the flags of `wattveil predict` that were given, such as `explain` or `latest`.
+    Households are scored on their days in the `window`, or on the `last_days` of those.
+    """
+
+    source: str
+    path: Path
+    data: Data
+    progress: Callable[[str], None] = lambda text: None
+    runtime: Runtime | None = None
+    tolerance: Tolerance | None = None
+    options: tuple[str, ...] = ()
+    window: Window = field(default_factory=Window)
+    last_days: int | None = None
+
+    def allow_only(self, *options: str) -> None:
+        """Raises if the request has an option that is not among these, which the model's task supports."""
+        for option in self.options:
+            if option not in options:
+                raise InputError(f"{self.source} is a model that {_LACKS[option]}: leave out --{option}")
+
+
+class Predictions(Protocol):
+    """What a model says of each row of a file."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]: ...
+
+    def write(self, file: IO[str]) -> None:
+        """As CSV."""
+
+    def alarms(self) -> dict[str, float]:
+        """The score of each row that is flagged."""
+
+    def counts(self) -> dict[str, int]: ...
+
+    def columns(self) -> dict[str, list[Any]]:
+        """What `write` writes, for JSON."""

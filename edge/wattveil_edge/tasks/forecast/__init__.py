@@ -1,0 +1,1 @@
+"""The one forecasting task. `hvac` and `load` each give it their inputs, their loss and their baselines."""

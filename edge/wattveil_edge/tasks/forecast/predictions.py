@@ -1,0 +1,116 @@
+"""A model's forecasts for a file, and the latest of them as a gateway publishes it."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, Literal
+
+import numpy as np
+
+from wattveil_edge.readings.tables.output import as_text, write_csv
+from wattveil_protocol.arrays import Doubles
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """One site's latest forecast: a value for each step, from the next one on.
+
+    `starts` are ISO 8601, as in the task's CSV output. `low` and `high` are the band, if the task has one.
+    """
+
+    unit: Literal["kWh", "W"]
+    step_minutes: int
+    starts: Sequence[str]
+    values: Sequence[float]
+    low: Sequence[float] = ()
+    high: Sequence[float] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class ForecastRows:
+    """Some of one site's forecasts, a row for each step. A `band` has a low end and a high end."""
+
+    site: str
+    starts: list[str]
+    values: Doubles
+    band: Sequence[Doubles] = ()
+
+
+@dataclass(frozen=True)
+class ForecastFormat:
+    """How a task writes its forecasts.
+
+    `columns` are among those that `Forecasts` knows. Each forecast takes `horizon` rows in turn.
+    """
+
+    unit: Literal["kWh", "W"]
+    step_minutes: int
+    decimals: int
+    columns: tuple[str, ...]
+    horizon: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts:
+    """A model's forecasts for a file. Each is for the step that begins at its timestamp.
+
+    `batches` makes the rows when they are asked for, so `write` holds only a batch at a time. `latest_rows`
+    makes the forecast after the last reading. It is None for several sites, and for a backtest.
+    """
+
+    format: ForecastFormat
+    batches: Callable[[], Iterator[ForecastRows]]
+    latest_rows: Callable[[], ForecastRows] | None
+    totals: dict[str, int]
+    warnings: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def timestamps(self) -> list[str]:
+        return [start for rows in self.batches() for start in rows.starts]
+
+    @functools.cached_property
+    def forecasts_w(self) -> Doubles:
+        """The mean power of each step, not rounded."""
+        values = np.concatenate([rows.values for rows in self.batches()])
+        return values if self.format.unit == "W" else values * 60_000 / self.format.step_minutes
+
+    def columns(self) -> dict[str, list[Any]]:
+        columns: dict[str, list[Any]] = {name: [] for name in self.format.columns}
+        for rows in self.batches():
+            for column, cells in zip(columns.values(), self._cells(rows, rows.site), strict=True):
+                column += cells
+        return columns
+
+    def write(self, file: IO[str]) -> None:
+        """As CSV."""
+        write_csv(file, [self.format.columns])
+        for rows in self.batches():
+            write_csv(file, zip(*self._cells(rows, as_text(rows.site)), strict=True))
+
+    def latest(self) -> Forecast | None:
+        """The forecast issued after the last reading, or None unless the forecasts are one site's."""
+        if self.latest_rows is None:
+            return None
+        rows = self.latest_rows()
+        return Forecast(self.format.unit, self.format.step_minutes, rows.starts, *self._rounded(rows))
+
+    def counts(self) -> dict[str, int]:
+        return dict(self.totals)
+
+    def alarms(self) -> dict[str, float]:
+        return {}
+
+    def _cells(self, rows: ForecastRows, site: str) -> list[list[Any]]:
+        """The cells of each of the format's columns."""
+        count, horizon, unit = len(rows.starts), self.format.horizon, self.format.unit.lower()
+        known: dict[str, list[Any]] = {
+            "site": [site] * count,
+            "building": [site] * count,
+            "timestamp": rows.starts,
+            "steps_ahead": list(range(1, horizon + 1)) * (count // horizon),
+        }
+        known |= zip((f"forecast_{unit}", f"low_{unit}", f"high_{unit}"), self._rounded(rows), strict=False)
+        return [known[name] for name in self.format.columns]
+
+    def _rounded(self, rows: ForecastRows) -> list[list[float]]:
+        return [np.round(values, self.format.decimals).tolist() for values in (rows.values, *rows.band)]

@@ -1,0 +1,188 @@
+"""A site's own model: it tries each way of using the shared one, or of doing without, and keeps the best."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from wattveil_edge.learning.examples import Examples, Split
+from wattveil_edge.learning.histories import SiteModel
+from wattveil_edge.learning.local_training import LocalSchedule, Objective, fit, with_head
+from wattveil_edge.learning.network import Network
+from wattveil_edge.learning.random_weights import first_weights
+from wattveil_edge.learning.site_folder import OWN_REPRESENTATION, as_private
+from wattveil_edge.tasks.forecast.parts import ForecastLoss
+from wattveil_edge.tasks.forecast.skill import skill
+from wattveil_protocol.arrays import Floats, no_floats
+from wattveil_protocol.model import DenseModel
+from wattveil_protocol.randomness import Stream
+from wattveil_protocol.settings.study import Candidate, Settings
+
+BATCH_SIZE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """What a site chooses its model from. `head` is what it has learnt to add to the shared last layer."""
+
+    shared: DenseModel
+    head: Floats
+    split: Split
+    loss: ForecastLoss
+    settings: Settings
+    stream: Stream
+
+    @property
+    def personal(self) -> DenseModel:
+        """The shared model with the site's head."""
+        return replace(self.shared, weights=with_head(self.shared.weights, self.head))
+
+    def measure(self, model: DenseModel, examples: Examples) -> dict[str, float]:
+        return self.loss.measure(model, examples, self.settings)
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """One way to train a candidate. With no epochs, its `start` is the candidate, as for a baseline.
+
+    `rate` is the first learning rate. A residual `head` is trained beside the weights that are not `frozen`.
+    """
+
+    start: DenseModel
+    rate: float = 0.0
+    epochs: int = 0
+    most_steps: int = 0
+    dropout: float = 0.0
+    frozen: slice = field(default_factory=lambda: slice(0))
+    head: Floats = field(default_factory=no_floats)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A candidate that was trained on the training rows, with its error on the validation rows."""
+
+    candidate: Candidate
+    recipe: Recipe
+    model: DenseModel
+    error: float
+
+
+class Candidates(ABC):
+    """The baselines and the models among which a site chooses, for one kind of forecast."""
+
+    # The error by which candidates are compared, and that by which the gain from joining is measured.
+    error_name: str
+    gain_error_name: str
+    # What `site.json` calls the rows.
+    rows_name: str
+    # The candidates that a site has without joining a study.
+    unaided: tuple[Candidate, ...]
+    # The candidates that are not marked as having hidden layers of their own.
+    on_shared_layers: tuple[Candidate, ...]
+    # Whether the shared model with the site's head is tested and kept too.
+    keeps_head = False
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    @staticmethod
+    def untrained_weights(widths: tuple[int, ...], seed: int) -> Floats:
+        """Random weights that forecast the baseline."""
+        return first_weights(widths, seed)
+
+    @abstractmethod
+    def recipes(self) -> dict[Candidate, list[Recipe]]:
+        """The ways to train each candidate that the site may choose. Of equal ones the first wins."""
+
+    @abstractmethod
+    def judged_error(self, trial: Trial) -> float:
+        """A trial's error with the handicap that keeps a lucky candidate from winning."""
+
+    def for_testing(self, trial: Trial) -> DenseModel:
+        """A candidate as it is measured on the held-out rows, which it must not have seen."""
+        return trial.model
+
+    def for_use(self, trial: Trial, tested: DenseModel) -> DenseModel:
+        """The winner as the site keeps it."""
+        return tested
+
+    def further_figures(self, chosen: Trial, unaided: Trial | None) -> dict[str, float]:
+        """What this kind of forecast adds to `site.json`."""
+        return {}
+
+    def batch_size(self, rows: int) -> int:
+        return BATCH_SIZE
+
+    def if_diverged(self, start: DenseModel) -> DenseModel:
+        """What stands in for a model whose training gave weights that are not finite."""
+        return start
+
+    def train(self, recipe: Recipe, examples: Examples) -> DenseModel:
+        """A recipe's model, trained on these rows at a rate that falls to zero."""
+        site, start, rows = self.site, recipe.start, len(examples.ids)
+        if not recipe.epochs:
+            return start
+        batch_size = self.batch_size(rows)
+        batches = -(-rows // batch_size)
+        steps = min(recipe.epochs * batches, recipe.most_steps)
+        schedule = LocalSchedule(steps, batches, batch_size, recipe.rate, decays=True)
+        objective = Objective(
+            start.weights,
+            head=recipe.head,
+            head_penalty=site.settings.site.head_penalty,
+            frozen=recipe.frozen,
+        )
+        network, loss = Network(start.widths, recipe.dropout), site.loss.for_training(site.settings)
+        with np.errstate(all="ignore"):
+            fitted = fit(network, start, examples, loss, objective, schedule, site.stream)
+        weights = with_head(fitted.weights, fitted.head)
+        return replace(start, weights=weights) if np.isfinite(weights).all() else self.if_diverged(start)
+
+
+def choose_site_model(candidates: Candidates) -> SiteModel:
+    """Trains a site's candidates, chooses one on the validation rows alone, and tests it on held-out ones."""
+    site, held_out = candidates.site, candidates.site.split.held_out
+    trials = {name: _best_trial(candidates, name, recipes) for name, recipes in candidates.recipes().items()}
+    chosen = min(trials.values(), key=candidates.judged_error)
+    unaided_trials = [trials[name] for name in candidates.unaided if name in trials]
+    unaided = min(unaided_trials, key=lambda trial: trial.error, default=None)
+
+    compared = {"site": candidates.for_testing(chosen), "shared": site.shared}
+    if candidates.keeps_head:
+        compared["head"] = site.personal
+    if unaided:
+        compared["without_joining"] = (
+            compared["site"] if unaided is chosen else candidates.for_testing(unaided)
+        )
+    tested = {name: site.measure(model, held_out) for name, model in compared.items()}
+    errors = {name: figures[candidates.gain_error_name] for name, figures in tested.items()}
+    account = {
+        "choice": chosen.candidate,
+        f"validation_{candidates.error_name}": {name: trial.error for name, trial in trials.items()},
+        **candidates.further_figures(chosen, unaided),
+        "test": tested if held_out.ids else None,
+        "test_gain": gain(errors["site"], errors["without_joining"]) if unaided else math.nan,
+        candidates.rows_name: {name: len(part.ids) for name, part in vars(site.split).items()},
+        "last_week": site.loss.last_week(compared["site"], held_out),
+    }
+
+    constants = dict(site.shared.constants)
+    if chosen.candidate not in candidates.on_shared_layers:
+        constants[OWN_REPRESENTATION] = 1.0
+    model = replace(candidates.for_use(chosen, compared["site"]), constants=constants)
+    return SiteModel(as_private(model), account, as_private(site.personal) if candidates.keeps_head else None)
+
+
+def gain(error: float, unaided_error: float) -> float:
+    """The share of a site's error that joining took away."""
+    return 1 - skill(error, unaided_error)
+
+
+def _best_trial(candidates: Candidates, name: Candidate, recipes: list[Recipe]) -> Trial:
+    site, trials = candidates.site, []
+    for recipe in recipes:
+        model = candidates.train(recipe, site.split.training)
+        error = site.measure(model, site.split.validation)[candidates.error_name]
+        trials.append(Trial(name, recipe, model, error))
+    return min(trials, key=lambda trial: trial.error)

@@ -1,0 +1,75 @@
+"""How a forecast is learnt: a shared model from the study, and from that each site's own."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from wattveil_edge.learning.examples import Examples, Split
+from wattveil_edge.learning.histories import Newcomers, SiteModel
+from wattveil_edge.learning.network import Loss, outputs_of
+from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
+from wattveil_edge.learning.task import TaskTrainer
+from wattveil_edge.tasks.forecast.parts import ForecastInputs, ForecastLoss
+from wattveil_edge.tasks.forecast.site import Candidates, Site, choose_site_model
+from wattveil_edge.tasks.forecast.skill import mean_skill, skill_query
+from wattveil_protocol.arrays import Floats
+from wattveil_protocol.model import DenseModel, Guarantee, Schema
+from wattveil_protocol.randomness import Stream
+from wattveil_protocol.settings.study import Settings
+
+
+class ForecastTrainer(TaskTrainer):
+    """The trainer of any forecast. It is also the task's `Histories`."""
+
+    def __init__(
+        self,
+        name: str,
+        inputs: ForecastInputs,
+        loss: ForecastLoss,
+        candidates: type[Candidates],
+        newcomers: Newcomers | None = None,
+    ) -> None:
+        self.name, self.layout_setting = name, inputs.setting
+        self.histories, self.newcomers = self, newcomers
+        self._inputs, self._loss, self._candidates = inputs, loss, candidates
+
+    def usual_schema(self, settings: Settings) -> Schema:
+        return self._inputs.schema(settings)
+
+    def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
+        inputs, outputs = self._inputs.sizes(settings)
+        return inputs, *settings.model.hidden, outputs
+
+    def first_weights(self, widths: tuple[int, ...], seed: int) -> Floats:
+        return self._candidates.untrained_weights(widths, seed)
+
+    def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
+        model = super().first_model(schema, settings, guarantee)
+        return replace(model, constants=self._inputs.constants(settings))
+
+    def split(self, examples: Examples, settings: Settings) -> Split:
+        return self._inputs.split(examples, settings)
+
+    def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
+        return self._loss.for_training(settings)
+
+    def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
+        def row_errors(features: Floats, targets: Floats) -> Floats:
+            return self._loss.row_errors(outputs_of(model, features), targets)
+
+        return (skill_query(row_errors),)
+
+    def concluded(
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+    ) -> tuple[DenseModel, Metrics | None]:
+        return model, mean_skill(totals)
+
+    def days(self, examples: Examples, settings: Settings) -> int:
+        return self._inputs.days(examples, settings)
+
+    def errors(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
+        return self._loss.measure(model, examples, settings)
+
+    def site_model(
+        self, shared: DenseModel, head: Floats, split: Split, settings: Settings, stream: Stream
+    ) -> SiteModel:
+        return choose_site_model(self._candidates(Site(shared, head, split, self._loss, settings, stream)))

@@ -1,0 +1,67 @@
+"""Buildings' files as examples for the hvac task."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattveil_edge.learning.examples import Examples, joined
+from wattveil_edge.learning.task import TaskReader
+from wattveil_edge.readings.buildings.series import Series, buildings_at
+from wattveil_edge.readings.buildings.stored import pin_building, read_series
+from wattveil_edge.readings.signals import SIGNALS
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.tasks.hvac import inspection, windows
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import Schema
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+
+
+class HvacReader(TaskReader):
+    """The reader that gives a row for each window of a building's signals."""
+
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        """A device's buildings are one unit. With a `tolerance`, a faulty row is a gap."""
+        if labels:
+            raise InputError("the task hvac takes no labels: leave out --labels")
+        data, parts = (tolerance and tolerance.pinned) or settings.data, []
+        for building, file in buildings_at(path).items():
+            series, warnings = read_series(file, data, tolerance)
+            examples = windows.make_examples(series, building, settings)
+            parts.append(replace(examples, warnings=warnings, absent=data.absent))
+        return joined(parts) if len(parts) > 1 else parts[0]
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        gap = Series(0, np.full((1, len(SIGNALS)), np.nan), np.zeros(1, dtype=np.int64))
+        return replace(windows.make_examples(gap, "", settings), absent=settings.data.absent)
+
+    def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
+        return inspection.feature_rows(path, settings)
+
+    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+        return inspection.inspect_file(path, settings)
+
+    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
+        return pin_building(path, data)
+
+    def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
+        rules = settings.cold_start
+        for name, examples in datasets.items():
+            if len(examples.ids) < rules.least_windows:
+                raise InputError(
+                    f"{source}: {name} has {len(examples.ids)} windows with every signal and timestamp, "
+                    f"and needs {rules.least_windows} (cold_start.least_windows). See its gaps with "
+                    "`wattveil inspect`. List an unreliable one in data.absent, or change hvac.window_steps, "
+                    "window.first_day or window.last_day"
+                )
+        days = max(windows.BuildingWindows().days(each, settings) for each in datasets.values())
+        if days < rules.least_days:
+            raise InputError(
+                f"no building in {source} has more than {days} days of windows, so all would stay in "
+                f"cold start, sharing nothing: lower cold_start.least_days from {rules.least_days}"
+            )

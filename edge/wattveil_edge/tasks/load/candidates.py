@@ -1,0 +1,114 @@
+"""The baselines and the models among which a meter chooses its own."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from wattveil_edge.learning.examples import joined
+from wattveil_edge.learning.network import Network
+from wattveil_edge.learning.random_weights import first_weights
+from wattveil_edge.tasks.forecast.site import Candidates, Recipe, Trial
+from wattveil_edge.tasks.load import rows
+from wattveil_edge.tasks.load.loss import band_stretch
+from wattveil_protocol.arrays import Floats
+from wattveil_protocol.model import DenseModel
+from wattveil_protocol.settings.study import Candidate
+
+# Each candidate's first learning rate, and the most epochs.
+_SCHEDULES: dict[Candidate, tuple[float, int]] = {
+    "fine-tuned": (0.003, 12),
+    "head": (0.003, 5),
+    "alone": (0.004, 20),
+}
+# One site's hours are few for a hidden layer, which without dropout learns their accidents.
+_DROPOUT = 0.55
+# The site keeps the first of those that it may choose, unless another has a clear lead on validation:
+# this share on a week of rows, and less on more.
+_LEAD, _LEAD_ROWS = 0.25, 168
+# With fewer rows than this, new hidden units learn mostly noise, so the last layer alone comes first.
+_FEW_ROWS = 2000
+# The ends of the band before any training, in units of the meter's usual error.
+_FIRST_BAND = 1.2
+
+
+class MeterCandidates(Candidates):
+    """The candidates of the load task. The winner is tested, and then trains again on every row."""
+
+    error_name = "mae_kwh"
+    # The skills share a baseline. They are NaN at a meter that is off, whose errors are only rounding.
+    gain_error_name = "skill"
+    rows_name = "hours"
+    unaided = ("alone",)
+    on_shared_layers = ("head",)
+
+    @staticmethod
+    def untrained_weights(widths: tuple[int, ...], seed: int) -> Floats:
+        """Weights that forecast the baseline, with a band of the usual width."""
+        weights = first_weights(widths, seed)
+        weights[-2:] = -_FIRST_BAND, _FIRST_BAND
+        return weights
+
+    def recipes(self) -> dict[Candidate, list[Recipe]]:
+        return {candidate: [self._recipe(candidate)] for candidate in self._allowed()}
+
+    def judged_error(self, trial: Trial) -> float:
+        if trial.candidate == self._allowed()[0]:
+            return trial.error
+        return trial.error * (1 + _LEAD * math.sqrt(_LEAD_ROWS / max(len(self.site.split.validation.ids), 1)))
+
+    def for_use(self, trial: Trial, tested: DenseModel) -> DenseModel:
+        """The latest days say most about the next, so none is left out."""
+        split = self.site.split
+        everything = rows.weighted(joined([split.training, split.validation, split.held_out]))
+        model = self.train(trial.recipe, everything)
+        return _with_wider_band(model, band_stretch(tested, joined([split.validation, split.held_out])))
+
+    def _allowed(self) -> list[Candidate]:
+        """The candidates in the order of preference. `persistence` is the baseline itself."""
+        allowed = [each for each in _SCHEDULES if each in self.site.settings.site.candidates]
+        if len(self.site.split.training.ids) < _FEW_ROWS:
+            allowed.sort(key=lambda each: each != "head")
+        return allowed or ["persistence"]
+
+    def _recipe(self, candidate: Candidate) -> Recipe:
+        start, settings = self.site.personal, self.site.settings
+        if candidate == "persistence":
+            return Recipe(self._untrained(start))
+        (rate, epochs), steps = _SCHEDULES[candidate], settings.site.steps
+        if candidate == "head":
+            return Recipe(start, rate, epochs, steps, frozen=Network(start.widths).groups["representation"])
+        start = _widened(start, settings.load.own_units, settings.seed)
+        return Recipe(
+            self._untrained(start) if candidate == "alone" else start, rate, epochs, steps, _DROPOUT
+        )
+
+    def _untrained(self, model: DenseModel) -> DenseModel:
+        return replace(model, weights=self.untrained_weights(model.widths, self.site.settings.seed))
+
+
+def _with_wider_band(model: DenseModel, stretch: float) -> DenseModel:
+    """The model, with each end of its band this many times as far from the forecast."""
+    weights = model.weights.copy()
+    head = weights[-model.head_size :].reshape(-1, rows.QUANTILES.size)
+    head[:, 1:] = head[:, :1] + stretch * (head[:, 1:] - head[:, :1])
+    return replace(model, weights=weights)
+
+
+def _widened(model: DenseModel, units: int, seed: int) -> DenseModel:
+    """The same function, with more units in each hidden layer. The new ones feed none of the old ones yet."""
+    if units and len(model.widths) == 2:
+        # A linear model becomes a hidden layer, since x = relu(x) - relu(-x).
+        ((matrix, bias),) = Network(model.widths).layers(model.weights)
+        same = np.eye(bias.size, dtype=np.float32)
+        parts = (np.hstack([matrix, -matrix]), bias, -bias, same, -same, 0 * bias)
+        weights = np.concatenate([part.ravel() for part in parts])
+        model = replace(model, widths=(len(matrix), 2 * bias.size, bias.size), weights=weights)
+    inputs, *hidden, outputs = model.widths
+    widths = (inputs, *(each + units for each in hidden), outputs)
+    weights = first_weights(widths, seed)
+    layers = zip(Network(model.widths).layers(model.weights), Network(widths).layers(weights), strict=True)
+    for (old_matrix, old_bias), (matrix, bias) in layers:
+        matrix[:, : old_bias.size] = 0
+        matrix[: len(old_matrix), : old_bias.size], bias[: old_bias.size] = old_matrix, old_bias
+    return replace(model, widths=widths, weights=weights)

@@ -1,0 +1,98 @@
+"""A load forecast's error, as a loss and in kWh."""
+
+import numpy as np
+
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.network import Loss, outputs_of
+from wattveil_edge.readings.meters.daily import HOUR_MINUTES
+from wattveil_edge.readings.tables.zones import DAY_MINUTES
+from wattveil_edge.tasks.forecast.skill import skill
+from wattveil_edge.tasks.load.rows import (
+    FLOOR,
+    QUANTILES,
+    SCALE,
+    actual_kwh,
+    context_of,
+    is_scored,
+    last_week_mae_kwh,
+    slack_kwh,
+    times_of,
+)
+from wattveil_protocol.arrays import Doubles, Floats
+from wattveil_protocol.model import DenseModel
+from wattveil_protocol.settings.study import Settings
+
+_OUTPUT_WEIGHTS = np.array([2, 1, 1], np.float32)
+
+
+class EnergyLoss:
+    """The `ForecastLoss` of the load task. Its baseline is the same hour last week."""
+
+    def for_training(self, settings: Settings) -> Loss:
+        return pinball_loss
+
+    def row_errors(self, outputs: Floats, targets: Floats) -> Floats:
+        """Each row's weighted absolute error, once the forecast has the floor that `in_kwh` gives it."""
+        actual, lowest, weights = targets.T
+        return np.asarray(np.abs(np.maximum(outputs[:, 0], lowest) - actual) * weights)
+
+    def measure(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
+        """Exact errors a day ahead. `skill` is the MAE over that of the same hour last week."""
+        scored = examples.where(is_scored(examples))
+        if not scored.ids:
+            return dict.fromkeys(("mae_w", "mae_kwh", "last_week_mae_kwh", "skill", "band_share"), np.nan)
+        actual, (forecast, low, high) = actual_kwh(scored), _forecast(model, scored)
+        mae = float(np.abs(forecast - actual).mean())
+        naive, slack = last_week_mae_kwh(scored), slack_kwh(scored)
+        return {
+            "mae_w": 1000 * mae,
+            "mae_kwh": mae,
+            "last_week_mae_kwh": naive,
+            "skill": skill(mae, naive),
+            "band_share": float(((low - slack <= actual) & (actual <= high + slack)).mean()),
+        }
+
+    def last_week(self, model: DenseModel, examples: Examples) -> dict[str, list[float]] | None:
+        """The last week's readings, forecasts and band. Of an owner's meters, the last one's."""
+        if not examples.ids:
+            return None
+        own = examples.where(is_scored(examples) & (np.array(examples.ids) == examples.ids[-1]))
+        week = own.where(times_of(own) > times_of(own).max(initial=0) - 7 * DAY_MINUTES)
+        hours = (times_of(week) - times_of(week)[:1]) / HOUR_MINUTES
+        names = ("hours", "actual_kwh", "forecast_kwh", "low_kwh", "high_kwh")
+        columns = (hours, actual_kwh(week), *_forecast(model, week))
+        return {name: values.round(4).tolist() for name, values in zip(names, columns, strict=True)}
+
+
+def pinball_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """Each row's quantile loss (Koenker and Bassett 1978), and its gradient."""
+    errors = outputs - targets[:, :1]
+    slopes = ((errors > 0) - QUANTILES) * _OUTPUT_WEIGHTS * targets[:, -1:]
+    return (slopes * errors).sum(axis=1), slopes
+
+
+def in_kwh(outputs: Floats, baseline_kwh: Doubles, scale_kwh: Doubles, floor_kwh: Doubles) -> Doubles:
+    """The network's outputs as energies."""
+    return np.asarray(np.maximum(baseline_kwh[:, None] + scale_kwh[:, None] * outputs, floor_kwh[:, None]))
+
+
+def with_band(kwh: Doubles) -> tuple[Doubles, Doubles, Doubles]:
+    """The forecast, and a band that holds it."""
+    return kwh[:, 0], kwh.min(axis=1), kwh.max(axis=1)
+
+
+def band_stretch(model: DenseModel, unseen: Examples) -> float:
+    """By how much to widen a band that was fitted to its own training rows, judging by rows that were not.
+
+    It goes half of the way to what would have held 80% of them, as they are of one season only.
+    """
+    if not unseen.ids:
+        return 1.0
+    (forecast, low, high), actual = _forecast(model, unseen), actual_kwh(unseen)
+    reach = np.where(actual > forecast, high - forecast, forecast - low) + 1e-3 * context_of(unseen)[SCALE]
+    needed = np.quantile(np.abs(actual - forecast) / reach, float(QUANTILES[2] - QUANTILES[1]))
+    return float(np.sqrt(np.clip(needed, 0.8, 2)))
+
+
+def _forecast(model: DenseModel, examples: Examples) -> tuple[Doubles, Doubles, Doubles]:
+    return with_band(in_kwh(outputs_of(model, examples.features), *context_of(examples)[: FLOOR + 1]))

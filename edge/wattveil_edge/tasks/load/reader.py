@@ -1,0 +1,81 @@
+"""Meters' hourly readings as examples for the load task."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattveil_edge.learning.examples import Examples, joined
+from wattveil_edge.learning.task import TaskReader
+from wattveil_edge.readings.meters.households import pin_meters
+from wattveil_edge.readings.tables.times import EPOCH_DAY
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.readings.weather import NO_WEATHER
+from wattveil_edge.tasks.load import inspection, rows
+from wattveil_edge.tasks.load.features import DAY
+from wattveil_edge.tasks.load.sources import Sources, too_short
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import Schema
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+
+
+class LoadReader(TaskReader):
+    """The reader that gives a row for each hour of a meter's past forecasts. Each meter is a site."""
+
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        """A device's meters are one unit."""
+        if labels:
+            raise InputError("the task load takes no labels: leave out --labels")
+        sites = list(self.read_sites(path, settings, tolerance).values())
+        return sites[0] if len(sites) == 1 else joined([rows.NO_ROWS, *sites])
+
+    def read_sites(
+        self, path: Path, settings: Settings, tolerance: Tolerance | None = None
+    ) -> dict[str, Examples]:
+        """Each meter's rows. One with too short a history has none, and a warning."""
+        window, data = settings.window, settings.data
+        sources = Sources(path, data, window.last_day, tolerance)
+        first_hour = ((window.first_day or date.min).toordinal() - EPOCH_DAY) * DAY
+        kept_hours = settings.load.history_days * DAY
+        sites, warnings = dict.fromkeys(sources.hours, rows.NO_ROWS), list(sources.warnings)
+        for meter in sources.meters():
+            line = meter.timeline
+            since = max(first_hour, line.first + line.kwh.size - kept_hours)
+            sites[meter.name] = joined(rows.make_rows(line, meter.name, since))
+            is_first = warnings == sources.warnings
+            if (
+                sources.weather is not NO_WEATHER
+                and is_first
+                and np.isnan(line.outdoor_c[line.begins :]).all()
+            ):
+                warnings.append(f"{data.weather} has no temperature for any hour of {meter.name[:64]!r}")
+        for name, examples in sites.items():
+            if not examples.ids:
+                warnings.append(
+                    f"{name[:64]!r} has nothing to train on: that takes over a week of hourly readings"
+                )
+            # The warnings about the whole file go with its first meter.
+            sites[name], warnings = replace(examples, warnings=tuple(warnings)), []
+        return sites
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        return rows.NO_ROWS
+
+    def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
+        return inspection.feature_rows(path, settings.data)
+
+    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+        return inspection.inspect_path(path, settings.data)
+
+    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
+        return pin_meters(path, data, forgotten)
+
+    def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
+        if not any(each.ids for each in datasets.values()):
+            raise too_short(source)

@@ -1,0 +1,75 @@
+"""Households' readings and labels as examples for the theft task."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattveil_edge.learning.examples import Examples, no_rows
+from wattveil_edge.learning.task import TaskReader
+from wattveil_edge.readings.meters.households import Meters, pin_meters
+from wattveil_edge.readings.meters.labels import Labels, read_labels
+from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.tasks.theft import inspection
+from wattveil_edge.tasks.theft.inputs import feature_names, features_of
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import Schema
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.study import Settings
+
+
+class TheftReader(TaskReader):
+    """The reader that gives a row for each household, with its label as the target."""
+
+    def read(
+        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
+    ) -> Examples:
+        data = (tolerance and tolerance.pinned) or settings.data
+        inspected = read_labels(labels, data, tolerance) if labels else Labels({}, {})
+        meters = Meters(path, settings.data, tolerance=tolerance)
+        ids: list[str] = []
+        features = [np.empty((0, len(feature_names(meters.schema))), dtype=np.float32)]
+        targets = [np.empty(0, dtype=np.float32)]
+        presumed, span_days = settings.theft.presume_honest, 0
+        for batch in meters.batches(settings.window):
+            firsts, lasts = batch.spans
+            span_days = max(span_days, int((lasts - firsts + 1).max(initial=0)) * bool(batch.first_day))
+            ids += batch.ids
+            features.append(features_of(batch))
+            if presumed:
+                np.nan_to_num(batch.labels, copy=False)
+            batch.labels[:] = list(map(inspected.by_id.get, batch.ids, batch.labels))
+            targets.append(np.where(batch.empty, np.float32("nan"), batch.labels))
+        named = meters.named
+        if labels and not named:
+            raise InputError(f"{path} has no id column to match {labels} by: add one, or set data.id_column")
+        warnings = inspected.warnings(set(ids), tolerance or Tolerance(), labels, path) if labels else []
+        rows = (tuple(ids), np.concatenate(features), np.concatenate(targets))
+        return Examples(meters.schema, *rows, named, tuple(warnings), span_days=span_days)
+
+    def no_examples(self, schema: Schema, settings: Settings) -> Examples:
+        return no_rows(schema, len(feature_names(schema)))
+
+    def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
+        return inspection.feature_rows(path, settings.data)
+
+    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+        return inspection.inspect_file(path, settings.data)
+
+    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
+        return pin_meters(path, data, forgotten)
+
+    def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
+        targets = np.concatenate([examples.targets for examples in datasets.values()])
+        if not targets.size:
+            raise InputError(f"{source} has no readings below its header")
+        if np.isnan(targets).all():
+            raise InputError(
+                f"{source} has no labelled readings up to {settings.window.last_day}: add a column named "
+                "label or flag, set data.label_column, or change window.first_day and window.last_day"
+            )
+        if np.nanmin(targets) == np.nanmax(targets):
+            raise InputError(
+                f"all labels in {source} are of one class: training needs thieves and honest households"
+            )
