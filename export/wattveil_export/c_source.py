@@ -1,18 +1,18 @@
 """A graph as one C99 source and its header. The code is in `c/`; this adds the model's numbers."""
 
 import json
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
 import numpy as np
 
+from wattveil_export.c_text import c_array, c_float
 from wattveil_export.description import Description
 from wattveil_export.graph import Graph
 from wattveil_export.quantize import Int8Layer
-from wattveil_export.task_export import EXPORTS
+from wattveil_export.tasks import EXPORTS
 
 C_FOLDER = Path(__file__).with_name("c")
 _FEATURES = """
@@ -78,7 +78,7 @@ def _header(upper: str, graph: Graph, description: Description, declarations: st
     numbers = {"INPUTS": graph.centre.size, "OUTPUTS": outputs, "REPRESENTATION": representation}
     defines = [f"#define {upper}_{key} {value}" for key, value in numbers.items()]
     if graph.postprocessing.binary:
-        defines.append(f"#define {upper}_THRESHOLD {_float(description.constants['threshold'])}")
+        defines.append(f"#define {upper}_THRESHOLD {c_float(description.constants['threshold'])}")
     table = {
         key: value
         for key, value in json.loads(description.text()).items()
@@ -105,37 +105,24 @@ def _tables(graph: Graph, int8: Sequence[Int8Layer]) -> str:
     if int8:
         grid = int8[0].source
         minimum, maximum = grid.steps
-        lines += [f"#define BITS {grid.bits}\n#define INPUT_SCALE {_float(grid.scale)}"]
+        lines += [f"#define BITS {grid.bits}\n#define INPUT_SCALE {c_float(grid.scale)}"]
         lines += [f"#define INPUT_MIN ({minimum})\n#define INPUT_MAX {maximum}"]
     else:
-        lines.append(f"#define LIMIT {_float(graph.limit) if graph.limit else 'FLT_MAX'}")
-    lines += [_array("float", name, map(_float, getattr(graph, name))) for name in ("centre", "gain")]
+        lines.append(f"#define LIMIT {c_float(graph.limit) if graph.limit else 'FLT_MAX'}")
+    lines += [c_array("float", name, map(c_float, getattr(graph, name))) for name in ("centre", "gain")]
     rows = []
     for at, layer in enumerate(graph.layers):
         (outputs, inputs), rest = layer.matrix.shape, ""
         if int8:
             whole, (multiplier, exponent) = int8[at], int8[at].rescaling()
             matrix = np.pad(whole.matrix, [(0, 0), (0, -inputs % 4)])
-            lines += [_array("int8_t", f"matrix_{at}", map(str, matrix.ravel().tolist()))]
-            lines += [_array("int32_t", f"bias_{at}", map(str, whole.bias.tolist()))]
+            lines += [c_array("int8_t", f"matrix_{at}", map(str, matrix.ravel().tolist()))]
+            lines += [c_array("int32_t", f"bias_{at}", map(str, whole.bias.tolist()))]
             inputs, grid = matrix.shape[1], whole.target
             minimum, maximum = grid.steps[0] * (layer is graph.layers[-1]), grid.steps[1]
-            rest = f", {multiplier}, {-exponent}, {_float(grid.scale)}, {minimum}, {maximum}"
+            rest = f", {multiplier}, {-exponent}, {c_float(grid.scale)}, {minimum}, {maximum}"
         else:
-            lines += [_array("float", f"matrix_{at}", map(_float, layer.matrix.ravel()))]
-            lines += [_array("float", f"bias_{at}", map(_float, layer.bias))]
+            lines += [c_array("float", f"matrix_{at}", map(c_float, layer.matrix.ravel()))]
+            lines += [c_array("float", f"bias_{at}", map(c_float, layer.bias))]
         rows.append(f"    {{{inputs}, {outputs}, matrix_{at}, bias_{at}{rest}}},\n")
     return "\n\n".join([*lines, f"static const Layer layers[] = {{\n{''.join(rows)}}};"])
-
-
-def _array(kind: str, name: str, values: Iterable[str]) -> str:
-    return f"static const {kind} {name}[] = {{\n{c_list(values)}\n}};"
-
-
-def c_list(items: Iterable[str]) -> str:
-    """The items of a C initializer, wrapped and indented."""
-    return textwrap.indent(textwrap.fill(", ".join(items), 106, break_on_hyphens=False), "    ")
-
-
-def _float(value: float | np.float32) -> str:
-    return f"{np.float32(value)!s}f"

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from wattveil_export.graph import Graph, representation_digest
-from wattveil_export.task_export import EXPORTS
+from wattveil_export.tasks import EXPORTS
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError, check_format
 from wattveil_protocol.model import MAX_PARAMETERS, DenseModel, Guarantee, Schema, count_parameters
@@ -29,7 +29,7 @@ _UNITS = {
 class Description:
     """The metadata in an exported file.
 
-    `centre` and `scale` say what the model saw. Under paper-a, a missing feature is given its centre.
+    `centre` and `scale` say what the model saw. A gap in standardized inputs is given its centre.
     """
 
     version: int

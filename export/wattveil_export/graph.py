@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wattveil_edge.learning.network import Network, outputs_of
-from wattveil_export.task_export import EXPORTS, Postprocessing
+from wattveil_export.task_export import Postprocessing
+from wattveil_export.tasks import EXPORTS
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import INPUT_LIMIT, DenseModel
 

@@ -4,14 +4,30 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
+from wattveil_edge.learning.predictions import Runtime
+from wattveil_export.description import EXPORT_SUFFIXES, read_export
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.model import DenseModel
+from wattveil_protocol.storage.model_file import load_model
 
 # From a graph's inputs to its outputs, each in the graph's order.
 Interpreter: TypeAlias = Callable[[Sequence[Floats]], list[Floats]]
 _INTERPRETERS = ("ai_edge_litert", "tflite_runtime")
+
+
+def open_model(path: Path) -> tuple[DenseModel, Runtime | None]:
+    """The model in a file of any format. An export's has no weights, and comes with the runtime that does."""
+    if path.suffix.lower() not in EXPORT_SUFFIXES:
+        return load_model(path), None
+    content, description = read_export(path)
+    if description.head_only:
+        raise InputError(f"{path} is only a head: export the model without --head-only")
+    run = runtime_for(content)
+    return description.shell(), lambda *inputs: run(inputs)[0]
 
 
 def runtime_for(content: bytes) -> Interpreter:

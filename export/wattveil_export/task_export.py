@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import DenseModel
 
@@ -33,11 +32,13 @@ class Postprocessing:
 
 @dataclass(frozen=True)
 class TaskExport:
-    """A task's part of an export. `c_features` fills in `c/readings.c`, if C can make its features."""
+    """A task's part of an export.
+
+    `c_features` fills in `c/readings.c`, if C can make its features. `calibration_options` are the options
+    of `predict` under which a file gives all its rows.
+    """
 
     postprocessing: Callable[[DenseModel], Postprocessing]
     feature_names: Callable[[DenseModel], Sequence[str]]
     c_features: Callable[[], dict[str, str]] | None = None
-
-
-EXPORTS = TaskParts[TaskExport]("wattveil_export.tasks.{}", "EXPORT")
+    calibration_options: tuple[str, ...] = ()

@@ -7,13 +7,15 @@ import numpy as np
 from wattveil_edge.learning.task import PredictionRequest
 from wattveil_edge.tasks.registry import task_named
 from wattveil_export.graph import reference_outputs
-from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
+from wattveil_export.tasks import EXPORTS
+from wattveil_firmware_sim.task_data import CHECKED_ROWS
+from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
 from wattveil_protocol.arrays import Floats
+from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.data import Data
 
-ROWS = 2000
-_MAX_REAL_ROWS = 20_000
+_MIN_REAL_ROWS, _MAX_REAL_ROWS = 500, 20_000
 
 
 def real_inputs(model: DenseModel, path: Path, data: Data) -> list[Floats]:
@@ -25,16 +27,19 @@ def real_inputs(model: DenseModel, path: Path, data: Data) -> list[Floats]:
         return reference_outputs(model, inputs)
 
     request = PredictionRequest(
-        "the model", path, data, runtime=note, options=("backtest",) * (model.task == "load")
+        "the model", path, data, runtime=note, options=EXPORTS[model.task].calibration_options
     )
     # A task may put off running the model until its predictions are read.
     task_named(model.task_key).predict(model, request).columns()
-    return _thinned([np.concatenate(parts) for parts in zip(*batches, strict=True)], _MAX_REAL_ROWS)
+    inputs = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+    if len(inputs[0]) < _MIN_REAL_ROWS:
+        raise InputError(f"{path} gives {len(inputs[0])} rows, and ranges need at least {_MIN_REAL_ROWS}")
+    return _thinned(inputs, _MAX_REAL_ROWS)
 
 
 def made_up_inputs(model: DenseModel) -> list[Floats]:
     """Synthetic inputs for a model, which need no data."""
-    return _thinned(SYNTHETIC_DATA[model.task].model_inputs(model), ROWS)
+    return _thinned(SYNTHETIC_DATA[model.task].model_inputs(model), CHECKED_ROWS)
 
 
 def _thinned(inputs: list[Floats], max_rows: int) -> list[Floats]:

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import DenseModel
+
+# The made-up rows on which an export is checked.
+CHECKED_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,3 @@ class SyntheticData:
     has_households: bool = False
     daily_readings: Callable[[int, int], tuple[Floats, int, Floats]] | None = None
     usual_rows: int = 1000
-
-
-SYNTHETIC_DATA = TaskParts[SyntheticData]("wattveil_firmware_sim.tasks.{}", "SYNTHETIC")

@@ -17,7 +17,7 @@ from wattveil_edge.learning.task import Examples
 from wattveil_edge.tasks.registry import task_named
 from wattveil_export.description import read_export
 from wattveil_firmware_sim.fleet import CUSTODIAN
-from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
+from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
 from wattveil_hw_profiles.gateway_costs import GatewayCosts, measure_gateway
 from wattveil_hw_profiles.hardware import Board, Figure, Link
 from wattveil_hw_profiles.measuring import Measurement, Spread, Stopwatch, peak_resident_bytes, spread_of

@@ -101,7 +101,7 @@ class Steps:
             batches, batches, settings.training.batch_size, settings.training.local_learning_rate
         )
         loss = self._task.loss(model, settings, 0.0)
-        fit(network, model, self.rows, loss, Objective(model.weights), recipe, self._randomness("epoch"))
+        fit(network, model, self.rows, Objective(loss, model.weights), recipe, self._randomness("epoch"))
 
     def counted_flops(self) -> dict[str, int]:
         """Of the matrix products that each of these steps really makes."""

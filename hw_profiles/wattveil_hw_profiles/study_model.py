@@ -4,7 +4,8 @@ import statistics
 
 from wattveil_edge.engine.contributor import default_declared_rows
 from wattveil_edge.tasks.registry import TASKS
-from wattveil_firmware_sim.task_data import SYNTHETIC_DATA, SyntheticData
+from wattveil_firmware_sim.task_data import SyntheticData
+from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
 from wattveil_hw_profiles import hardware
 from wattveil_hw_profiles.traffic_model import model_traffic
 from wattveil_hw_profiles.work_model import rows_trained, training_flops

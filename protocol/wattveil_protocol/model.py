@@ -17,7 +17,7 @@ INPUT_LIMIT = 5.0
 class Schema:
     """The kind of data that a model takes. It is public.
 
-    Inputs that are `standardized` as in the theft paper are not cut off, and a gap takes its column's mean.
+    Inputs that are `standardized` are not cut off, and a gap takes its column's mean.
     """
 
     layout: str

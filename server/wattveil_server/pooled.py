@@ -34,10 +34,7 @@ def train_pooled(
     """Trains one model on all sites' rows together, with no privacy."""
     parts = [split.training for split in splits.values()]
     model = scaled_start(task, parts, settings)
-    sites = np.repeat(np.arange(len(parts)), [len(part.ids) for part in parts])
-    weights, heads = _descend(
-        task, model, joined(parts), torch.from_numpy(sites), len(parts), settings, progress
-    )
+    weights, heads = _descend(task, model, parts, settings, progress)
     model = replace(model, weights=weights)
     held_out = [split.held_out for split in splits.values()]
     model, metrics = task.concluded(
@@ -61,7 +58,7 @@ def _totals(queries: tuple[SumQuery, ...], parts: list[Examples], settings: Sett
     unit = UNITS[settings.privacy.unit]
 
     def term(query: SumQuery, part: Examples) -> Doubles:
-        return sum_of_terms(query, part) if settings.paper_a.on else unit.query(query, query.bound, part)
+        return sum_of_terms(query, part) if math.isinf(query.bound) else unit.query(query, query.bound, part)
 
     return {
         query.name: NoisedSum(np.sum([term(query, part) for part in parts], axis=0), 0.0) for query in queries
@@ -71,16 +68,17 @@ def _totals(queries: tuple[SumQuery, ...], parts: list[Examples], settings: Sett
 def _descend(
     task: TaskPlugin,
     model: DenseModel,
-    examples: Examples,
-    sites: torch.Tensor,
-    site_count: int,
+    parts: list[Examples],
     settings: Settings,
     progress: Callable[[str], None],
 ) -> tuple[Floats, list[Floats]]:
-    training, rows, loss = settings.training, len(examples.ids), task.loss(model, settings, 0.0)
+    """The shared weights and each part's residual head, by Adam at a rate that falls to zero."""
+    examples, training, loss = joined(parts), settings.training, task.loss(model, settings, 0.0)
+    rows = len(examples.ids)
+    sites = torch.from_numpy(np.repeat(np.arange(len(parts)), [len(part.ids) for part in parts]))
     generator = torch.Generator().manual_seed(settings.seed)
     weights = torch.tensor(model.weights, requires_grad=True)
-    heads = torch.zeros(site_count, model.head_size, requires_grad=settings.site.residual_head)
+    heads = torch.zeros(len(parts), model.head_size, requires_grad=settings.site.residual_head)
     batches = math.ceil(rows / training.batch_size)
     epochs = max(training.pooled_epochs, math.ceil(_MIN_STEPS / batches))
     optimizer = torch.optim.Adam([weights, heads], training.pooled_learning_rate)
@@ -88,16 +86,13 @@ def _descend(
     for epoch in range(epochs):
         progress(f"epoch {epoch + 1} of {epochs}")
         for batch in torch.split(torch.randperm(rows, generator=generator), training.batch_size):
-            inputs, own_heads = (
-                torch.from_numpy(model.scaled(examples.features[batch.numpy()])),
-                heads[sites[batch]],
-            )
+            inputs = torch.from_numpy(model.scaled(examples.features[batch.numpy()]))
+            own_heads = heads[sites[batch]]
             outputs = _outputs(model.widths, weights, own_heads, inputs, settings.model.dropout, generator)
             # A task states its loss once, in numpy, by its gradient at the outputs.
             _, slopes = loss(outputs.detach().numpy(), examples.targets[batch.numpy()])
-            objective = (
-                outputs * torch.from_numpy(slopes)
-            ).sum() + settings.site.head_penalty * own_heads.square().sum()
+            fit_term = (outputs * torch.from_numpy(slopes)).sum()
+            objective = fit_term + settings.site.head_penalty * own_heads.square().sum()
             optimizer.zero_grad()
             torch.autograd.backward(objective / len(batch))
             optimizer.step()

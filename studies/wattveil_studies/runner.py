@@ -20,7 +20,8 @@ from wattveil_studies.declaration import VERSION, digest, job_key, preregister
 from wattveil_studies.plan import Arm, StudyPlan, load_plan
 from wattveil_studies.results import Measures, attack_impact, judge, mean_over_seeds
 from wattveil_studies.sweep import Result, Workers, sweep
-from wattveil_studies.task_study import TASK_STUDIES, TaskStudy
+from wattveil_studies.task_study import TaskStudy
+from wattveil_studies.tasks import TASK_STUDIES
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.settings.study import Settings
 from wattveil_studies.plan import Setup
 from wattveil_studies.sweep import Result
@@ -27,6 +26,3 @@ class TaskStudy:
     sign: int
     plotted: tuple[str, ...] = ()
     mape_floor_w: Callable[[Settings], float] | None = None
-
-
-TASK_STUDIES = TaskParts[TaskStudy]("wattveil_studies.tasks.{}", "STUDY")

@@ -24,7 +24,7 @@ from wattveil_protocol.storage.lock import locked
 from wattveil_studies.declaration import VERSION, job_key, preregister
 from wattveil_studies.plan import Setup
 from wattveil_studies.sweep import Workers, sweep
-from wattveil_studies.task_study import TASK_STUDIES
+from wattveil_studies.tasks import TASK_STUDIES
 
 OUTSIDE_THE_GUARANTEE = (
     "This search trained on the data many times, and read its results exactly. If that data is private, "

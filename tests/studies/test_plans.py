@@ -11,7 +11,7 @@ from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_studies.plan import Criterion, Setup, built_in, load_plan
 from wattveil_studies.portfolio import Portfolio
 from wattveil_studies.results import attack_impact, judge
-from wattveil_studies.task_study import TASK_STUDIES
+from wattveil_studies.tasks import TASK_STUDIES
 
 PLAN = """
 question = "?"

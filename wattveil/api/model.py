@@ -3,20 +3,15 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
 
 from wattveil.api.arguments import Overrides, PathLike, Progress, check_ranges, resolve, silent
-from wattveil_edge.learning.task import PredictionRequest, Predictions, Runtime
+from wattveil_edge.learning.task import PredictionRequest, Predictions
 from wattveil_edge.tasks.ranking import STARTER, default_ranking
 from wattveil_edge.tasks.registry import task_named
-from wattveil_export.description import EXPORT_SUFFIXES, read_export
-from wattveil_export.runtimes import runtime_for
-from wattveil_protocol.errors import InputError
+from wattveil_export.runtimes import open_model
 from wattveil_protocol.settings.study import Window
-from wattveil_protocol.storage import model_file
 
 __all__ = ["Model", "Predictions", "load_model", "predict"]
-_ENDS = ("first_day", "last_day")
 
 
 class Model:
@@ -30,15 +25,7 @@ class Model:
 
     def __init__(self, path: PathLike) -> None:
         self._path = Path(path)
-        self._runtime: Runtime | None = None
-        if self._path.suffix.lower() in EXPORT_SUFFIXES:
-            content, description = read_export(self._path)
-            if description.head_only:
-                raise InputError(f"{path} is only a head: export the model without --head-only")
-            run = runtime_for(content)
-            self._model, self._runtime = description.shell(), lambda *inputs: run(inputs)[0]
-        else:
-            self._model = model_file.load_model(self._path)
+        self._model, self._runtime = open_model(self._path)
         self.task, self.layers = self._model.task, self._model.widths
         self.threshold = self._model.constants.get("threshold")
         self.epsilon, self.guarantee = self._model.guarantee.epsilon, self._model.guarantee.statement
@@ -77,27 +64,38 @@ def predict(
         check_ranges(last_days=(last_days, 1, 20_000))
     is_starter = not isinstance(model, Model) and os.fspath(model) == STARTER and not Path(model).is_file()
     opened = None if is_starter else model if isinstance(model, Model) else Model(model)
-    given: dict[str, object] = {
+    resolved = resolve(opened.task if opened else None, None, study, settings, "predict")
+    data_settings = replace(
+        resolved.data,
+        weather=os.fspath(weather) if weather else resolved.data.weather,
+        holidays=os.fspath(holidays) if holidays else resolved.data.holidays,
+    )
+    options = {
         "latest": latest,
         "backtest": backtest,
         "weather": weather,
         "holidays": holidays,
+        "explain": explain or is_starter,
+        "last-days": last_days,
     }
-    given |= {"explain": explain or is_starter, "last-days": last_days}
-    resolved = resolve(opened.task if opened else None, None, study, settings, "predict")
-    # A study's file has the window that was trained on, so only an override says which days to score.
-    days = (getattr(resolved.window, end) if f"window.{end}" in (settings or {}) else None for end in _ENDS)
-    files = {name: os.fspath(path) for name, path in (("weather", weather), ("holidays", holidays)) if path}
     request = PredictionRequest(
         str(opened._path) if opened else f"the {STARTER}",
         Path(data),
-        replace(resolved.data, **cast(Any, files)),
+        data_settings,
         progress,
         opened._runtime if opened else None,
-        options=tuple(name for name, value in given.items() if value),
-        window=Window(next(days), next(days)),
+        options=tuple(name for name, value in options.items() if value),
+        window=_days_to_score(resolved.window, settings or {}),
         last_days=last_days,
     )
     if opened is None:
         return default_ranking().starter(request)
     return task_named(opened._model.task_key).predict(opened._model, request)
+
+
+def _days_to_score(window: Window, overrides: Overrides) -> Window:
+    """A study's file has the window that was trained on, so only an override says which days to score."""
+    return Window(
+        window.first_day if "window.first_day" in overrides else None,
+        window.last_day if "window.last_day" in overrides else None,
+    )

@@ -11,7 +11,7 @@ from wattveil.api.arguments import Json, Overrides, PathLike, check_ranges, reso
 from wattveil.api.budget import check_fleet_size
 from wattveil_edge.tasks.registry import preset_for
 from wattveil_export.description import EXPORT_SUFFIXES, read_export
-from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
+from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
 from wattveil_firmware_sim.worker import run_in_subprocess
 from wattveil_hw_profiles import hardware, profiling
 from wattveil_hw_profiles.measuring import Stopwatch

@@ -27,7 +27,7 @@ from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.datasets import read_datasets
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.site_results import summarise_sites
-from wattveil_firmware_sim.task_data import SYNTHETIC_DATA
+from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
 from wattveil_protocol.clock import with_window_closed
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER, Entry

@@ -1,11 +1,8 @@
 """Training on data that may be pooled."""
 
-import math
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 from wattveil.api.arguments import (
     Overrides,
@@ -17,16 +14,14 @@ from wattveil.api.arguments import (
     with_files,
 )
 from wattveil.api.results import returns_json
+from wattveil_edge.learning.alone import site_with_head, train_alone
 from wattveil_edge.learning.data_folder import SiteReader, find_files, read_files, read_sites
-from wattveil_edge.learning.local_training import with_head
 from wattveil_edge.learning.metric_figures import MetricFigures, describe_metrics
-from wattveil_edge.learning.site_folder import as_private, write_site
-from wattveil_edge.learning.task import Histories, Metrics, SiteModel, Split, TaskPlugin
+from wattveil_edge.learning.site_folder import write_site
+from wattveil_edge.learning.task import Split, TaskPlugin
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.model import DenseModel, Guarantee
-from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.files import make_folder
 from wattveil_protocol.storage.model_file import save_model
@@ -66,30 +61,23 @@ def train(
     started, source, path = time.monotonic(), Path(data), Path(out)
     resolved = resolve(task, preset, study, with_files(settings, weather, holidays), "train")
     plugin, sites = TASKS[resolved.task_key], path.parent / "sites"
-    personal = source.is_dir() and resolved.site.residual_head and plugin.histories
-    for taken in (each for each in (path, *[sites] * bool(personal)) if each.exists()):
-        raise InputError(
-            f"{taken} already exists, and nothing is ever overwritten: give --out in another folder"
-        )
-    progress(f"reading {source.name}")
-    files = find_files(source, plugin) if source.is_dir() else {source.name: source}
-    if not files:
-        raise InputError(f"{source} holds no CSV file")
+    histories = plugin.histories
+    has_heads = source.is_dir() and resolved.site.residual_head and histories is not None
+    for taken in [path, sites] if has_heads else [path]:
+        if taken.exists():
+            raise InputError(
+                f"{taken} already exists, and nothing is ever overwritten: give --out in another folder"
+            )
     resolved = replace(
         resolved,
-        site=replace(resolved.site, residual_head=bool(personal)),
+        site=replace(resolved.site, residual_head=has_heads),
         cold_start=replace(resolved.cold_start, least_days=0),
     )
-    if isinstance(plugin, SiteReader):
-        datasets = read_sites(source, plugin, resolved)
-    else:
-        require_extra("server")
-        datasets = read_files(files, plugin, resolved)
-    plugin.check_learnable(datasets, source, resolved)
-    splits = {name: plugin.split(each.where(each.usable), resolved) for name, each in datasets.items()}
+    progress(f"reading {source.name}")
+    splits = _read_splits(plugin, source, resolved)
     heads: dict[str, Floats] = {}
-    if isinstance(plugin, SiteReader) and plugin.histories and len(splits) == 1:
-        trained, metrics = _train_alone(plugin, plugin.histories, next(iter(splits.values())), resolved)
+    if histories and isinstance(plugin, SiteReader) and len(splits) == 1:
+        trained, metrics = train_alone(plugin, histories, next(iter(splits.values())), resolved)
     else:
         require_extra("server")
         from wattveil_server.pooled import train_pooled
@@ -98,10 +86,11 @@ def train(
         trained, heads, metrics = pooled.model, pooled.heads, pooled.metrics
     make_folder(path.parent)
     save_model(trained, path)
-    for name, head in heads.items():
-        model = as_private(replace(trained, weights=with_head(trained.weights, head)))
-        tested = plugin.histories.errors(model, splits[name].held_out, resolved) if plugin.histories else {}
-        write_site(SiteModel(model, {"choice": "head", "test": {"site": tested}}), sites / name)
+    if histories:
+        for name, head in heads.items():
+            write_site(
+                site_with_head(histories, trained, head, splits[name].held_out, resolved), sites / name
+            )
     return TrainedModel(
         task=resolved.task,
         model=str(path),
@@ -113,14 +102,15 @@ def train(
     )
 
 
-def _train_alone(
-    task: TaskPlugin, histories: Histories, split: Split, settings: Settings
-) -> tuple[DenseModel, Metrics | None]:
-    """The model that a site has without joining a study."""
-    guarantee = Guarantee(None, settings.privacy.delta, settings.privacy.unit, "none", "")
-    start = task.first_model(split.training.schema, settings, guarantee)
-    settings = replace(settings, site=replace(settings.site, candidates=("alone",)))
-    stream = seeded_randomness(settings.seed, "alone")("site")
-    site = histories.site_model(start, np.zeros(start.head_size, np.float32), split, settings, stream)
-    skill = site.account["test"]["site"]["skill"] if site.account["test"] else math.nan
-    return site.model, None if math.isnan(skill) else Metrics("exact", {"mean_skill": skill}, {})
+def _read_splits(plugin: TaskPlugin, source: Path, settings: Settings) -> dict[str, Split]:
+    """The rows of each file, or of each meter where a meter is a site."""
+    files = find_files(source, plugin) if source.is_dir() else {source.name: source}
+    if not files:
+        raise InputError(f"{source} holds no CSV file")
+    if isinstance(plugin, SiteReader):
+        datasets = read_sites(source, plugin, settings)
+    else:
+        require_extra("server")
+        datasets = read_files(files, plugin, settings)
+    plugin.check_learnable(datasets, source, settings)
+    return {name: plugin.split(each.where(each.usable), settings) for name, each in datasets.items()}

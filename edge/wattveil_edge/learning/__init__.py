@@ -1,1 +1,1 @@
-"""The network, its training and clipping, and the protocols that a task fulfils."""
+"""The network, its training and clipping, and the interfaces of a task."""

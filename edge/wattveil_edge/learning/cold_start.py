@@ -1,4 +1,4 @@
-"""A newcomer's staged entry, by §5 of the PortfolioFL-B paper."""
+"""A newcomer's staged entry: it trains a temporary head of its own until its error is steady."""
 
 import math
 from dataclasses import replace

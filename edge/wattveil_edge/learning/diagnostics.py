@@ -13,7 +13,11 @@ _TINY = 1e-12
 
 
 def of_update(update: Doubles, groups: Mapping[str, slice], gate: GatePlan, limits: Gate) -> BoundedValues:
-    """An update's diagnostics: z1, z2 and z3 of the PortfolioFL-B paper, §5, each cut to its interval."""
+    """An update's diagnostics, each cut to its interval.
+
+    They are its log norm, its share of signs that agree with the gate's direction, and the ratio of the
+    representation's norm to the head's.
+    """
     log_norm = np.log(np.linalg.norm(update) + _TINY)
     signs, direction = np.sign(update[list(gate.anchors)]), np.sign(gate.direction)
     # For the strict gate a zero counts as half, so that a device with nothing to say gives no evidence.
@@ -33,7 +37,7 @@ def of_mean_gradient(
     """The diagnostics for the household unit, where one row can move a sign or a ratio at will.
 
     The mean clipped gradient is taken in units of the bound. Norms and products with a unit vector
-    move no further than it does. The product is mapped onto [0, 1], where z2 lies.
+    move no further than it does. The product is mapped onto [0, 1], like a share of signs.
     """
     mean = update / (bound * declared_rows)
     direction = gate.direction.astype(np.float64)

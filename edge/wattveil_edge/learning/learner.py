@@ -96,6 +96,7 @@ class Learner:
         memory, settings, weights = self.memory, self._settings, job.model.weights
         head = job.network.groups["head"]
         objective = Objective(
+            job.loss,
             weights,
             pull=settings.training.proximal,
             head=_or_zeros(memory.head, weights[head].size * settings.site.residual_head),

@@ -21,12 +21,13 @@ _USUAL_BATCHES = 8
 class Objective:
     """What local training minimises.
 
-    The mean loss + Σ pull·(w − centre)² + head_penalty·‖r‖², as in §5 of the PortfolioFL-B paper.
+    It is the rows' mean `loss` + Σ pull·(w − centre)² + head_penalty·‖r‖².
 
     The weights w begin at `start`, which is also the centre unless one is given. The residual `head` r,
     if it has any values, is added to the last layer. `nudge` is added to w over the course of training.
     """
 
+    loss: Loss
     start: Floats
     centre: Floats | None = None
     pull: Floats | float = 0.0
@@ -94,31 +95,32 @@ def fit(
     network: Network,
     scaling: DenseModel,
     examples: Examples,
-    loss: Loss,
     objective: Objective,
-    recipe: LocalSchedule,
+    schedule: LocalSchedule,
     stream: Stream,
 ) -> FitResult:
-    """Trains a network on these examples by minibatch descent."""
+    """Trains a network on these examples by minibatch descent. The model `scaling` scales their inputs."""
     size, both = objective.start.size, np.concatenate([objective.start, objective.head])
     weights, head = both[:size], both[size:]
     centre = objective.start if objective.centre is None else objective.centre
     adam, idle_adam, loss_sum, rows = Adam(both.size), Adam(both.size), 0.0, 0
-    useful_steps = min(-(-len(examples.ids) // recipe.batch_size), recipe.epoch_steps)
-    nudges = recipe.steps * useful_steps / recipe.epoch_steps if useful_steps else 1.0
-    epochs = (shuffled(examples, recipe.epoch_steps, recipe.batch_size, stream) for _ in range(recipe.steps))
-    batches = itertools.islice(itertools.chain.from_iterable(epochs), recipe.steps)
-    for step, batch in enumerate(batches if recipe.is_padded else map(without_fillers, batches)):
+    useful_steps = min(-(-len(examples.ids) // schedule.batch_size), schedule.epoch_steps)
+    nudges = schedule.steps * useful_steps / schedule.epoch_steps if useful_steps else 1.0
+    epochs = (
+        shuffled(examples, schedule.epoch_steps, schedule.batch_size, stream) for _ in range(schedule.steps)
+    )
+    batches = itertools.islice(itertools.chain.from_iterable(epochs), schedule.steps)
+    for step, batch in enumerate(batches if schedule.is_padded else map(without_fillers, batches)):
         count, inputs = int(batch.real.sum()), scaling.scaled(batch.features)
-        done = network.backpropagate(with_head(weights, head), inputs, batch.targets, loss, stream)
+        done = network.backpropagate(with_head(weights, head), inputs, batch.targets, objective.loss, stream)
         gradient = network.gradient(done, (batch.real / max(count, 1)).astype(np.float32))
         gradient = np.concatenate(
             [gradient, gradient[size - head.size :] + 2 * objective.head_penalty * head]
         )
         gradient[:size] += 2 * objective.pull * (weights - centre)
         gradient[objective.frozen] = 0
-        rate = recipe.rate * (1 - step / recipe.steps if recipe.decays else 1) * bool(count)
-        both -= rate * ((adam if count else idle_adam).direction(gradient) if recipe.adam else gradient)
+        rate = schedule.rate * (1 - step / schedule.steps if schedule.decays else 1) * bool(count)
+        both -= rate * ((adam if count else idle_adam).direction(gradient) if schedule.adam else gradient)
         weights += objective.nudge * (bool(count) / nudges)
         loss_sum, rows = loss_sum + float(done.losses.sum(where=batch.real)), rows + count
     return FitResult(weights, head, loss_sum / max(rows, 1))

@@ -126,9 +126,8 @@ class DeviceUnit:
 
     def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:
         model, settings, rows = job.model, job.settings, len(examples.ids)
-        objective = job.objective or Objective(model.weights, pull=settings.training.proximal)
-        recipe = local_epochs(rows, settings)
-        fitted = fit(job.network, model, examples, job.loss, objective, recipe, stream)
+        objective = job.objective or Objective(job.loss, model.weights, pull=settings.training.proximal)
+        fitted = fit(job.network, model, examples, objective, local_epochs(rows, settings), stream)
         raw = job.before_clipping(fitted.weights.astype(np.float64) - model.weights)
         update = _inside(raw, job.kept) if settings.sparsity.order == "before-clipping" else raw
         norm = np.linalg.norm(update)

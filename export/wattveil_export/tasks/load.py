@@ -37,4 +37,4 @@ _FORECAST = Postprocessing(
     error_scale="scale_kwh",
     activation_bits=16,
 )
-EXPORT = TaskExport(lambda model: _FORECAST, lambda model: FEATURE_NAMES)
+EXPORT = TaskExport(lambda model: _FORECAST, lambda model: FEATURE_NAMES, calibration_options=("backtest",))

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from wattveil_edge.tasks.theft.features import from_readings
-from wattveil_firmware_sim.sample_inputs import ROWS
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
-from wattveil_firmware_sim.task_data import SyntheticData
+from wattveil_firmware_sim.task_data import CHECKED_ROWS, SyntheticData
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import DenseModel
 
@@ -27,12 +26,16 @@ def _device_file(path: Path, seed: int, households: int) -> None:
 def _model_inputs(model: DenseModel) -> list[Floats]:
     """Each feature has the released mean and spread. How they vary together is only guessed."""
     rng = np.random.default_rng(0)
-    standard = rng.standard_normal((ROWS, model.centre.size))
+    standard = rng.standard_normal((CHECKED_ROWS, model.centre.size))
     if model.schema.layout == "readings":
-        features = from_readings(synthetic_meters(ROWS, _DAYS, 0, 0.2).readings_kwh, FIRST_DAY.toordinal())
+        features = from_readings(
+            synthetic_meters(CHECKED_ROWS, _DAYS, 0, 0.2).readings_kwh, FIRST_DAY.toordinal()
+        )
         standard = (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 0.05)
     else:
-        shared = rng.standard_normal((ROWS, 3)) @ rng.standard_normal((3, model.centre.size)) / np.sqrt(3)
+        shared = (
+            rng.standard_normal((CHECKED_ROWS, 3)) @ rng.standard_normal((3, model.centre.size)) / np.sqrt(3)
+        )
         standard = (standard + shared) / np.sqrt(2)
     return [np.asarray(model.centre + model.scale * standard, np.float32)]
 

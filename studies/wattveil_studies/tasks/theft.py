@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
 
 from wattveil_edge.learning.task import Examples, TaskPlugin
 from wattveil_edge.tasks.papers.predictor import classify
@@ -89,6 +88,9 @@ def split_households(path: Path, setup: Setup, settings: Settings) -> tuple[Exam
 
 def quality(model: DenseModel, test: Examples) -> dict[str, float]:
     """A model's metrics, beside those of calling every household the commonest class."""
+    # This takes a second, which a study on buildings is spared.
+    from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
+
     if model.schema.standardized:
         scores, chosen = classify(model, test.features)
     else:

@@ -65,7 +65,7 @@ def test_neighbours_are_the_nearest_with_enough_history_or_all_of_them_or_none()
 
 
 def test_the_temporary_head_starts_global_and_is_pulled_to_the_neighbours():
-    usual, head = Objective(np.float32([1, 2, 3, 4]), pull=0.5), slice(2, 4)
+    usual, head = Objective(None, np.float32([1, 2, 3, 4]), pull=0.5), slice(2, 4)
     rules = replace(RULES, frozen_rounds=2, anchor_penalty=7)
     first = cold_start.cold_objective(usual, head, Newcomer(), np.float32([10, 20]), rules)
     assert (first.start.tolist(), first.centre.tolist()) == ([1, 2, 3, 4], [1, 2, 13, 24])

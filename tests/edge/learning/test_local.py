@@ -23,9 +23,9 @@ def test_descent_follows_the_papers_objective(loss):
     settings = hvac_settings({"hvac.horizon_steps": 2}, "hvac-large")
     examples, model = Hvac().split(windows_of(2, 0, settings), settings).training, model_for(settings)
     head, rows = np.linspace(-1, 1, 10, dtype=np.float32), len(examples.ids)
-    objective = Objective(model.weights, pull=0.7, head=head, head_penalty=0.3)
+    objective = Objective(LOSSES[loss], model.weights, pull=0.7, head=head, head_penalty=0.3)
     recipe = LocalSchedule(5, 1, rows, 0.001, adam=False)
-    fitted = fit(Network(model.widths), model, examples, LOSSES[loss], objective, recipe, Stream(bytes(32)))
+    fitted = fit(Network(model.widths), model, examples, objective, recipe, Stream(bytes(32)))
 
     theta, r = torch.tensor(model.weights, requires_grad=True), torch.tensor(head, requires_grad=True)
     x, targets = torch.tensor(model.scaled(examples.features)), torch.tensor(examples.targets)

@@ -127,15 +127,13 @@ class Candidates(ABC):
         batches = -(-rows // batch_size)
         steps = min(recipe.epochs * batches, recipe.most_steps)
         schedule = LocalSchedule(steps, batches, batch_size, recipe.rate, decays=True)
+        loss, penalty = site.loss.for_training(site.settings), site.settings.site.head_penalty
         objective = Objective(
-            start.weights,
-            head=recipe.head,
-            head_penalty=site.settings.site.head_penalty,
-            frozen=recipe.frozen,
+            loss, start.weights, head=recipe.head, head_penalty=penalty, frozen=recipe.frozen
         )
-        network, loss = Network(start.widths, recipe.dropout), site.loss.for_training(site.settings)
+        network = Network(start.widths, recipe.dropout)
         with np.errstate(all="ignore"):
-            fitted = fit(network, start, examples, loss, objective, schedule, site.stream)
+            fitted = fit(network, start, examples, objective, schedule, site.stream)
         weights = with_head(fitted.weights, fitted.head)
         return replace(start, weights=weights) if np.isfinite(weights).all() else self.if_diverged(start)
 
