@@ -1,13 +1,12 @@
 """A month of one gateway on a board and a link: its studies, idling, scoring, retraining and storage."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
 
 from wattveil_edge.gateway.settings import Scoring
 from wattveil_hw_profiles.gateway_costs import GatewayCosts
 from wattveil_hw_profiles.hardware import Board, Link
 from wattveil_hw_profiles.projection import DAY_S, MONTH_S, study_seconds
+from wattveil_hw_profiles.results import Cost, Month
 from wattveil_hw_profiles.traffic_model import Traffic
 
 _UNITS = {"times": "", "computing": "s", "energy": "J", "traffic": "B", "card_writes": "B"}
@@ -18,17 +17,6 @@ _LEFT_OUT = (
 )
 
 
-@dataclass(frozen=True)
-class Cost:
-    """One figure of a month: `measured` on this machine, `modelled`, or `quoted` from the board's file."""
-
-    item: str
-    quantity: str
-    unit: str
-    value: float
-    kind: Literal["measured", "modelled", "quoted"] = "modelled"
-
-
 def model_month(
     studies: float,
     traffic: Traffic,
@@ -37,8 +25,8 @@ def model_month(
     board: Board,
     link: Link,
     radio_w: float | None,
-) -> dict[str, Any]:
-    """A month's table for JSON, for a gateway that stays connected and has the default `[scoring]`.
+) -> Month:
+    """The month of a gateway that stays connected and has the default `[scoring]`.
 
     `seconds` has each step's time on the board.
     """
@@ -77,11 +65,11 @@ def model_month(
         for name, unit in _UNITS.items()
         if name in figures
     ]
-    return {
-        "days": MONTH_S // DAY_S,
-        "rows": [asdict(each) for each in (*costs, *_storage(gateway, studies), *_basis(gateway, board))],
-        "left_out": [*_LEFT_OUT, *["the radio's energy"] * (radio_w is None)],
-    }
+    return Month(
+        days=MONTH_S // DAY_S,
+        rows=[*costs, *_storage(gateway, studies), *_basis(gateway, board)],
+        left_out=[*_LEFT_OUT, "the radio's energy"] if radio_w is None else list(_LEFT_OUT),
+    )
 
 
 def _storage(gateway: GatewayCosts, studies: float) -> list[Cost]:

@@ -1,51 +1,48 @@
-"""A profile's folder: JSON, CSV, this machine as a board, and a plot where matplotlib is installed."""
+"""A profile's folder: JSON, CSV, a plot, and this machine as a board."""
 
-import importlib.util
 import json
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
+from wattveil_edge.html.charts import Marks, by_row, figure
 from wattveil_edge.readings.tables.output import write_csv
+from wattveil_hw_profiles.results import Profile, Row
+from wattveil_protocol.as_json import to_json
 from wattveil_protocol.storage.files import replacing, write_file
+from wattveil_server.study.papers import wording
+
+_CHARTS = {"CPU time (s)": ("cpu_time",), "energy (J)": ("energy",), "bytes": ("bytes_up", "bytes_down")}
 
 
-def write_profile(result: dict[str, Any], folder: Path) -> None:
+def write_profile(profile: Profile, folder: Path) -> None:
     """Writes a profile's files into a folder."""
-    write_file(folder / "profile.json", json.dumps(result, indent=2) + "\n")
-    write_file(folder / "board.toml", result["board_file"])
-    rows = [*result["rows"]]
-    for name, each in result["projection"]["figures"].items():
-        rows.append(
-            {"step": "whole_study", "quantity": name, "unit": each["unit"], "modelled": each["value"]}
-        )
-    for each in result["month"]["rows"]:
-        about = {"step": f"month_{each['item']}", "quantity": each["quantity"], "unit": each["unit"]}
-        rows.append(about | {each["kind"]: each["value"]})
-    columns = [*rows[0], "quoted"]
+    write_file(folder / "profile.json", json.dumps(to_json(profile), indent=2) + "\n")
+    write_file(folder / "board.toml", profile.board_file)
+    write_file(folder / "profile.svg", _plot(profile))
     with replacing(folder / "profile.csv", text=True) as file:
-        write_csv(file, [columns, *([row.get(column) for column in columns] for row in rows)])
-    if importlib.util.find_spec("matplotlib"):
-        _plot(result, folder / "profile.png")
+        write_csv(file, _table(profile))
 
 
-def _plot(result: dict[str, Any], path: Path) -> None:
-    from matplotlib.figure import Figure
+def _table(profile: Profile) -> list[list[object]]:
+    """Each figure stands in the column that says how it came about."""
+    rows = list(map(to_json, profile.rows))
+    for name, each in profile.projection.figures.items():
+        rows.append(to_json(Row("whole_study", name, each.unit, modelled=each.value)))
+    for cost in profile.month.rows:
+        rows.append(to_json(Row(f"month_{cost.item}", cost.quantity, cost.unit)) | {cost.kind: cost.value})
+    columns = [*(each.name for each in fields(Row)), "quoted"]
+    return [[*columns], *([row.get(column) for column in columns] for row in rows)]
 
-    figure = Figure(figsize=(13, 4.5), layout="constrained")
-    panels = {"CPU time (s)": ("cpu_time",), "energy (J)": ("energy",), "bytes": ("bytes_up", "bytes_down")}
-    marks = {
-        "paper": "the paper's model",
-        "modelled": f"our model, {result['projection']['board']}",
-        "measured": "measured here",
-    }
-    for panel, (title, quantities) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        rows = [row for row in result["rows"] if row["quantity"] in quantities]
-        for (column, label), marker in zip(marks.items(), "xso", strict=True):
-            panel.semilogx(
-                [row[column] or float("nan") for row in rows], range(len(rows)), marker, label=label
-            )
-        panel.set_yticks(range(len(rows)), [row["quantity" if title == "bytes" else "step"] for row in rows])
-        panel.set(xlabel=title, ylim=(len(rows) - 0.5, -0.5))
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=110)
+
+def _plot(profile: Profile) -> str:
+    charts = []
+    for title, quantities in _CHARTS.items():
+        rows = [row for row in profile.rows if row.quantity in quantities]
+        series = [
+            Marks(f"the {wording.COST_MODEL}", [row.paper for row in rows]),
+            Marks(f"our model, {profile.projection.board}", [row.modelled for row in rows]),
+            Marks("measured here", [row.measured for row in rows]),
+        ]
+        names = [row.quantity if len(quantities) > 1 else row.step for row in rows]
+        charts.append(by_row(names, series, title, log=True))
+    return figure([charts])

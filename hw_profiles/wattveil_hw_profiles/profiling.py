@@ -5,10 +5,9 @@ import os
 import platform
 import resource
 import tempfile
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from wattveil_hw_profiles.measuring import Measurement, Spread, Stopwatch, peak_
 from wattveil_hw_profiles.month import model_month
 from wattveil_hw_profiles.paper_model import PaperModel
 from wattveil_hw_profiles.projection import project, seconds_on
+from wattveil_hw_profiles.results import Profile, Row
 from wattveil_hw_profiles.sensors import open_sensor, throttling
 from wattveil_hw_profiles.steps import Call, Steps, exported_inference, inference_from
 from wattveil_hw_profiles.traffic_model import model_traffic
@@ -38,11 +38,9 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_server.study.rounds.training import TrainingRound
 
-VERSION = 2
 # With a custodian, a device's work depends on the fleet only through the ring's width.
 _MAX_WATCHED_WITH_CUSTODIAN = 200
 _MATRIX = 384
-_MEASURED = ("measured", "least", "most")
 
 
 @dataclass(frozen=True)
@@ -68,41 +66,19 @@ class Request:
     studies_a_month: float
 
 
-@dataclass(frozen=True)
-class Row:
-    """One quantity of one step, as modelled and as measured.
-
-    `paper` is by the theft paper's model, and `modelled` by ours. `measured` is a median.
-    """
-
-    step: str
-    quantity: str
-    unit: str
-    paper: float | None = None
-    modelled: float | None = None
-    measured: float | None = None
-    least: float | None = None
-    most: float | None = None
-
-
 def _row(step: str, quantity: str, unit: str, seen: Spread | None, **models: float | None) -> Row:
-    return Row(
-        step,
-        quantity,
-        unit,
-        **models,
-        **dict(zip(_MEASURED, astuple(seen) if seen else (), strict=False)),
-    )
+    row = Row(step, quantity, unit, **models)
+    return replace(row, measured=seen.median, least=seen.least, most=seen.most) if seen else row
 
 
-def profile(request: Request) -> dict[str, Any]:
-    """Runs a profile, and returns its result for JSON."""
+def profile(request: Request) -> Profile:
+    """Runs a profile."""
     address = Broker(request.broker).address(Path(), SERVER) if request.broker else None
     stopwatch = Stopwatch(request.repeat, open_sensor(request.sensor) if request.sensor else None)
     with tempfile.TemporaryDirectory() as scratch:
         path = request.data or _synthetic(request, Path(scratch, "synthetic.csv"))
         read = functools.partial(task_named(request.settings.task_key).read, path, request.settings)
-        run = _Profile(request, read(), stopwatch)
+        run = _Profiler(request, read(), stopwatch)
         run.measured = {"features": stopwatch.measure(read)} | run.measured
         gateway = run.gateway_costs(path, Path(scratch, "gateway"))
     transfer = []
@@ -122,17 +98,17 @@ def profile(request: Request) -> dict[str, Any]:
     return run.result(gateway, transfer)
 
 
-def with_measurements(result: dict[str, Any], threaded: dict[str, Any]) -> dict[str, Any]:
+def with_measurements(result: Profile, threaded: Profile) -> Profile:
     """A profile on one thread, with the measured columns of one on several.
 
     Models always rest on one thread, which is what a gateway uses. BLAS's other threads spin while they
     wait, so their CPU time says little about the work.
     """
     rows = [
-        row | {name: other[name] for name in _MEASURED}
-        for row, other in zip(result["rows"], threaded["rows"], strict=True)
+        replace(row, measured=other.measured, least=other.least, most=other.most)
+        for row, other in zip(result.rows, threaded.rows, strict=True)
     ]
-    return result | {"rows": rows, "throttling": threaded["throttling"]}
+    return replace(result, rows=rows, throttling=threaded.throttling)
 
 
 def _synthetic(request: Request, path: Path) -> Path:
@@ -140,7 +116,7 @@ def _synthetic(request: Request, path: Path) -> Path:
     return path
 
 
-class _Profile:
+class _Profiler:
     def __init__(self, request: Request, examples: Examples, stopwatch: Stopwatch) -> None:
         self._request, self._examples, self._stopwatch = request, examples, stopwatch
         settings, task = request.settings, task_named(request.settings.task_key)
@@ -184,7 +160,7 @@ class _Profile:
         request, model, rounds = self._request, self._steps.plan.model, self._traffic().charged_rounds
         return measure_gateway(self.study, request.settings, model, rounds, readings, folder, request.repeat)
 
-    def result(self, gateway: GatewayCosts, more: list[Row]) -> dict[str, Any]:
+    def result(self, gateway: GatewayCosts, more: list[Row]) -> Profile:
         # Other programs cannot lengthen CPU time by taking turns, but can through a shared core or cache.
         here_s = {name: each.cpu_s.least for name, each in self.measured.items()} | gateway.cpu_s
         request, traffic = self._request, self._traffic(tls=True)
@@ -193,24 +169,23 @@ class _Profile:
         data_bytes = 2 * self._examples.features.nbytes + max(
             each.peak_bytes for each in self.measured.values()
         )
-        return {
-            "format": VERSION,
-            "task": request.settings.task,
-            "machine": _machine(),
-            "threads": request.threads,
-            "devices": request.devices,
-            "devices_run": self._devices_run,
-            "training_rows": len(self._steps.rows.ids),
-            "synthetic_data": request.data is None,
-            "sensor": request.sensor,
-            "idle_w": self._stopwatch.idle_w if request.sensor else None,
-            "throttling": throttling(),
-            "warnings": self._stopwatch.warnings,
-            "rows": [asdict(row) for row in (*self._step_rows(seconds), *self._round_rows(), *more)],
-            "projection": project(request.settings, traffic, seconds, data_bytes, *hardware),
-            "month": model_month(request.studies_a_month, traffic, gateway, seconds, *hardware),
-            "board_file": self._as_board(here_s).toml(),
-        }
+        return Profile(
+            task=request.settings.task,
+            machine=_machine(),
+            threads=request.threads,
+            devices=request.devices,
+            devices_run=self._devices_run,
+            training_rows=len(self._steps.rows.ids),
+            synthetic_data=request.data is None,
+            sensor=request.sensor,
+            idle_w=self._stopwatch.idle_w if request.sensor else None,
+            throttling=throttling(),
+            warnings=self._stopwatch.warnings,
+            rows=[*self._step_rows(seconds), *self._round_rows(), *more],
+            projection=project(request.settings, traffic, seconds, data_bytes, *hardware),
+            month=model_month(request.studies_a_month, traffic, gateway, seconds, *hardware),
+            board_file=self._as_board(here_s).toml(),
+        )
 
     def _step_rows(self, seconds: dict[str, float]) -> list[Row]:
         board, model, count = self._request.board, self._steps.plan.model, len(self._steps.rows.ids)

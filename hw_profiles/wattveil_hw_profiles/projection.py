@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from wattveil_hw_profiles.hardware import Board, Link
+from wattveil_hw_profiles.results import Projection, Quantity
 from wattveil_hw_profiles.traffic_model import Traffic
 from wattveil_hw_profiles.work_model import ROUND_STEPS, Work
 from wattveil_protocol.settings.study import Settings
@@ -48,7 +48,7 @@ def project(
     board: Board,
     link: Link,
     radio_w: float | None,
-) -> dict[str, Any]:
+) -> Projection:
     """The modelled cost of a whole study on a board and a link, for one device, over TLS."""
     total, idle, duty = traffic.total(), traffic.idle, link.duty_cycle.value
     round_s = sum(seconds[name] for name in ROUND_STEPS)
@@ -85,11 +85,10 @@ def project(
         "inference_energy": (seconds["inference"] * board.work_w, "J"),
         "memory": (needs_bytes, "B"),
     }
-    return {
-        "kind": "modelled",
-        "board": board.name,
-        "link": link.name,
-        "fits": not problems,
-        "problems": problems,
-        "figures": {name: {"value": value, "unit": unit} for name, (value, unit) in figures.items()},
-    }
+    return Projection(
+        board=board.name,
+        link=link.name,
+        fits=not problems,
+        problems=problems,
+        figures={name: Quantity(value, unit) for name, (value, unit) in figures.items()},
+    )

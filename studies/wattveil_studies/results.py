@@ -3,13 +3,51 @@
 import math
 import statistics
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
+from wattveil_protocol.as_json import Inline
 from wattveil_protocol.settings.simulation import Attack
+from wattveil_studies.declaration import VERSION
 from wattveil_studies.plan import Criterion
 from wattveil_studies.sweep import Result
 
 Measures: TypeAlias = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Each arm's value for a criterion, and whether all of them meet it."""
+
+    values: dict[str, float | None]
+    met: bool
+
+
+@dataclass(frozen=True)
+class JudgedCriterion:
+    """A criterion, with its verdict and that of its sensitivity checks, if it has any."""
+
+    criterion: Inline[Criterion]
+    verdict: Inline[Verdict]
+    sensitivity: Verdict | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExperimentResult:
+    """An experiment, as `result.json` holds it. `stopped` says why each of its arms stopped early."""
+
+    format: int = VERSION
+    question: str
+    quick: bool
+    seeds: list[int]
+    mape_floor_w: list[float]
+    noise: str = "seeded, so that runs repeat: epsilon is what the same study would have with true noise"
+    met: bool
+    criteria: list[JudgedCriterion]
+    stopped: dict[str, str]
+    show: list[str]
+    arms: dict[str, Measures]
+    folder: str
 
 
 def attack_impact(attacked: Result, unharmed: Result, attack: Attack, tolerance: float) -> Measures:
@@ -48,7 +86,7 @@ def mean_over_seeds(runs: Sequence[Measures]) -> Measures:
 
 def judge(
     criterion: Criterion, table: Mapping[str, Measures], arms: Sequence[str], stopped: Container[str]
-) -> dict[str, Any]:
+) -> Verdict:
     """Whether these arms meet a criterion.
 
     A value that could not be measured does not meet it, and nor does an arm that was `stopped`.
@@ -62,4 +100,4 @@ def judge(
     }
     whole = not any(arm in stopped for arm in (*arms, criterion.against))
     met = whole and all(value is not None and criterion.holds_for(value) for value in values.values())
-    return {"values": values, "met": met}
+    return Verdict(values, met)

@@ -4,11 +4,11 @@ import functools
 import json
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from wattveil_edge.readings.tables.output import as_text, write_csv
+from wattveil_protocol.as_json import to_json
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.simulation import Attack
 from wattveil_protocol.settings.study import Settings
@@ -16,9 +16,16 @@ from wattveil_protocol.storage.files import replacing, write_file
 from wattveil_protocol.storage.lock import locked
 from wattveil_server.study.papers.estimates import ESTIMATES
 from wattveil_studies import plots
-from wattveil_studies.declaration import VERSION, digest, job_key, preregister
+from wattveil_studies.declaration import digest, job_key, preregister
 from wattveil_studies.plan import Arm, StudyPlan, load_plan
-from wattveil_studies.results import Measures, attack_impact, judge, mean_over_seeds
+from wattveil_studies.results import (
+    ExperimentResult,
+    JudgedCriterion,
+    Measures,
+    attack_impact,
+    judge,
+    mean_over_seeds,
+)
 from wattveil_studies.sweep import Result, Workers, sweep
 from wattveil_studies.task_study import TaskStudy
 from wattveil_studies.tasks import TASK_STUDIES
@@ -35,7 +42,7 @@ class Request:
     quick: bool
 
 
-def run_experiment(request: Request, workers: Workers, progress: Callable[[str], None]) -> dict[str, Any]:
+def run_experiment(request: Request, workers: Workers, progress: Callable[[str], None]) -> ExperimentResult:
     """Runs what is missing of a plan, and writes and returns its results."""
     plan, out = load_plan(request.plan, request.overrides, quick=request.quick), request.out
     task_study = _family(plan, request.plan)
@@ -64,7 +71,7 @@ def run_experiment(request: Request, workers: Workers, progress: Callable[[str],
         }
         firsts = {arm.name: results[keys[arm.name, plan.seeds[0]][0]]["curves"] for arm in plan.arms}
         curves = {name: curve for name, each in firsts.items() if (curve := each.get(task_study.curve))}
-        plots.plot_curves(curves, task_study.curve, out / "curves.png")
+        write_file(out / "curves.svg", plots.plot_curves(curves, task_study.curve))
         stopped = {run: why for run, each in keys.items() if (why := results[each[0]]["stopped"])}
         return _write(request, plan, task_study, runs, stopped)
 
@@ -109,7 +116,7 @@ def _write(
     task_study: TaskStudy,
     runs: Mapping[tuple[str, int], Measures],
     stopped: Mapping[tuple[str, int], str],
-) -> dict[str, Any]:
+) -> ExperimentResult:
     out, reasons = request.out, {name: why for (name, _), why in stopped.items()}
     table = {arm.name: mean_over_seeds([runs[arm.name, seed] for seed in plan.seeds]) for arm in plan.arms}
     for name, figures in plan.quoted.items():
@@ -132,27 +139,28 @@ def _write(
             write_csv(file, [[as_text(name), seed, *cells, as_text(why)]])
     plotted = dict.fromkeys([*task_study.plotted, *(plan.show or (plan.criteria[0].measure,))])
     shown = {name: _with_infinite_epsilon(each) for name, each in table.items()}
-    plots.plot_measures(shown, list(plotted), out / "results.png")
+    write_file(out / "results.svg", plots.plot_measures(shown, list(plotted)))
     if plan.frontier:
-        plots.plot_frontier(table, plan.frontier, out / "frontier.png")
+        write_file(out / "frontier.svg", plots.plot_frontier(table, plan.frontier))
     verdicts, floor_w = [], task_study.mape_floor_w
     for criterion in plan.criteria:
         checks = [arm.name for arm in plan.arms if arm.varies in criterion.arms]
-        sensitivity = {"sensitivity": judge(criterion, table, checks, reasons) if checks else None}
-        verdicts.append(asdict(criterion) | judge(criterion, table, criterion.arms, reasons) | sensitivity)
-    result = {
-        "format": VERSION,
-        "question": plan.question,
-        "quick": request.quick,
-        "seeds": list(plan.seeds),
-        "mape_floor_w": sorted({floor_w(arm.settings) for arm in plan.arms if floor_w and "mape" in columns}),
-        "noise": "seeded, so that runs repeat: epsilon is what the same study would have with true noise",
-        "met": all(each["met"] for each in verdicts),
-        "criteria": verdicts,
-        "stopped": reasons,
-        "show": list(plan.show),
-        "arms": {name: {column: each.get(column) for column in columns} for name, each in table.items()},
-        "folder": str(out),
-    }
-    write_file(out / "result.json", json.dumps(result, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+        sensitivity = judge(criterion, table, checks, reasons) if checks else None
+        verdicts.append(
+            JudgedCriterion(criterion, judge(criterion, table, criterion.arms, reasons), sensitivity)
+        )
+    result = ExperimentResult(
+        question=plan.question,
+        quick=request.quick,
+        seeds=list(plan.seeds),
+        mape_floor_w=sorted({floor_w(arm.settings) for arm in plan.arms if floor_w and "mape" in columns}),
+        met=all(each.verdict.met for each in verdicts),
+        criteria=verdicts,
+        stopped=reasons,
+        show=list(plan.show),
+        arms={name: {column: each.get(column) for column in columns} for name, each in table.items()},
+        folder=str(out),
+    )
+    text = json.dumps(to_json(result), indent=2, ensure_ascii=False, allow_nan=False)
+    write_file(out / "result.json", text + "\n")
     return result

@@ -10,11 +10,12 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
+from wattveil_protocol.as_json import to_json
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import from_table, to_table
@@ -55,6 +56,29 @@ class Search:
     keep: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """The measure under the settings that a search started from, and under those that it chose."""
+
+    start: float | None
+    chosen: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchResult:
+    """A search, as `result.json` holds it. `chosen` is empty if nothing beat the start."""
+
+    format: int = VERSION
+    measure: str
+    better: str
+    chosen: dict[str, float]
+    validation: Comparison
+    test: Comparison
+    seeds: list[int]
+    privacy: str
+    study_file: str
+
+
 def search_space(settings: Settings) -> dict[str, BaseDistribution]:
     """The settings that a search varies, with their ranges.
 
@@ -80,7 +104,7 @@ def search_space(settings: Settings) -> dict[str, BaseDistribution]:
     return space | {"training.learning_rate": FloatDistribution(0.003, 2, log=True)}
 
 
-def tune(search: Search, workers: Workers, progress: Callable[[str], None]) -> dict[str, Any]:
+def tune(search: Search, workers: Workers, progress: Callable[[str], None]) -> SearchResult:
     """Runs or resumes a search, and returns its result."""
     if search.start.task not in TASK_STUDIES:
         raise InputError(f"only the tasks {' and '.join(TASK_STUDIES)} can be tuned")
@@ -104,20 +128,19 @@ def tune(search: Search, workers: Workers, progress: Callable[[str], None]) -> d
         def figure(score: float) -> float | None:
             return task_study.sign * score if math.isfinite(score) else None
 
-        result = {
-            "format": VERSION,
-            "measure": task_study.goal,
-            "better": "higher" if task_study.sign > 0 else "lower",
-            "chosen": dict(chosen),
-            "validation": {"start": figure(scores[0]), "chosen": figure(max(scores))},
-            "test": {"start": figure(tested[0]), "chosen": figure(tested[1])},
-            "seeds": seeds,
-            "privacy": OUTSIDE_THE_GUARANTEE + _LESS_NOISE * ("paper_a.noise_multiplier" in space),
-            "study_file": str(search.out / "study.toml"),
-        }
+        result = SearchResult(
+            measure=task_study.goal,
+            better="higher" if task_study.sign > 0 else "lower",
+            chosen=dict(chosen),
+            validation=Comparison(figure(scores[0]), figure(max(scores))),
+            test=Comparison(figure(tested[0]), figure(tested[1])),
+            seeds=seeds,
+            privacy=OUTSIDE_THE_GUARANTEE + _LESS_NOISE * ("paper_a.noise_multiplier" in space),
+            study_file=str(search.out / "study.toml"),
+        )
         heading = f"# Chosen by `wattveil tune`.\n# {OUTSIDE_THE_GUARANTEE}\n\n"
         write_file(search.out / "study.toml", heading + study_toml(_with(start, chosen), search.preset))
-        write_file(search.out / "result.json", json.dumps(result, indent=2) + "\n")
+        write_file(search.out / "result.json", json.dumps(to_json(result), indent=2) + "\n")
         return result
 
 

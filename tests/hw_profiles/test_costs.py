@@ -3,7 +3,9 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import fields
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from wattveil_edge.engine.device import Device
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_hw_profiles import hardware, measuring
+from wattveil_hw_profiles.results import Profile, Row
 from wattveil_hw_profiles.steps import Steps
 from wattveil_hw_profiles.traffic_model import model_traffic
 from wattveil_protocol.machine import SERVER, packet_bytes
@@ -64,7 +67,7 @@ def test_no_modelled_figure_passes_for_a_measured_one(folder):
     rows = list(csv.DictReader((folder / "profile.csv").read_text().splitlines()))
     unmeasured = [row for row in rows if row["quantity"] == "energy" or row["step"] == "whole_study"]
     assert len(unmeasured) > 20 and all(row["modelled"] and not row["measured"] for row in unmeasured)
-    assert (folder / "profile.png").stat().st_size > 10_000
+    assert "measured here" in {each.text for each in ElementTree.parse(folder / "profile.svg").iter()}
 
 
 def test_a_duty_cycle_stretches_a_study_until_it_does_not_fit(folder):
@@ -106,12 +109,13 @@ def test_a_machine_that_keeps_the_profile_waiting_changes_no_verdict(monkeypatch
 
 def test_more_threads_change_the_measurements_and_no_model(monkeypatch):
     def profiled(call, threads=1):
-        row = dict.fromkeys(("modelled", "measured", "least", "most"), threads)
-        return {"rows": [row], "projection": threads, "throttling": None}
+        row = Row("step", "time", "s", None, *[threads] * 4)
+        return Profile(**dict.fromkeys((each.name for each in fields(Profile)), threads) | {"rows": [row]})
 
     monkeypatch.setattr("wattveil.api.profile.run_in_subprocess", profiled)
     result = wattveil.profile(threads=4)
-    assert result["rows"] == [{"modelled": 1, "measured": 4, "least": 4, "most": 4}]
+    (row,) = result["rows"]
+    assert [row[name] for name in ("modelled", "measured", "least", "most")] == [1, 4, 4, 4]
     assert result["projection"] == 1
 
 

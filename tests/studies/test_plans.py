@@ -1,5 +1,6 @@
 import csv
 import json
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -71,7 +72,8 @@ def test_a_study_writes_its_results_resumes_and_keeps_to_its_plan(data, tmp_path
     assert ratio != pytest.approx(1), "a ratio of 1 would be the same upside down"
     assert flip["newcomer_mae_over_alone"] == pytest.approx(ratio, rel=1e-9)
     assert float(rows["flip"]["newcomer_mae_over_alone"]) == pytest.approx(ratio, rel=1e-3)
-    assert (out / "results.png").read_bytes().startswith(b"\x89PNG")
+    drawn = {each.text for each in ElementTree.parse(out / "results.svg").iter()}
+    assert set(result["arms"]) <= drawn and (out / "curves.svg").exists()
     lost, *kept = sorted(out.glob("runs/*"))
     lost.unlink()
     written = [path.stat().st_mtime_ns for path in kept]
@@ -118,10 +120,10 @@ def test_inflation_recovery_and_the_criterion_by_hand():
         {"a": {"m": 3.0}, "b": {"m": 2.0}, "c": {"m": None}},
         Criterion("", ("a",), "m", "b", None, 1.4),
     )
-    assert [judge(criterion, table, [arm], ())["met"] for arm in "abc"] == [False, True, False]
-    assert not judge(criterion, table, ["b"], {"b"})["met"], "a run that was stopped shows nothing"
-    assert judge(Criterion("", ("a",), "m", at_least=2.5), table, ["a"], ())["met"]
-    assert not judge(Criterion("", ("b",), "m", at_least=2.5), table, ["b"], ())["met"]
+    assert [judge(criterion, table, [arm], ()).met for arm in "abc"] == [False, True, False]
+    assert not judge(criterion, table, ["b"], {"b"}).met, "a run that was stopped shows nothing"
+    assert judge(Criterion("", ("a",), "m", at_least=2.5), table, ["a"], ()).met
+    assert not judge(Criterion("", ("b",), "m", at_least=2.5), table, ["b"], ()).met
 
 
 def test_no_device_sees_the_test_span_and_a_newcomer_has_only_its_days(data):

@@ -335,3 +335,8 @@ def test_the_closing_table_says_when_a_model_is_handed_out_unproven(summary, cap
 def test_status_of_new_keys_says_that_they_are_not_enrolled_yet(tmp_path):
     wattveil("keygen", tmp_path / "keeper")
     assert "not enrolled yet" in wattveil("status", tmp_path / "keeper", status=2).stderr
+
+
+def test_the_command_line_starts_without_loading_what_the_commands_need():
+    code = "import sys, wattveil.cli; print(sorted({'numpy', 'cattrs', 'cryptography'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

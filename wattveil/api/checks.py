@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wattveil.api.arguments import (
-    Json,
     Overrides,
     PathLike,
     Progress,
@@ -15,6 +15,9 @@ from wattveil.api.arguments import (
 )
 from wattveil.api.results import returns_json
 from wattveil_server.record.verification import Verification, export_releases, verify_study
+
+if TYPE_CHECKING:
+    from wattveil_studies.audit.run import Audit
 
 
 @returns_json
@@ -37,6 +40,7 @@ def verify(
     return result
 
 
+@returns_json
 def audit(
     *,
     task: str | None = None,
@@ -48,7 +52,7 @@ def audit(
     rounds: int = 2,
     confidence: float = 0.99,
     progress: Progress = silent,
-) -> Json:
+) -> "Audit":
     """An empirical lower bound on the ε of these privacy settings. It has `passed` if that is no more."""
     require_extra("studies")
     from wattveil_studies.audit.run import audit

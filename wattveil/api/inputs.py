@@ -12,13 +12,19 @@ from wattveil_protocol.storage.enrolment import ENROLMENT
 _STORED = (".toml", ".json", ".sqlite", ".npz", ".key", ".crt")
 
 
-def data_inputs(data: Path, study: Path | None, settings: Overrides) -> Iterator[Path]:
-    """The readings, the study's file, and the files that the settings name."""
+def data_inputs(
+    data: Path,
+    study: Path | None,
+    settings: Overrides,
+    weather: Path | None = None,
+    holidays: Path | None = None,
+    **_: object,
+) -> Iterator[Path]:
+    """The readings, the study's file, and the files that a command's arguments or the settings name."""
     yield data
     if data.is_dir():
         yield from (path for _, path in sheets_in(data, every_kind=True))
-    if study:
-        yield study
+    yield from filter(None, (study, weather, holidays))
     written = read_toml(study).get("data") if study else None
     for name in ("weather", "holidays"):
         path = settings.get(f"data.{name}", written.get(name) if isinstance(written, dict) else None)

@@ -4,27 +4,27 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 
-from wattveil.api.arguments import Json, Overrides, PathLike, check_ranges, resolve, warm_start
-from wattveil.api.budget import check_fleet_size
+from wattveil.api.arguments import Overrides, PathLike, check_ranges, resolve, warm_start
+from wattveil.api.results import returns_json
 from wattveil_edge.tasks.registry import preset_for
 from wattveil_export.description import EXPORT_SUFFIXES, read_export
 from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
 from wattveil_firmware_sim.worker import run_in_subprocess
 from wattveil_hw_profiles import hardware, profiling
-from wattveil_hw_profiles.measuring import Stopwatch
 from wattveil_hw_profiles.output import write_profile
 from wattveil_hw_profiles.profiling import Request
-from wattveil_hw_profiles.sensors import open_sensor, throttling
+from wattveil_hw_profiles.results import Profile
+from wattveil_hw_profiles.sensors import open_sensor
+from wattveil_hw_profiles.single_call import CallCost, measure_call
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.storage.files import new_folder
 from wattveil_protocol.storage.model_file import load_model
+from wattveil_server.study.budget_estimate import check_fleet_size
 
-_MEASUREMENT_VERSION = 2
 
-
+@returns_json
 def profile(
     out: PathLike | None = None,
     *,
@@ -44,7 +44,7 @@ def profile(
     link: PathLike = "ethernet",
     radio_w: float | None = None,
     studies_a_month: float = 1.0,
-) -> Json:
+) -> Profile:
     """Measure one device's rounds, and project a whole study and a month onto a board and a link.
 
     The device holds `data`, or else synthetic readings of `households` (680) or of one building. Each of
@@ -69,22 +69,21 @@ def profile(
     check_ranges(households=(households, 20, 1_000_000), threads=(threads, 1, 256), repeat=(repeat, 1, 1000))
     check_fleet_size(resolved, devices, resolved.rounds.cohort or resolved.rounds.least_cohort)
     check_ranges(radio_w=(radio_w or 0, 0, 1000), studies_a_month=(studies_a_month, 0, 1000))
-    parts = hardware.load(hardware.Board, os.fspath(board)), hardware.load(hardware.Link, os.fspath(link))
-    source = Path(data) if data else None
     request = Request(
-        resolved,
-        source,
-        start,
-        exported,
-        households,
-        devices,
-        threads,
-        repeat,
-        sensor,
-        broker,
-        *parts,
-        radio_w,
-        studies_a_month,
+        settings=resolved,
+        data=Path(data) if data else None,
+        start=start,
+        exported=exported,
+        households=households,
+        devices=devices,
+        threads=threads,
+        repeat=repeat,
+        sensor=sensor,
+        broker=broker,
+        board=hardware.load(hardware.Board, os.fspath(board)),
+        link=hardware.load(hardware.Link, os.fspath(link)),
+        radio_w=radio_w,
+        studies_a_month=studies_a_month,
     )
     with new_folder(Path(out)) if out else contextlib.nullcontext():
         call = functools.partial(profiling.profile, request)
@@ -96,25 +95,14 @@ def profile(
     return result
 
 
+@returns_json
 def measure(
     function: Callable[[], object], *, repeat: int = 5, sensor: str | None = None, board: PathLike = "pi-4b"
-) -> Json:
+) -> CallCost:
     """The `wall_s`, `cpu_s`, `peak_bytes` and `energy_j` of one call of `function`, which is called often.
 
     Energy is above idle. Its `kind` is "measured" with a sensor, or else "modelled", from the board's power.
     """
     check_ranges(repeat=(repeat, 1, 1000))
-    work_w = hardware.load(hardware.Board, os.fspath(board)).work_w
-    stopwatch = Stopwatch(repeat, open_sensor(sensor) if sensor else None)
-    result = asdict(stopwatch.measure(function))
-    # Waiting costs nothing above idle, and the board's power under load already counts all its cores.
-    busy_s = {name: min(seconds, result["wall_s"][name]) for name, seconds in result["cpu_s"].items()}
-    energy_j = result["energy_j"] or {name: seconds * work_w for name, seconds in busy_s.items()}
-    kind = "measured" if sensor else "modelled"
-    return {
-        "format": _MEASUREMENT_VERSION,
-        **result,
-        "energy_j": energy_j | {"kind": kind},
-        "throttling": throttling(),
-        "warnings": stopwatch.warnings,
-    }
+    on_board = hardware.load(hardware.Board, os.fspath(board))
+    return measure_call(function, repeat, open_sensor(sensor) if sensor else None, on_board)

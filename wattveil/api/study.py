@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wattveil.api.arguments import (
-    Json,
     Overrides,
     PathLike,
     Progress,
@@ -17,13 +16,17 @@ from wattveil.api.arguments import (
     resolve,
     silent,
 )
+from wattveil.api.results import returns_json
 from wattveil.api.unused import warn_of_unused
 from wattveil_protocol.errors import InputError
 
 if TYPE_CHECKING:
+    from wattveil_studies.results import ExperimentResult
     from wattveil_studies.sweep import Workers
+    from wattveil_studies.tune import SearchResult
 
 
+@returns_json
 def study(
     name: str,
     data: PathLike,
@@ -35,7 +38,7 @@ def study(
     workers: int | None = None,
     ray: str | None = None,
     progress: Progress = silent,
-) -> Json:
+) -> "ExperimentResult":
     """Run or resume an experiment, and return what it leaves in `out`/result.json.
 
     `plan` is a file to take the place of the built-in one. With more than one of `workers`, by default one
@@ -56,6 +59,7 @@ def study(
         )
 
 
+@returns_json
 def tune(
     data: PathLike,
     out: PathLike,
@@ -71,7 +75,7 @@ def tune(
     workers: int | None = None,
     ray: str | None = None,
     progress: Progress = silent,
-) -> Json:
+) -> "SearchResult":
     """Search for better settings than the given ones, or resume that, and write them to `out`/study.toml.
 
     It makes `trials` random runs, as many guided ones, and runs the best with `seeds` seeds. The settings

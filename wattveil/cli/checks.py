@@ -66,26 +66,26 @@ def verify(
 def audit(as_json: bool, **arguments: Any) -> None:
     """Attack a simulated study, to check that it leaks no more than its ε allows."""
     with progress_line() as progress:
-        result = wattveil.audit(**arguments, progress=progress)
+        result = wattveil.audit.view(**arguments, progress=progress)
     if as_json:
         print_json(result)
     else:
-        claimed, bounds, aucs = result["epsilon_claimed"], result["bounds"], result["membership_auc"]
-        sure = f"{100 * result['confidence']:g}% confidence, {result['canaries']:,} canaries"
+        claimed, bounds, aucs = result.epsilon_claimed, result.bounds, result.membership_auc
+        sure = f"{100 * result.confidence:g}% confidence, {result.canaries:,} canaries"
         print_table(
             [
-                ("claimed ε", f"{claimed or 'none'}, for a {result['unit']}, noise {result['noise']}"),
-                ("measured lower bound", f"{result['epsilon_lower_bound']:.3g} ({sure})"),
-                ("  by counting right guesses", f"{bounds['by_guesses']:.3g}"),
-                ("  if the scores are Gaussian", f"{bounds['by_means']:.3g}"),
+                ("claimed ε", f"{claimed or 'none'}, for a {result.unit}, noise {result.noise}"),
+                ("measured lower bound", f"{result.epsilon_lower_bound:.3g} ({sure})"),
+                ("  by counting right guesses", f"{bounds.by_guesses:.3g}"),
+                ("  if the scores are Gaussian", f"{bounds.by_means:.3g}"),
                 ("membership inference", "AUC on synthetic households; 0.5 is no leak"),
-                ("  with noise", f"{aucs['with_noise']:.3f}"),
-                ("  without", f"{aucs['without_noise']:.3f}"),
+                ("  with noise", f"{aucs.with_noise:.3f}"),
+                ("  without", f"{aucs.without_noise:.3f}"),
                 (
                     "verdict",
-                    "nothing refuted" if result["passed"] else "FAILED: it leaks more than it claims",
+                    "nothing refuted" if result.passed else "FAILED: it leaks more than it claims",
                 ),
             ]
         )
-        click.echo("\n".join(["", *result["limits"]]))
-    raise SystemExit(int(not result["passed"]))
+        click.echo("\n".join(["", *result.limits]))
+    raise SystemExit(int(not result.passed))

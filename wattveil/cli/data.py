@@ -56,7 +56,7 @@ def features(data: Path, out: Path | None, as_json: bool, **arguments: Any) -> N
     """Write the model's inputs, before scaling, as a table."""
     from wattveil.api.inputs import data_inputs
 
-    inputs = data_inputs(data, arguments["study"], arguments["settings"])
+    inputs = data_inputs(data, **arguments)
     with output(out, *inputs) as file, progress_line() as progress:
         progress(f"reading {data.name}")
         rows = wattveil.features(data, **arguments)

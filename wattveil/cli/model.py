@@ -8,7 +8,7 @@ import click
 import wattveil
 from wattveil.cli import options
 from wattveil.cli.output import output
-from wattveil.cli.terminal import print_json, progress_line
+from wattveil.cli.terminal import log, print_json, progress_line, warn
 
 
 @click.command(
@@ -33,16 +33,15 @@ def predict(model: Path, data: Path, out: Path | None, as_json: bool, **argument
 
     MODEL is a model's file, or the word starter, which ranks households by plain rules and needs no study.
     """
-    named = filter(None, (model, arguments["weather"], arguments["holidays"]))
     from wattveil.api.inputs import data_inputs
 
-    inputs = data_inputs(data, arguments["study"], arguments["settings"])
-    with output(out, *named, *inputs) as file, progress_line() as progress:
+    inputs = data_inputs(data, **arguments)
+    with output(out, model, *inputs) as file, progress_line() as progress:
         scored = wattveil.predict(model, data, **arguments, progress=progress)
         if out or not as_json:
             scored.write(file)
     for warning in scored.warnings:
-        click.echo(f"Warning: {warning}", err=True)
+        warn(warning)
     if as_json:
         print_json(scored.counts() | ({"out": str(out)} if out else scored.columns()))
     elif out:
@@ -50,4 +49,4 @@ def predict(model: Path, data: Path, out: Path | None, as_json: bool, **argument
             f"{count:,} {what.removesuffix('s') if count == 1 else what}"
             for what, count in scored.counts().items()
         )
-        click.echo(f"{counts}: see {out}", err=True)
+        log(f"{counts}: see {out}")

@@ -1,6 +1,7 @@
 """Where a command's CSV goes."""
 
 import contextlib
+import itertools
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -27,3 +28,12 @@ def output(out: Path | None, *inputs: Path) -> Iterator[IO[str]]:
     else:
         with replacing(out.resolve() if out.is_symlink() else out, text=True) as file:
             yield file
+
+
+def set_aside(out: Path, new_text: str) -> Path | None:
+    """Renames an earlier worklist, as results may have been typed into any of its cells."""
+    path = out.resolve() if out.is_symlink() else out
+    if not path.is_file() or path.read_bytes() in (b"", new_text.encode()):
+        return None
+    numbered = (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(1))
+    return path.rename(next(each for each in numbered if not each.exists()))

@@ -1,13 +1,17 @@
 """`profile`."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import wattveil
 from wattveil.cli import options
-from wattveil.cli.terminal import print_json, print_table, progress_line
+from wattveil.cli.terminal import print_json, print_table, progress_line, warn
+from wattveil_server.study.papers import wording
+
+if TYPE_CHECKING:
+    from wattveil_hw_profiles.results import Month, Profile, Projection
 
 _PREFIXES = {-3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G"}
 
@@ -46,65 +50,65 @@ def profile(as_json: bool, **arguments: Any) -> None:
     """Measure what a round costs a device, and project a whole study and a month."""
     with progress_line() as progress:
         progress("profiling")
-        result = wattveil.profile(**arguments)
-    for warning in result["warnings"]:
-        click.echo(f"Warning: {warning}.", err=True)
+        result = wattveil.profile.view(**arguments)
+    for warning in result.warnings:
+        warn(f"{warning}.")
     if as_json:
         print_json(result)
         return
-    study = result["projection"]
+    _print_steps(result)
+    if result.throttling:
+        warn(f"this board reports {', '.join(result.throttling)}.")
+    study = result.projection
+    _print_study(study)
+    click.echo(f"\nA month of {result.month.days} days for one gateway: {study.board}, {study.link}")
+    _print_month(result.month)
+
+
+def _print_steps(result: "Profile") -> None:
+    kind = "synthetic rows" if result.synthetic_data else "rows"
     click.echo(
-        f"One of {result['devices']:,} devices, training on {result['training_rows']:,} "
-        f"{'synthetic ' * result['synthetic_data']}rows. Measured on this machine ({result['machine']}), "
-        f"{result['threads']} thread(s).\nModelled times and energies are for: {study['board']}.\n"
+        f"One of {result.devices:,} devices, training on {result.training_rows:,} "
+        f"{kind}. Measured on this machine ({result.machine}), "
+        f"{result.threads} thread(s).\nModelled times and energies are for: {result.projection.board}.\n"
     )
-    rows, step = [["", "", "paper's model", "our model", "measured", "from, to"]], ""
-    for row in result["rows"]:
-        paper, modelled, measured, least, most = (
-            _figure(row[name], row["unit"]) for name in ("paper", "modelled", "measured", "least", "most")
-        )
-        title, step = "" if row["step"] == step else row["step"].replace("_", " "), row["step"]
+    rows, step = [["", "", wording.COST_MODEL, "our model", "measured", "from, to"]], ""
+    for row in result.rows:
+        figures = [_figure(value, row.unit) for value in (row.paper, row.modelled, row.measured)]
+        least, most = _figure(row.least, row.unit), _figure(row.most, row.unit)
+        title = "" if row.step == step else row.step.replace("_", " ")
         rows.append(
-            [
-                title,
-                row["quantity"].replace("_", " "),
-                paper,
-                modelled,
-                measured,
-                f"{least}, {most}" * (least != most),
-            ]
+            [title, row.quantity.replace("_", " "), *figures, "" if least == most else f"{least}, {most}"]
         )
+        step = row.step
     print_table(rows)
-    if result["devices_run"] < result["devices"]:
+    if result.devices_run < result.devices:
         click.echo(
-            f"\nOnly {result['devices_run']} devices ran, in the whole fleet's ring. "
+            f"\nOnly {result.devices_run} devices ran, in the whole fleet's ring. "
             "The server's and the custodian's times are for those."
         )
-    if not result["sensor"]:
+    if not result.sensor:
         click.echo(
             "\nThere was no --sensor, so all energy is modelled: CPU time × the board's power above idle."
         )
-    if result["throttling"]:
-        click.echo(f"Warning: this board reports {', '.join(result['throttling'])}.", err=True)
-    click.echo(f"\nA whole study for one device, modelled: {study['board']}, {study['link']}, TLS")
+
+
+def _print_study(study: "Projection") -> None:
+    click.echo(f"\nA whole study for one device, modelled: {study.board}, {study.link}, TLS")
     print_table(
         [
-            (name.replace("_", " "), _figure(**each) or "unknown: give --radio-w")
-            for name, each in study["figures"].items()
+            (name.replace("_", " "), _figure(each.value, each.unit) or "unknown: give --radio-w")
+            for name, each in study.figures.items()
         ]
     )
-    click.echo("\n".join(f"It does not fit: {problem}." for problem in study["problems"]) or "It fits.")
-    click.echo(
-        f"\nA month of {result['month']['days']} days for one gateway: {study['board']}, {study['link']}"
-    )
-    _print_month(result["month"])
+    click.echo("\n".join(f"It does not fit: {problem}." for problem in study.problems) or "It fits.")
 
 
-def _print_month(month: dict[str, Any]) -> None:
+def _print_month(month: "Month") -> None:
     items: dict[str, dict[str, str]] = {}
-    for row in month["rows"]:
-        figure = f"{_figure(row['value'], row['unit'])} ({row['kind']})"
-        items.setdefault(row["item"], {})[row["quantity"].replace("_", " ")] = figure
+    for row in month.rows:
+        figure = f"{_figure(row.value, row.unit)} ({row.kind})"
+        items.setdefault(row.item, {})[row.quantity.replace("_", " ")] = figure
     lists = {name: items.pop(name) for name in ("storage", "basis")}
     columns = list(items["studies"])
     print_table(
@@ -112,9 +116,9 @@ def _print_month(month: dict[str, Any]) -> None:
     )
     click.echo()
     print_table(
-        [(item * (at == 0), *pair) for item, rows in lists.items() for at, pair in enumerate(rows.items())]
+        [("" if at else item, *pair) for item, rows in lists.items() for at, pair in enumerate(rows.items())]
     )
-    click.echo(f"Left out: {'; '.join(month['left_out'])}.")
+    click.echo(f"Left out: {'; '.join(month.left_out)}.")
 
 
 def _figure(value: float | None, unit: str) -> str:

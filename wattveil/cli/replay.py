@@ -20,5 +20,8 @@ from wattveil.cli.terminal import print_json
 @options.as_json
 def replay(as_json: bool, **arguments: Any) -> None:
     """Publish a file's readings as live messages, to try a gateway with."""
-    result = wattveil.replay(**arguments)
-    print_json(result) if as_json else click.echo(f"Published {result['messages']:,} messages.")
+    result = wattveil.replay.view(**arguments)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(f"Published {result.messages:,} messages.")

@@ -7,6 +7,7 @@ import click
 import wattveil
 from wattveil.cli import options
 from wattveil.cli.terminal import print_json, print_table, progress_line
+from wattveil_server.study.papers import wording
 
 _data = click.option(
     "--data", type=options.PATH, required=True, help="A file of readings, or a folder of buildings."
@@ -17,10 +18,11 @@ _ray = click.option("--ray", metavar="HOST:PORT", help="A Ray cluster to run on 
 
 
 @click.command(
+    help=wording.EXPERIMENTS_HELP,
     epilog=options.example(
         "study table-2 --data readings.csv --out table-2",
         "study regime-c --data buildings/ --out attacks --quick",
-    )
+    ),
 )
 @click.argument("name")
 @_data
@@ -32,36 +34,31 @@ _ray = click.option("--ray", metavar="HOST:PORT", help="A Ray cluster to run on 
 @options.settings
 @options.as_json
 def study(as_json: bool, **arguments: Any) -> None:
-    """Run an experiment: one of the theft paper's, or of the PortfolioFL-B paper's.
-
-    For theft: table-2 to table-8, figure-2, figure-3 and central-vs-local. For hvac: regime-a to regime-d,
-    baselines-b and ablation-b.
-    """
     with progress_line() as progress:
-        result = wattveil.study(**arguments, progress=progress)
+        result = wattveil.study.view(**arguments, progress=progress)
     if as_json:
         print_json(result)
         return
-    click.echo(f"{result['question']}\n")
-    measured = next(iter(result["arms"].values()))
-    columns = [each for name in result["show"] for each in (f"quoted_{name}", name) if each in measured]
-    rows = [[name, *(_figure(each[column]) for column in columns)] for name, each in result["arms"].items()]
-    print_table([["arm", *("(paper)" if name.startswith("quoted_") else name for name in columns)], *rows])
+    click.echo(f"{result.question}\n")
+    measured = next(iter(result.arms.values()))
+    columns = [each for name in result.show for each in (f"quoted_{name}", name) if each in measured]
+    rows = [[name, *(_figure(each[column]) for column in columns)] for name, each in result.arms.items()]
+    headings = [wording.QUOTED_COLUMN if name.startswith("quoted_") else name for name in columns]
+    print_table([["arm", *headings], *rows])
     if accuracy := measured.get("majority_accuracy"):
         click.echo(f"\nCalling every household honest has an accuracy of {accuracy:.3f}.")
-    for name, why in result["stopped"].items():
+    for name, why in result.stopped.items():
         click.echo(f"\n{name} stopped early: {why}")
-    for criterion in result["criteria"]:
-        values, decision = (
-            map(_figure, criterion["values"].values()),
-            "Met" if criterion["met"] else "Not met",
+    for each in result.criteria:
+        values = ", ".join(map(_figure, each.verdict.values.values()))
+        click.echo(
+            f"\nCriterion: {each.criterion.text}\n{'Met' if each.verdict.met else 'Not met'}: {values}."
         )
-        click.echo(f"\nCriterion: {criterion['text']}\n{decision}: {', '.join(values)}.")
-        if sensitivity := criterion["sensitivity"]:
-            click.echo(f"{'Every' if sensitivity['met'] else 'Not every'} sensitivity check meets it.")
-    if result["quick"]:
+        if each.sensitivity:
+            click.echo(f"{'Every' if each.sensitivity.met else 'Not every'} sensitivity check meets it.")
+    if result.quick:
         click.echo("This was a quick run, too small to settle it.")
-    click.echo(f"See {result['folder']}/results.csv and results.png.")
+    click.echo(f"See {result.folder}/results.csv and results.svg.")
 
 
 @click.command(epilog=options.example("tune --task theft --data public-readings.csv --out search"))
@@ -81,17 +78,18 @@ def study(as_json: bool, **arguments: Any) -> None:
 def tune(as_json: bool, **arguments: Any) -> None:
     """Search for better settings: at random, then guided, then over several seeds."""
     with progress_line() as progress:
-        result = wattveil.tune(**arguments, progress=progress)
+        result = wattveil.tune.view(**arguments, progress=progress)
     if as_json:
         print_json(result)
         return
-    rows = [[part, *map(_figure, result[part].values())] for part in ("validation", "test")]
-    print_table([[f"{result['measure']} ({result['better']} is better)", "start", "chosen"], *rows])
-    chosen = ", ".join(f"{name} = {value:.3g}" for name, value in result["chosen"].items())
+    parts = {"validation": result.validation, "test": result.test}
+    rows = [[part, _figure(each.start), _figure(each.chosen)] for part, each in parts.items()]
+    print_table([[f"{result.measure} ({result.better} is better)", "start", "chosen"], *rows])
+    chosen = ", ".join(f"{name} = {value:.3g}" for name, value in result.chosen.items())
     click.echo(
-        f"\nChosen: {chosen or 'the start, which nothing beat'}.\nUse it with --study {result['study_file']}."
+        f"\nChosen: {chosen or 'the start, which nothing beat'}.\nUse it with --study {result.study_file}."
     )
-    click.echo(result["privacy"])
+    click.echo(result.privacy)
 
 
 def _figure(value: float | None) -> str:

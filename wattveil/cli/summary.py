@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from wattveil.cli.terminal import Row, print_table, warn
+from wattveil_server.study.papers import wording
 
 if TYPE_CHECKING:
     from wattveil_edge.learning.metric_figures import MetricFigures
@@ -97,7 +98,7 @@ def _privacy_rows(privacy: "PrivacyFigures") -> Iterator[Row]:
     if privacy.epsilon is None:
         yield "ε", privacy.statement
         if estimate := privacy.estimate:
-            yield "", f"{estimate.epsilon:.2f} by the paper's accountant: {estimate.label}"
+            yield "", f"{estimate.epsilon:.2f} {wording.BY_ITS_ACCOUNTANT}: {estimate.label}"
     else:
         spent = f"δ = {privacy.delta:g}, {privacy.noise} noise, {privacy.epsilon_spent:.2f} spent"
         yield "ε", f"{privacy.epsilon:g} for a {privacy.unit} ({spent})"

@@ -1,32 +1,52 @@
-"""Line and bar charts as inline SVG."""
+"""Charts as SVG. A report holds each one `inline`, and `figure` makes a file of several."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wattveil_edge.html.page import Html
+from wattveil_edge.html.axis import Axis, LogAxis
 from wattveil_protocol.arrays import Doubles
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 340, 220, 48, 330, 26, 182
-# Okabe and Ito's, which stay apart for colour-blind readers.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
-_SHADE = "#f8e2b3"
+_LINE_HEIGHT, _LETTER_WIDTH, _MARGIN, _FIGURE_SCALE = 18, 7, 16, 1.5
+# The first seven are Okabe and Ito's, which stay apart for colour-blind readers.
+COLOURS = (
+    *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000"),
+    *("#882255", "#999933", "#332288"),
+)
+_SHADE, _GRID, _GREY, _INK = "#f8e2b3", "#e3e8ed", "#c3cad1", "#56636f"
 _MAX_POINTS, _MAX_BARS = 700, 100
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A drawn chart: its SVG `elements`, and the colour of each name in its `key`."""
+
+    elements: str
+    description: str
+    key: list[tuple[str, str]]
+    width: int = _WIDTH
+    height: int = _HEIGHT
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """One line of a chart. A `dashed` one is a baseline or a model. A `wide` one shows beneath another."""
+    """One line of a chart. A `dashed` one is a baseline or a model. A `wide` one shows beneath another.
+
+    A `dotted` one has a dot on each point. A `faint` one is grey, and is not in the key.
+    """
 
     name: str
     x: ArrayLike
     y: ArrayLike
     dashed: bool = False
     wide: bool = False
+    dotted: bool = False
+    faint: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,111 +59,196 @@ class Band:
     high: ArrayLike
 
 
+@dataclass(frozen=True)
+class Marks:
+    """One value, or None, for each row of a chart. They are dots, or else `bars` with their figures."""
+
+    name: str
+    values: Sequence[float | None]
+    bars: bool = False
+
+
 def lines(
-    series: Sequence[Curve], x_label: str, y_label: str, *, from_zero: bool = True, band: Band | None = None
-) -> Html:
-    """A line chart."""
-    points = [np.column_stack([np.asarray(each.x, float), np.asarray(each.y, float)]) for each in series]
-    points = [each[np.isfinite(each).all(axis=1)] for each in points]
+    curves: Sequence[Curve],
+    x_label: str,
+    y_label: str,
+    *,
+    y_reach: Sequence[float] = (0,),
+    log_x: bool = False,
+    band: Band | None = None,
+) -> Chart:
+    """A line chart. Its vertical axis spans the curves, and the values in `y_reach`."""
+    points = [_finite_rows(each.x, each.y) for each in curves]
     outline = _outline(band) if band else np.zeros((0, 2))
-    every = np.vstack([*points, outline])
-    x, y = _Axis(every[:, 0], _LEFT, _RIGHT), _Axis(np.append(every[:, 1], [0] * from_zero), _BOTTOM, _TOP)
+    xs, ys = np.vstack([*points, outline]).T
+    x = (LogAxis if log_x else Axis)(xs, _LEFT, _RIGHT)
+    y = Axis(np.append(ys, y_reach), _BOTTOM, _TOP)
 
-    def placed(rows: Doubles) -> str:
-        pairs = zip(x.place(rows[:, 0]), y.place(rows[:, 1]), strict=True)
-        return " ".join(f"{a:.1f},{b:.1f}" for a, b in pairs)
+    def placed(rows: Doubles) -> list[str]:
+        return [f"{a:.1f},{b:.1f}" for a, b in zip(x.place(rows[:, 0]), y.place(rows[:, 1]), strict=True)]
 
-    marks = [f'<polygon points="{placed(outline)}" fill="{_SHADE}"/>'] * bool(band)
-    for at, (line, each) in enumerate(zip(series, points, strict=True)):
-        kept = each[:: len(each) // _MAX_POINTS + 1]
-        path = placed(kept)
-        width = 6 if len(kept) == 1 else 2.5 if line.wide else 2 if len(kept) < 120 else 1
-        dashes = ' stroke-dasharray="5 4"' * line.dashed
-        marks.append(
-            f'<polyline points="{path} {path * (len(kept) == 1)}" fill="none" stroke="{_colour(at)}" '
-            f'stroke-width="{width}" stroke-linecap="round" stroke-linejoin="round"{dashes}/>'
-        )
-    key = _key(each.name for each in series) + ([(band.name, _SHADE)] if band else [])
-    return _framed(marks, x, y, x_label, y_label, key)
+    marks = [f'<polygon points="{" ".join(placed(outline))}" fill="{_SHADE}"/>'] if band else []
+    key: list[tuple[str, str]] = []
+    for curve, rows in zip(curves, points, strict=True):
+        colour = _GREY if curve.faint else _colour(len(key))
+        marks.append(_line(curve, placed(_thinned(rows)), colour))
+        if not curve.faint:
+            key.append((curve.name, colour))
+    if band:
+        key.append((band.name, _SHADE))
+    return Chart(_framed(marks, x, y, x_label, y_label), f"{y_label} by {x_label}", key)
 
 
-def _outline(band: Band) -> Doubles:
-    """The points along a band's lower edge, and back along its upper one."""
-    rows = np.column_stack([np.asarray(each, float) for each in (band.x, band.low, band.high)])
-    rows = rows[np.isfinite(rows).all(axis=1)]
-    rows = rows[:: len(rows) // _MAX_POINTS + 1]
-    return np.vstack([rows[:, [0, 1]], rows[::-1, [0, 2]]])
-
-
-def stacked(parts: Mapping[str, Sequence[float]], x_label: str, y_label: str) -> Html:
-    """A chart of stacked bars.
-
-    A bar for each of 1, 2, 3 and so on. With many, a bar is the mean of several.
-    """
+def stacked(parts: Mapping[str, Sequence[float]], x_label: str, y_label: str) -> Chart:
+    """A chart of stacked bars, one for each of 1, 2, 3 and so on. With many, a bar is the mean of several."""
     values = np.nan_to_num(np.array(list(parts.values()), float), posinf=0)
-    starts = np.arange(0, values.shape[1], -(-values.shape[1] // _MAX_BARS))
-    sizes = np.diff(starts, append=values.shape[1])
+    count = values.shape[1]
+    starts = np.arange(0, count, math.ceil(count / _MAX_BARS))
+    sizes = np.diff(starts, append=count)
     tops = np.cumsum(np.vstack([0 * sizes, np.add.reduceat(values, starts, axis=1) / sizes]), axis=0)
-    x, y = (
-        _Axis(np.array([0.4, values.shape[1] + 0.6]), _LEFT, _RIGHT, whole=True),
-        _Axis(tops.ravel(), _BOTTOM, _TOP),
-    )
+    x = Axis(np.array([0.4, count + 0.6]), _LEFT, _RIGHT, whole=True)
+    y = Axis(tops.ravel(), _BOTTOM, _TOP)
     lefts, rights, levels = x.place(starts + 0.6), x.place(starts + sizes + 0.4), y.place(tops)
     marks = [
-        f'<rect x="{left:.1f}" y="{top:.1f}" width="{right - left:.1f}" height="{bottom - top:.1f}" '
-        f'fill="{_colour(at)}"/>'
+        _rectangle(left, top, right - left, bottom - top, _colour(at))
         for at in range(len(parts))
         for left, right, bottom, top in zip(lefts, rights, levels[at], levels[at + 1], strict=True)
         if bottom > top
     ]
-    return _framed(marks, x, y, x_label, y_label, _key(parts))
+    return Chart(_framed(marks, x, y, x_label, y_label), f"{y_label} by {x_label}", _key(parts))
 
 
-class _Axis:
-    def __init__(self, values: Doubles, start: int, end: int, *, whole: bool = False) -> None:
-        low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
-        self._low, self._high = (
-            low,
-            high if high - low > 1e-6 * max(abs(low), 1e-6) else low + max(abs(low), 1),
+def by_row(
+    names: Sequence[str],
+    series: Sequence[Marks],
+    title: str,
+    *,
+    log: bool = False,
+    reference: float | None = None,
+) -> Chart:
+    """A chart with a row for each name, and a dashed line at `reference`. ∞ stands for no guarantee."""
+    left = _text_width(names) + _MARGIN
+    right, bottom = left + _RIGHT - _LEFT, _TOP + _LINE_HEIGHT * len(names)
+    values = np.array([each.values for each in series], float)
+    drawn = np.isfinite(values) & ((values > 0) | (not log))
+    spanned = np.append(values[drawn], [] if reference is None else reference)
+    x = LogAxis(spanned, left, right) if log else Axis(np.append(spanned, 0), left, right)
+    middles = _TOP + _LINE_HEIGHT * (np.arange(len(names)) + 0.5)
+    elements = [_text(left, 14, title)]
+    elements += [_text(left - 8, y + 4, name, "end") for y, name in zip(middles, names, strict=True)]
+    for at, label in x.ticks() if drawn.any() else ():
+        elements.append(f'<path d="M{at:.1f} {_TOP}V{bottom}" stroke="{_GRID}"/>')
+        elements.append(_text(at, bottom + 16, label, "middle"))
+    if reference is not None:
+        elements.append(
+            f'<path d="M{x.place(reference):.1f} {_TOP}V{bottom}" stroke="{_INK}" stroke-dasharray="3"/>'
         )
-        self._start, self._end, self._whole = (
-            start,
-            end,
-            whole or bool((values == values.round()).all() and high - low > 1),
-        )
-
-    def place(self, values: ArrayLike) -> Doubles:
-        shares = (np.asarray(values, float) - self._low) / (self._high - self._low)
-        return np.asarray(self._start + shares * (self._end - self._start))
-
-    def ticks(self) -> Iterator[tuple[float, str]]:
-        power = 10 ** math.floor(math.log10((self._high - self._low) / 6))
-        step = next(power * each for each in (1, 2, 5, 10) if (self._high - self._low) / (power * each) <= 6)
-        step = max(step, 1) if self._whole else step
-        for count in range(math.ceil(self._low / step - 1e-9), math.floor(self._high / step + 1e-9) + 1):
-            yield float(self.place(count * step)), f"{count * step:,.6g}"
+    for at, row in np.argwhere(drawn):
+        value, y = values[at, row], middles[row]
+        if series[at].bars:
+            start, end = sorted(x.place([0, value]))
+            elements.append(_rectangle(start, y - 6, end - start, 12, _colour(at)))
+            elements.append(_text(right + 8, y + 4, f"{value:.3g}"))
+        else:  # A later dot is smaller, so that it hides no earlier one. A ring sets it off from a bar.
+            point, diameter = f"{x.place(value):.1f},{y:.1f}", max(13 - 3 * at, 4)
+            ring = _dot(point, diameter + 3, "white") if series[0].bars else ""
+            elements.append(ring + _dot(point, diameter, _colour(at)))
+    elements += [_text(left + 4, y + 4, "∞: no guarantee") for y in middles[np.isinf(values).any(axis=0)]]
+    key = [each for each, shown in zip(_key(each.name for each in series), drawn, strict=True) if shown.any()]
+    return Chart("".join(elements), title, key, right + 4 * _MARGIN, bottom + 24)
 
 
-def _framed(
-    marks: list[str], x: _Axis, y: _Axis, x_label: str, y_label: str, key: list[tuple[str, str]]
-) -> Html:
-    grid = [
-        f'<path d="M{_LEFT} {at:.1f}H{_RIGHT}" stroke="#e3e8ed"/>'
-        f'<text x="{_LEFT - 5}" y="{at + 4:.1f}" text-anchor="end">{text}</text>'
-        for at, text in y.ticks()
-    ]
-    grid += [
-        f'<text x="{at:.1f}" y="{_BOTTOM + 16}" text-anchor="middle">{text}</text>' for at, text in x.ticks()
-    ]
-    legend = "".join(
-        f'<span><i style="background:{colour}"></i>{escape(name)}</span>' for name, colour in key
+def inline(chart: Chart) -> str:
+    """The chart as a part of an HTML page."""
+    svg = (
+        f'<svg viewBox="0 0 {chart.width} {chart.height}" role="img" '
+        f'aria-label="{escape(chart.description)}">{chart.elements}</svg>'
     )
-    return Html(
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(f"{y_label} by {x_label}")}">'
-        f'{"".join(grid + marks)}<text x="0" y="11">{escape(y_label)}</text>'
-        f'<text x="{(_LEFT + _RIGHT) // 2}" y="{_HEIGHT - 4}" text-anchor="middle">'
-        f"{escape(x_label)}</text></svg>" + f'<p class="legend">{legend}</p>' * (len(key) > 1)
+    if len(chart.key) < 2:
+        return svg
+    key = "".join(
+        f'<span><i style="background:{colour}"></i>{escape(name)}</span>' for name, colour in chart.key
     )
+    return f'{svg}<p class="legend">{key}</p>'
+
+
+def figure(rows: Sequence[Sequence[Chart]]) -> str:
+    """An SVG file with these rows of charts, each chart above its key."""
+    groups, width, top = [], 0, _MARGIN
+    for row in rows:
+        left = _MARGIN
+        for chart in row:
+            groups.append(f'<g transform="translate({left} {top})">{chart.elements}{_drawn_key(chart)}</g>\n')
+            left += max(chart.width, _text_width(name for name, _ in chart.key) + _MARGIN) + _MARGIN
+        width = max(width, left)
+        top += max(chart.height + _LINE_HEIGHT * len(chart.key) for chart in row) + _MARGIN
+    title = "; ".join(chart.description for row in rows for chart in row)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {top}" '
+        f'width="{width * _FIGURE_SCALE:.0f}" font-family="sans-serif" font-size="12" fill="{_INK}">\n'
+        f"<title>{escape(title)}</title>\n{_rectangle(0, 0, width, top, 'white')}\n{''.join(groups)}</svg>\n"
+    )
+
+
+def _drawn_key(chart: Chart) -> str:
+    elements = []
+    for at, (name, colour) in enumerate(chart.key, 1):
+        y = chart.height + _LINE_HEIGHT * at
+        elements += [_rectangle(0, y - 10, 11, 11, colour), _text(_MARGIN, y, name)]
+    return "".join(elements)
+
+
+def _finite_rows(*columns: ArrayLike) -> Doubles:
+    rows = np.column_stack([np.asarray(each, float) for each in columns])
+    return np.asarray(rows[np.isfinite(rows).all(axis=1)])
+
+
+def _thinned(rows: Doubles) -> Doubles:
+    return rows[:: len(rows) // _MAX_POINTS + 1]
+
+
+def _outline(band: Band) -> Doubles:
+    """The points along a band's lower edge, and back along its upper one."""
+    rows = _thinned(_finite_rows(band.x, band.low, band.high))
+    return np.vstack([rows[:, [0, 1]], rows[::-1, [0, 2]]])
+
+
+def _line(curve: Curve, points: list[str], colour: str) -> str:
+    width = 2.5 if curve.wide else 2 if len(points) < 120 else 1
+    dashes = ' stroke-dasharray="5 4"' if curve.dashed else ""
+    line = (
+        f'<polyline points="{" ".join(points)}" fill="none" stroke="{colour}" '
+        f'stroke-width="{width}" stroke-linecap="round" stroke-linejoin="round"{dashes}/>'
+    )
+    dots = points if curve.dotted or len(points) == 1 else []
+    return line + "".join(_dot(point, 6, colour) for point in dots)
+
+
+def _framed(marks: list[str], x: Axis, y: Axis, x_label: str, y_label: str) -> str:
+    grid = []
+    for at, label in y.ticks():
+        grid.append(f'<path d="M{_LEFT} {at:.1f}H{_RIGHT}" stroke="{_GRID}"/>')
+        grid.append(_text(_LEFT - 5, at + 4, label, "end"))
+    grid += [_text(at, _BOTTOM + 16, label, "middle") for at, label in x.ticks()]
+    labels = [_text(0, 11, y_label), _text((_LEFT + _RIGHT) / 2, _HEIGHT - 4, x_label, "middle")]
+    return "".join([*grid, *marks, *labels])
+
+
+def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
+    printable = "".join(filter(str.isprintable, text))  # XML has no room for control characters.
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(printable)}</text>'
+
+
+def _rectangle(x: float, y: float, width: float, height: float, colour: str) -> str:
+    return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" fill="{colour}"/>'
+
+
+def _dot(point: str, diameter: float, colour: str) -> str:
+    return f'<path d="M{point}h0" stroke="{colour}" stroke-width="{diameter}" stroke-linecap="round"/>'
+
+
+def _text_width(texts: Iterable[str]) -> int:
+    return _LETTER_WIDTH * max(map(len, texts), default=0)
 
 
 def _key(names: Iterable[str]) -> list[tuple[str, str]]:
@@ -151,4 +256,4 @@ def _key(names: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def _colour(at: int) -> str:
-    return _COLOURS[at % len(_COLOURS)]
+    return COLOURS[at % len(COLOURS)]

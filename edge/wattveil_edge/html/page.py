@@ -7,6 +7,7 @@ from html import escape
 from pathlib import Path
 from typing import Literal, NewType, TypeAlias
 
+from wattveil_edge.html.charts import Chart, inline
 from wattveil_protocol import RELEASE
 
 Html = NewType("Html", str)
@@ -26,7 +27,7 @@ class Panel:
 
     title: str
     kinds: tuple[Kind, ...]
-    body: Html
+    body: Html | Chart
     caption: str = ""
 
 
@@ -39,14 +40,14 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Html:
             "<tr>" + "".join(f"{opening[len(cell) > 24]}{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
         )
 
-    more = f"<p>And {len(rows) - MAX_ROWS:,} more.</p>" * (len(rows) > MAX_ROWS)
-    if scrolls := len(rows) > _ROWS_IN_VIEW:  # A phone shows no scroll bar.
-        more = f"<p>The table scrolls: it has {min(len(rows), MAX_ROWS):,} rows.</p>{more}"
+    scrolls, more = len(rows) > _ROWS_IN_VIEW, ""
+    if scrolls:  # A phone shows no scroll bar.
+        more += f"<p>The table scrolls: it has {min(len(rows), MAX_ROWS):,} rows.</p>"
+    if len(rows) > MAX_ROWS:
+        more += f"<p>And {len(rows) - MAX_ROWS:,} more.</p>"
+    classes = "rows long" if scrolls else "rows"
     lines = "".join(line("td", row) for row in rows[:MAX_ROWS])
-    return Html(
-        f'<div class="rows{" long" * scrolls}" '
-        f'tabindex="0"><table>{line("th", header)}{lines}</table></div>{more}'
-    )
+    return Html(f'<div class="{classes}" tabindex="0"><table>{line("th", header)}{lines}</table></div>{more}')
 
 
 def name_order(name: str) -> list[str]:
@@ -69,34 +70,31 @@ def page(
     for_officer: Iterable[Panel] = (),
 ) -> str:
     """A whole report, as one HTML document. The panels `for_officer` print on a page of their own."""
-
-    def badges(kinds: Iterable[str]) -> str:
-        return "".join(f'<span class="kind {kind}">{kind}</span>' for kind in kinds)
-
-    opening = [f"<p>{escape(each)}</p>" for each in sentences] + [
-        f'<p class="notice">{escape(each)}</p>' for each in notices
-    ]
-
-    def sections(each_panel: Iterable[Panel]) -> str:
-        return "".join(
-            f"<section>{badges(each.kinds)}<h2>{escape(each.title)}</h2>{each.body}"
-            f"<p>{escape(each.caption)}</p></section>\n"
-            for each in each_panel
-        )
-
-    if appendix := sections(for_officer):
+    opening = [f"<p>{escape(each)}</p>" for each in sentences]
+    opening += [f'<p class="notice">{escape(each)}</p>' for each in notices]
+    if appendix := "".join(map(_section, for_officer)):
         appendix = (
             f'<aside id="data-protection"><h1>For a data-protection '
             f"officer</h1>\n<div>{appendix}</div></aside>\n"
         )
     style = Path(__file__).with_name("style.css").read_text(encoding="ascii")
-    key = " ".join(f"{badges([kind])} {meaning}." for kind, meaning in _KINDS.items())
+    key = " ".join(f"{_badge(kind)} {meaning}." for kind, meaning in _KINDS.items())
     return (
         f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f'<link rel="icon" href="data:,"><title>{escape(title)}</title>\n<style>\n{style}</style></head>\n'
         f"<body><header><h1>{escape(title)}</h1>\n{''.join(opening)}</header>\n"
-        f"<main>\n{sections(panels)}</main>\n{appendix}"
+        f"<main>\n{''.join(map(_section, panels))}</main>\n{appendix}"
         f"<footer>{key} Written by Wattveil {RELEASE}.</footer></body></html>\n"
     )
+
+
+def _section(panel: Panel) -> str:
+    badges = "".join(map(_badge, panel.kinds))
+    body = inline(panel.body) if isinstance(panel.body, Chart) else panel.body
+    return f"<section>{badges}<h2>{escape(panel.title)}</h2>{body}<p>{escape(panel.caption)}</p></section>\n"
+
+
+def _badge(kind: str) -> str:
+    return f'<span class="kind {kind}">{kind}</span>'

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from wattveil_edge.html.page import Html, Panel, name_order, table
+from wattveil_edge.html.charts import Chart
+from wattveil_edge.html.page import Panel, name_order, table
 from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport
 
 _PRIVATE = "This comes from the site's own readings, and is outside the guarantee."
@@ -21,7 +22,7 @@ class ForecastReport(TaskReport):
     """
 
     baseline: str
-    draw_week: Callable[[Mapping[str, Any]], Html]
+    draw_week: Callable[[Mapping[str, Any]], Chart]
     week_caption: str
     has_band: bool = False
 

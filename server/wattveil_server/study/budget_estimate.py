@@ -1,15 +1,14 @@
 """What a study would release, worked out by its own planner before any device is there."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from wattveil_accounting.ledger import cost
 from wattveil_edge.learning.privacy_units import UNITS
 from wattveil_edge.learning.task import ServerTask
 from wattveil_protocol.custodian_terms import CustodianTerms, plan_for
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.mechanism import MECHANISMS, size_sum, study_cap
+from wattveil_protocol.mechanism import MECHANISMS, objection_to_fleet, size_sum, study_cap
 from wattveil_protocol.messages import MAX_DECLARED_ROWS, Declaration, Plan
 from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import system_randomness
@@ -30,6 +29,55 @@ from wattveil_server.study.sums.custodian_round import DEFAULT_QUORUM
 _USUAL_ROWS = 1000
 # A pairwise sum suits devices that are awake for at least this share of the time.
 _MOSTLY_AWAKE = 0.8
+
+
+@dataclass(frozen=True)
+class ChannelEstimate:
+    """A channel's share of the budget, the `releases` that one device pays for, and the first one's noise."""
+
+    channel: str
+    releases: int
+    share: float
+    noise_multiplier: float
+
+
+@dataclass(frozen=True)
+class GateEstimate:
+    """What the gate's share of the budget could detect, whether or not it is spent."""
+
+    on: bool
+    available: bool
+    share: float
+    direction_noise: float
+    rounds_to_detect_a_sign_flip: int
+
+
+@dataclass(frozen=True)
+class FleetEstimate:
+    """The noise that a fleet will face, as deviations on one coordinate over the clip bound.
+
+    A custodian's sum has no limit on dropouts or colluders.
+    """
+
+    devices: int
+    households: int | None
+    cohort: int
+    groups: int
+    awake: float
+    dropouts_tolerated: int | None
+    colluders_tolerated: int | None
+    noise_in_sum: float
+    noise_in_mean_update: float
+    too_small: bool
+    warning: str | None
+
+
+def check_fleet_size(settings: Settings, devices: int, minimum: int) -> None:
+    """Raises InputError unless one round can take this many devices."""
+    if devices < minimum:
+        raise InputError(f"--devices must be at least {minimum}, the smallest cohort")
+    if reason := objection_to_fleet(devices, settings):
+        raise InputError(reason)
 
 
 def first_plans(
@@ -72,11 +120,8 @@ def training_turns(plan: Plan, settings: Settings, devices: int) -> float:
 
 def estimate_channels(
     settings: Settings, task: ServerTask, devices: int | None, households: int | None
-) -> list[dict[str, Any]]:
-    """Each channel's share of the budget, and its noise.
-
-    `releases` counts those that one device pays for. The multiplier is the first round's.
-    """
+) -> list[ChannelEstimate]:
+    """Each channel's share of the budget, and its noise."""
     cap, plans = study_cap(settings.privacy), first_plans(settings, task, devices, households)
     rounds = settings.training.rounds
     turns = math.ceil(
@@ -85,12 +130,12 @@ def estimate_channels(
     counts = {StatisticsRound.kind: 1, TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES}
     weights = counts | {TrainingRound.kind: turns / rounds * turns_left(noise_schedule(settings), 0)}
     return [
-        {
-            "channel": release.channel,
-            "releases": counts[kind],
-            "share": weights[kind] * release.mu_squared / cap,
-            "noise_multiplier": release.deviation / release.sensitivity,
-        }
+        ChannelEstimate(
+            channel=release.channel,
+            releases=counts[kind],
+            share=weights[kind] * release.mu_squared / cap,
+            noise_multiplier=release.deviation / release.sensitivity,
+        )
         for kind, plan in plans.items()
         for release in plan.releases(settings)
     ]
@@ -98,17 +143,17 @@ def estimate_channels(
 
 def estimate_gate(
     settings: Settings, task: ServerTask, devices: int | None, households: int | None
-) -> dict[str, Any]:
-    """What the gate's share of the budget could detect, whether or not it is spent."""
+) -> GateEstimate:
+    """The gate in the first training round."""
     plan = first_plans(settings, task, devices, households)[TrainingRound.kind]
     noise = gate_noise(settings, cost(plan.releases(settings)), _rows(devices, households))
-    return {
-        "on": plan.gate is not None,
-        "available": not settings.has_custodian,
-        "share": settings.gate.share,
-        "direction_noise": noise,
-        "rounds_to_detect_a_sign_flip": math.ceil(rounds_to_detect(noise, settings.privacy.unit)),
-    }
+    return GateEstimate(
+        on=plan.gate is not None,
+        available=not settings.has_custodian,
+        share=settings.gate.share,
+        direction_noise=noise,
+        rounds_to_detect_a_sign_flip=math.ceil(rounds_to_detect(noise, settings.privacy.unit)),
+    )
 
 
 def _planner(settings: Settings, task: ServerTask, schema: Schema) -> Planner:
@@ -144,8 +189,8 @@ def custodian_advice(
 
 def estimate_fleet(
     settings: Settings, task: ServerTask, devices: int, households: int | None, awake: float = 1.0
-) -> dict[str, Any]:
-    """The noise that this fleet will face, as deviations on one coordinate over the clip bound.
+) -> FleetEstimate:
+    """The noise that this fleet will face.
 
     A pairwise sum has those that are `awake`, if none falls asleep in it. A custodian's waits for a quorum.
     """
@@ -176,16 +221,16 @@ def estimate_fleet(
             f"this fleet is too small to learn at ε = {settings.privacy.epsilon:g}: it faces "
             f"{excess:.1f} times the noise that training can bear. Add {settings.privacy.unit}s, or raise ε"
         )
-    return {
-        "devices": devices,
-        "households": households,
-        "cohort": cohort,
-        "groups": sums,
-        "awake": awake,
-        "dropouts_tolerated": dropouts,
-        "colluders_tolerated": colluders,
-        "noise_in_sum": in_sum,
-        "noise_in_mean_update": in_mean,
-        "too_small": warning is not None,
-        "warning": warning or too_few_groups(cohort, settings.groups),
-    }
+    return FleetEstimate(
+        devices=devices,
+        households=households,
+        cohort=cohort,
+        groups=sums,
+        awake=awake,
+        dropouts_tolerated=dropouts,
+        colluders_tolerated=colluders,
+        noise_in_sum=in_sum,
+        noise_in_mean_update=in_mean,
+        too_small=warning is not None,
+        warning=warning or too_few_groups(cohort, settings.groups),
+    )

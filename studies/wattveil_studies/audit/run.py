@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,6 +38,41 @@ LIMITS = (
 _WITH_CUSTODIAN = "The canaries face a server that subtracts its own noise, and an honest custodian."
 
 
+@dataclass(frozen=True)
+class LowerBounds:
+    """Two lower bounds on ε: by counting right guesses, and by taking the canaries' scores as Gaussian."""
+
+    by_guesses: float
+    by_means: float
+
+
+@dataclass(frozen=True)
+class MembershipAucs:
+    """How well an attacker tells the households that were trained on. 0.5 is no leak."""
+
+    with_noise: float
+    without_noise: float
+
+
+@dataclass(frozen=True)
+class Audit:
+    """An audit's result. It has `passed` unless the measured lower bound is above the claimed ε."""
+
+    passed: bool
+    epsilon_claimed: float | None
+    epsilon_lower_bound: float
+    bounds: LowerBounds
+    confidence: float
+    delta: float
+    unit: str
+    noise: str
+    canaries: int
+    devices: int
+    rounds: int
+    membership_auc: MembershipAucs
+    limits: list[str]
+
+
 def audit(
     given: Settings,
     canaries: int,
@@ -46,7 +80,7 @@ def audit(
     rounds: int,
     confidence: float,
     progress: Callable[[str], None],
-) -> dict[str, Any]:
+) -> Audit:
     """The result of auditing these settings with canaries."""
     if given.in_clear:
         raise InputError("a paper's preset claims no ε, so there is none to audit: choose another preset")
@@ -68,30 +102,30 @@ def audit(
         for name in ("included", "signs", "seen", "decoys")
     )
     scores, risk = scores_of(signs, seen, decoys), 1 - confidence
-    found = {
-        "by_guesses": bounds.by_guesses(scores, included, privacy.delta, risk * (1 - _MEANS_SHARE_OF_RISK)),
-        "by_means": bounds.by_means(scores, included, privacy.delta, risk * _MEANS_SHARE_OF_RISK),
-    }
+    found = LowerBounds(
+        by_guesses=bounds.by_guesses(scores, included, privacy.delta, risk * (1 - _MEANS_SHARE_OF_RISK)),
+        by_means=bounds.by_means(scores, included, privacy.delta, risk * _MEANS_SHARE_OF_RISK),
+    )
     progress("membership inference")
-    eager = kept | membership.EAGER
+
+    def membership_auc(noise: str) -> float:
+        eager = kept | membership.EAGER | {"privacy.noise": noise}
+        return membership.membership_auc(load_settings("theft", overrides=eager))
+
+    lower_bound = max(found.by_guesses, found.by_means)
     claimed = None if privacy.noise == "none" else privacy.epsilon
-    return {
-        "passed": claimed is None or max(found.values()) <= claimed,
-        "epsilon_claimed": claimed,
-        "epsilon_lower_bound": max(found.values()),
-        "bounds": found,
-        "confidence": confidence,
-        "delta": privacy.delta,
-        "unit": privacy.unit,
-        "noise": privacy.noise,
-        "canaries": included.size,
-        "devices": devices,
-        "rounds": rounds,
-        "membership_auc": {
-            name: membership.membership_auc(
-                load_settings("theft", overrides=eager | {"privacy.noise": noise})
-            )
-            for name, noise in (("with_noise", privacy.noise), ("without_noise", "none"))
-        },
-        "limits": [*LIMITS, *[_WITH_CUSTODIAN] * given.has_custodian],
-    }
+    return Audit(
+        passed=claimed is None or lower_bound <= claimed,
+        epsilon_claimed=claimed,
+        epsilon_lower_bound=lower_bound,
+        bounds=found,
+        confidence=confidence,
+        delta=privacy.delta,
+        unit=privacy.unit,
+        noise=privacy.noise,
+        canaries=included.size,
+        devices=devices,
+        rounds=rounds,
+        membership_auc=MembershipAucs(membership_auc(privacy.noise), membership_auc("none")),
+        limits=[*LIMITS, _WITH_CUSTODIAN] if given.has_custodian else list(LIMITS),
+    )

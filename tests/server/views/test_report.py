@@ -12,7 +12,7 @@ import pytest
 
 import wattveil
 from tests.rigs.buildings import building
-from wattveil_edge.html.charts import Band, Curve, lines, stacked
+from wattveil_edge.html.charts import Band, Curve, inline, lines, stacked
 from wattveil_edge.html.page import name_order
 from wattveil_edge.tasks.theft.features import NAMES
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
@@ -107,7 +107,9 @@ def test_a_learning_curve_that_is_all_noise_is_not_drawn(folder):
 
 def test_a_band_is_one_shape_that_leaves_out_its_gaps():
     band = Band("band", [0, 1, 2], [0, None, 0], [4, None, 4])
-    (points,) = re.findall('<polygon points="(.*?)"', lines([Curve("", [0, 2], [1, 1])], "x", "y", band=band))
+    (points,) = re.findall(
+        '<polygon points="(.*?)"', inline(lines([Curve("", [0, 2], [1, 1])], "x", "y", band=band))
+    )
     assert points.split() == ["48.0,182.0", "330.0,182.0", "330.0,26.0", "48.0,26.0"]
 
 
@@ -215,7 +217,7 @@ def test_a_chart_stays_small_and_its_labels_text():
         stacked({ODD[0]: range(100_000), "b": [1] * 100_000}, "x", '"'),
         lines([Curve(ODD[0], [1], [np.nan])] * 2, "x", "y"),
     ]
-    assert all(len(each) < 30_000 and "<script" not in each for each in charts)
+    assert all(len(each) < 30_000 and "<script" not in each for each in map(inline, charts))
 
 
 def test_each_flag_has_reasons_and_they_name_what_the_model_weighs(folder, tmp_path):

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from wattveil_edge.html.charts import Curve, lines
-from wattveil_edge.html.page import Html
+from wattveil_edge.html.charts import Chart, Curve, lines
 from wattveil_edge.readings.buildings.series import DAY_STEPS
 from wattveil_edge.tasks.forecast_report import ForecastReport
 
 
-def _draw_week(week: Mapping[str, Any]) -> Html:
+def _draw_week(week: Mapping[str, Any]) -> Chart:
     days = np.array(week["steps"]) / DAY_STEPS
     curves = [
         Curve(name, days, np.array(week[key], float) / 1000, wide=name == "measured")

@@ -67,9 +67,7 @@ def _learning_curve(study: StudyView) -> list[Panel]:
         caption += f" The noise on each point is about ±{noise:.2g}."
     curve = Curve("", range(1, len(losses) + 1), losses)
     return [
-        Panel(
-            "Learning curve", (kind,), lines([curve], "training round", "mean loss", from_zero=False), caption
-        )
+        Panel("Learning curve", (kind,), lines([curve], "training round", "mean loss", y_reach=()), caption)
     ]
 
 

@@ -1,0 +1,85 @@
+"""What a profile holds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+VERSION = 2
+
+
+@dataclass(frozen=True)
+class Row:
+    """One quantity of one step, as modelled and as measured.
+
+    `paper` is by the published model, and `modelled` by ours. `measured` is a median.
+    """
+
+    step: str
+    quantity: str
+    unit: str
+    paper: float | None = None
+    modelled: float | None = None
+    measured: float | None = None
+    least: float | None = None
+    most: float | None = None
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A value, if it is known, and its unit."""
+
+    value: float | None
+    unit: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Projection:
+    """A whole study for one device, on a board and a link. It `fits` unless there are `problems`."""
+
+    kind: Literal["modelled"] = "modelled"
+    board: str
+    link: str
+    fits: bool
+    problems: list[str]
+    figures: dict[str, Quantity]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One figure of a month: `measured` on this machine, `modelled`, or `quoted` from the board's file."""
+
+    item: str
+    quantity: str
+    unit: str
+    value: float
+    kind: Literal["measured", "modelled", "quoted"] = "modelled"
+
+
+@dataclass(frozen=True)
+class Month:
+    """A month of one gateway, and what its figures leave out."""
+
+    days: int
+    rows: list[Cost]
+    left_out: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """One device's rounds as measured and as modelled. `board_file` describes this machine as a board."""
+
+    format: int = VERSION
+    task: str
+    machine: str
+    threads: int
+    devices: int
+    devices_run: int
+    training_rows: int
+    synthetic_data: bool
+    sensor: str | None
+    idle_w: float | None
+    throttling: list[str] | None
+    warnings: list[str]
+    rows: list[Row]
+    projection: Projection
+    month: Month
+    board_file: str
