@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from wattveil_export.graph import graph_of, reference_outputs
 from wattveil_export.quantize import quantize
 from wattveil_export.runtimes import runtime_for
 from wattveil_protocol.arrays import Floats
+from wattveil_protocol.as_json import Inline
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel
 
@@ -23,6 +24,29 @@ FORMATS = {"onnx": ".onnx", "tflite": ".tflite", "tflite-int8": ".tflite", "c": 
 # have no fixed bound, so its mean counts.
 _MAX_FLOAT_DIFFERENCE, _MAX_INT8_MEAN_DIFFERENCE = 1e-4, 0.03
 _CALIBRATED = " Its int8 ranges were calibrated on real rows, so this file is outside the guarantee."
+
+
+@dataclass(frozen=True)
+class Differences:
+    """How far a runtime's answers are from numpy's."""
+
+    largest_difference: float
+    mean_difference: float
+
+
+@dataclass(frozen=True)
+class WrittenExport:
+    """The size of each file that was written and of each input and output, and how the export was checked."""
+
+    format: str
+    files: dict[str, int]
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+    checked_rows: int
+    checked_on: str
+    differences: Inline[Differences]
+    guarantee: str
+    warnings: list[str]
 
 
 class Export:
@@ -48,7 +72,7 @@ class Export:
             raise InputError(f"{stem!r} cannot name C files: use letters, digits, - and _")
         return c_source(self.graph, self.description, self._int8, stem)
 
-    def files(self, path: Path) -> tuple[dict[Path, bytes], dict[str, float]]:
+    def files(self, path: Path) -> tuple[dict[Path, bytes], Differences]:
         """Their contents, and how far their runtime's answers are from numpy's."""
         if FORMATS[self._kind] == ".c":
             c = self.c(path.stem)
@@ -67,7 +91,7 @@ class Export:
 
         return tflite_bytes(self.graph, self.description, self._int8)
 
-    def compared(self, answers: Floats, inputs: Sequence[Floats] = ()) -> dict[str, float]:
+    def compared(self, answers: Floats, inputs: Sequence[Floats] = ()) -> Differences:
         inputs = inputs or self._whole_inputs
         differences = np.abs(answers - reference_outputs(self._model, inputs))
         if scale := self.graph.postprocessing.error_scale:
@@ -79,7 +103,7 @@ class Export:
                 f"as {self._kind} this model differs from numpy by up to {largest:.2g}, and by {mean:.2g} "
                 f"on average, so nothing was written{remedy}"
             )
-        return {"largest_difference": largest, "mean_difference": mean}
+        return Differences(largest, mean)
 
 
 def calibrated_on_real_rows(model: DenseModel) -> DenseModel:

@@ -3,20 +3,23 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wattveil.api.arguments import Json, Overrides, PathLike, resolve
+from wattveil.api.arguments import Overrides, PathLike, resolve
+from wattveil.api.results import returns_json
 from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.views.inspection import FileInspection, view_inspection
 
 
+@returns_json
 def inspect(
     data: PathLike,
     *,
     task: str | None = None,
     study: PathLike | None = None,
     settings: Overrides | None = None,
-) -> Json:
+) -> FileInspection:
     """How a file is read: its layout, rows, dates, gaps and labels."""
     resolved = resolve(task, None, study, settings, "inspect")
-    return task_named(resolved.task_key).inspect(Path(data), resolved)
+    return view_inspection(task_named(resolved.task_key).inspect(Path(data), resolved))
 
 
 def features(

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from wattveil.api.arguments import Json, Overrides, PathLike, require_extra, resolve
-from wattveil_export.exporting import FORMATS, Export, calibrated_on_real_rows
+from wattveil.api.arguments import Overrides, PathLike, require_extra, resolve
+from wattveil.api.results import returns_json
+from wattveil_export.exporting import FORMATS, Export, WrittenExport, calibrated_on_real_rows
 from wattveil_export.model_files import export_path, head_warnings, load_exportable
-from wattveil_firmware_sim.firmware import measure_firmware
+from wattveil_firmware_sim.firmware import FirmwareResult, measure_firmware
 from wattveil_firmware_sim.sample_inputs import made_up_inputs, real_inputs
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.storage.files import make_folder, write_file
@@ -13,6 +14,7 @@ from wattveil_protocol.storage.files import make_folder, write_file
 _MAX_DAYS = 10_000
 
 
+@returns_json
 def export(
     model: PathLike,
     out: PathLike | None = None,
@@ -22,7 +24,7 @@ def export(
     calibrate: PathLike | None = None,
     study: PathLike | None = None,
     settings: Overrides | None = None,
-) -> Json:
+) -> WrittenExport:
     """Write a model as onnx, tflite, tflite-int8, c or c-int8, once it has run there and agreed with numpy.
 
     `out` is a file with the format's suffix, or else a folder; by default it lies beside the model. With
@@ -49,25 +51,25 @@ def export(
     make_folder(path.parent)
     for each, content in files.items():
         write_file(each, content)
-    return {
-        "format": format,
-        "files": {str(each): len(content) for each, content in files.items()},
-        "inputs": made.description.inputs,
-        "outputs": made.description.outputs,
-        "checked_rows": len(inputs[0]),
-        "checked_on": "real rows" if calibrate else "synthetic rows",
-        **differences,
-        "guarantee": loaded.guarantee.statement,
-        "warnings": head_warnings(loaded, Path(model)) if head_only else [],
-    }
+    return WrittenExport(
+        format=format,
+        files={str(each): len(content) for each, content in files.items()},
+        inputs=made.description.inputs,
+        outputs=made.description.outputs,
+        checked_rows=len(inputs[0]),
+        checked_on="real rows" if calibrate else "synthetic rows",
+        differences=differences,
+        guarantee=loaded.guarantee.statement,
+        warnings=head_warnings(loaded, Path(model)) if head_only else [],
+    )
 
 
-def firmware(model: PathLike, *, format: str = "c-int8", days: int = 1034) -> Json:
+@returns_json
+def firmware(model: PathLike, *, format: str = "c-int8", days: int = 1034) -> FirmwareResult:
     """Build a model's C for a Cortex-M4, run it under QEMU on synthetic rows, and compare it with numpy.
 
     The result has figures for the `network` and, for theft, for all the way `from_readings` of `days` days.
     """
     if FORMATS.get(format) != ".c" or not 1 <= days <= _MAX_DAYS:
         raise InputError(f"firmware takes the format c or c-int8, and 1 to {_MAX_DAYS:,} days")
-    figures = measure_firmware(load_exportable(Path(model)), format, days)
-    return {"format": format, "days": days, "measured_on": "QEMU's mps2-an386, not a real board", **figures}
+    return measure_firmware(load_exportable(Path(model)), format, days)

@@ -24,12 +24,14 @@ def data_inputs(
     yield data
     if data.is_dir():
         yield from (path for _, path in sheets_in(data, every_kind=True))
-    yield from filter(None, (study, weather, holidays))
+    if study:
+        yield study
     written = read_toml(study).get("data") if study else None
     for name in ("weather", "holidays"):
         path = settings.get(f"data.{name}", written.get(name) if isinstance(written, dict) else None)
         if path and isinstance(path, str):
             yield Path(path)
+    yield from filter(None, (weather, holidays))
 
 
 def source_inputs(source: Path) -> Iterator[Path]:

@@ -23,25 +23,14 @@ def inspect(data: Path, as_json: bool, **arguments: Any) -> None:
     """Show how a file is read."""
     with progress_line() as progress:
         progress(f"reading {data.name}")
-        found = wattveil.inspect(data, **arguments)
+        found = wattveil.inspect.view(data, **arguments)
     if as_json:
         print_json(found)
-    else:
-        pinned = found.pop("settings", "")
-        found |= {"separator": repr(found["separator"])} if "separator" in found else {}
-        found["left_out"] = (
-            found.pop("left_out_because", None) or ", ".join(map(repr, found.get("left_out", ()))) or None
-        )
-        rows = []
-        for name, value in found.items():
-            inside = value.items() if isinstance(value, dict) else ()
-            rows += [(name.replace("_", " "), "" if inside else "none" if value in (None, {}) else value)]
-            rows += [(f"  {key}", "absent" if each is None else each) for key, each in inside]
-        print_table(rows)
-        if "=" in pinned:  # A store of live readings needs none.
-            click.echo(
-                f"\nThese settings pin that reading down, in a --study file or in device.toml:\n\n{pinned}"
-            )
+        return
+    print_table(list(found.rows()))
+    if found.settings and "=" in found.settings:  # A store of live readings needs none.
+        click.echo("\nThese settings pin that reading down, in a --study file or in device.toml:\n")
+        click.echo(found.settings)
 
 
 @click.command(epilog=options.example("features readings.csv --out features.csv"))

@@ -6,7 +6,7 @@ import click
 
 import wattveil
 from wattveil.cli import options
-from wattveil.cli.terminal import print_json, print_table
+from wattveil.cli.terminal import print_json, print_table, warn
 
 
 @click.command(epilog=options.example("export study/model.npz --format tflite-int8 --out detector.tflite"))
@@ -20,28 +20,23 @@ from wattveil.cli.terminal import print_json, print_table
 @options.as_json
 def export(as_json: bool, **arguments: Any) -> None:
     """Write a model as ONNX, TFLite or C, and check it in its runtime."""
-    result = wattveil.export(**arguments)
-    for warning in result["warnings"]:
-        click.echo(f"Warning: {warning}.", err=True)
+    result = wattveil.export.view(**arguments)
+    for warning in result.warnings:
+        warn(f"{warning}.")
     if as_json:
         print_json(result)
         return
-    unit = "of the score" if "score" in "".join(result["outputs"]) else "of the forecast's scale"
-    print_table(
-        [
-            *((path, f"{size / 1000:,.1f} kB") for path, size in result["files"].items()),
-            *(
-                (way, ", ".join(f"{name} [{size}]" for name, size in result[way].items()))
-                for way in ("inputs", "outputs")
-            ),
-            ("checked on", f"{result['checked_rows']:,} {result['checked_on']}, against numpy"),
-            (
-                "largest difference",
-                f"{result['largest_difference']:.2g} {unit}; mean {result['mean_difference']:.2g}",
-            ),
-            ("privacy", result["guarantee"]),
-        ]
-    )
+    unit = "of the score" if "score" in "".join(result.outputs) else "of the forecast's scale"
+    rows = [(path, f"{size / 1000:,.1f} kB") for path, size in result.files.items()]
+    for heading, sizes in (("inputs", result.inputs), ("outputs", result.outputs)):
+        rows.append((heading, ", ".join(f"{name} [{size}]" for name, size in sizes.items())))
+    largest, mean = result.differences.largest_difference, result.differences.mean_difference
+    rows += [
+        ("checked on", f"{result.checked_rows:,} {result.checked_on}, against numpy"),
+        ("largest difference", f"{largest:.2g} {unit}; mean {mean:.2g}"),
+        ("privacy", result.guarantee),
+    ]
+    print_table(rows)
 
 
 @click.command(epilog=options.example("firmware study/model.npz"))
@@ -51,20 +46,17 @@ def export(as_json: bool, **arguments: Any) -> None:
 @options.as_json
 def firmware(as_json: bool, **arguments: Any) -> None:
     """Build a model for a Cortex-M4, run it under QEMU, and show its memory and speed."""
-    result = wattveil.firmware(**arguments)
+    result = wattveil.firmware.view(**arguments)
     if as_json:
         print_json(result)
         return
-    parts = {"network": "the network", "from_readings": f"with features of {result['days']:,} days"}
-    rows = [
-        [
-            text,
-            *(f"{each[size] / 1000:.1f} kB" for size in ("flash_bytes", "ram_bytes")),
-            f"{each['instructions']:,}",
-            f"{each['largest_difference']:.2g}",
-        ]
-        for name, text in parts.items()
-        if (each := result.get(name))
-    ]
-    print_table([[result["format"], "flash", "RAM", "instructions", "most from numpy"], *rows])
-    click.echo(f"\nMeasured on {result['measured_on']}, with synthetic rows.")
+    builds = {"the network": result.network, f"with features of {result.days:,} days": result.from_readings}
+    rows = [(result.format, "flash", "RAM", "instructions", "most from numpy")]
+    for name, cost in builds.items():
+        if cost:
+            memory = f"{cost.flash_bytes / 1000:.1f} kB", f"{cost.ram_bytes / 1000:.1f} kB"
+            rows.append(
+                (name, *memory, f"{cost.instructions:,}", f"{cost.differences.largest_difference:.2g}")
+            )
+    print_table(rows)
+    click.echo(f"\nMeasured on {result.measured_on}, with synthetic rows.")
