@@ -21,7 +21,7 @@ import traceback
 from pathlib import Path
 
 _PACKAGES = ("wattveil.api", "wattveil_edge", "wattveil_server")
-_LIBRARIES = ("wattveil.cli", "amqtt.broker")
+_LIBRARIES = ("wattveil.cli", "amqtt.broker", "onnx")
 _MAX_REQUEST_BYTES = 200_000
 
 
@@ -56,6 +56,13 @@ class ForkServer:
                 descriptors.append(stream.fileno() if stream else number)
                 pipes.append(our_end)
             return ForkedProcess(self, self.ask(request, descriptors), *pipes[:2])
+
+    def output_of(self, *arguments):
+        """What Python prints when it is run with these arguments. It must succeed."""
+        with self.popen([sys.executable, *arguments], stdout=subprocess.PIPE) as process:
+            printed = process.stdout.read().decode()
+        assert process.returncode == 0
+        return printed
 
     def ask(self, request, descriptors=()):
         with self._lock:

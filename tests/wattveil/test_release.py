@@ -183,18 +183,18 @@ def test_version_and_completion():
     )
 
 
-def example(name, *arguments):
-    command = [sys.executable, ROOT / f"examples/{name}.py", *arguments]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+@pytest.fixture
+def example(forks):
+    return lambda name, *arguments: forks.output_of(ROOT / f"examples/{name}.py", *arguments)
 
 
-def test_the_third_task_learns_under_the_guarantee(tmp_path):
+def test_the_third_task_learns_under_the_guarantee(example, tmp_path):
     statement, result = example("own_task", tmp_path / "out").splitlines()
     assert "ε = 2.31" in statement and float(result.split()[1]) > 0.75
     assert wattveil.verify(tmp_path / "out/study")["passed"] and wattveil.report(tmp_path / "out/study")
 
 
-def test_the_sweep_and_the_profiling_script(tmp_path):
+def test_the_sweep_and_the_profiling_script(example, tmp_path):
     synthetic_meters(4000, 28, 0, 0.3).write(tmp_path / "meters.csv")
     assert (
         float(example("sweep_epsilon", tmp_path / "meters.csv", tmp_path).splitlines()[-1].split()[4]) > 0.6

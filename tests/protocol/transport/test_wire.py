@@ -81,12 +81,16 @@ PLAIN = st.recursive(
 )
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@given(data=st.data())
-def test_the_decoder_gives_a_message_or_our_own_error(kind, data):
-    shaped = st.fixed_dictionaries(dict.fromkeys(kind.__dataclass_fields__, PLAIN)).map(msgpack.packb)
-    with contextlib.suppress(PeerError):
-        assert isinstance(codec.decode(data.draw(shaped | st.binary(max_size=60)), kind), kind)
+MAX_FIELDS = max(len(kind.__dataclass_fields__) for kind in KINDS)
+
+
+@given(st.lists(PLAIN, min_size=MAX_FIELDS, max_size=MAX_FIELDS), st.binary(max_size=60))
+def test_the_decoder_gives_a_message_or_our_own_error(values, junk):
+    for kind in KINDS:
+        shaped = msgpack.packb(dict(zip(kind.__dataclass_fields__, values, strict=False)))
+        for data in (shaped, junk):
+            with contextlib.suppress(PeerError):
+                assert isinstance(codec.decode(data, kind), kind)
 
 
 def test_a_number_is_not_taken_for_that_many_bytes():

@@ -61,15 +61,7 @@ def assert_all_was_released_once(trial):
     assert wattveil.status(trial.study)["lack_the_model"] == []
 
 
-@pytest.mark.real_time
 def test_six_gateways_that_are_never_online_together_finish_a_study(trial):
-    def wake_as_processes():
-        for name in trial.names:
-            assert (
-                trial.command(name, "edge", trial.device(name), "--data", trial.data(name), "--once").wait()
-                == 0
-            )
-
     trial.names = [f"gw{number}" for number in range(6)]
     settings = ["--set", "privacy.noise=custodian", "--set", "training.rounds=1", "--set", "rounds.quorum=1"]
     made = cli("init", trial.study, "--task", "theft", "--host", "127.0.0.1", "--port", trial.port, *settings)
@@ -78,10 +70,9 @@ def test_six_gateways_that_are_never_online_together_finish_a_study(trial):
     cli("enrol", trial.study, *trial.names)
     for seed, name in enumerate(trial.names):
         synthetic_meters(80, 28, seed, thief_share=0.3).write(trial.data(name))
-    trial.start_broker()
-    keeper, served = trial.command("keeper", "custodian", trial.custodian), trial.serve()
-    for name in ("keeper", "server"):
-        trial.await_log(name, "connected to")
+    start_custodian(trial)
+    served = trial.serve()
+    trial.await_log("server", "connected to")
     trial.wake(*trial.names[:5])
     await_round(trial, 1)
     # Those that have gone back to sleep are not online, and it is the quorum that the round waits for.
@@ -89,7 +80,7 @@ def test_six_gateways_that_are_never_online_together_finish_a_study(trial):
     wait_for(lambda: "it needs 6 (rounds.quorum)" in wattveil.status(trial.study)["activity"])
     for number in range(1, ROUNDS + 1):
         await_round(trial, number)
-        wake_as_processes() if number == 2 else trial.wake()
+        trial.wake()
     trial.await_log("server", "handing it out")
     assert wattveil.status(trial.study)["lack_the_model"] == trial.names
     trial.wake()
@@ -103,9 +94,6 @@ def test_six_gateways_that_are_never_online_together_finish_a_study(trial):
     assert "not independent" in shown[0] and "took part 6 of 6" in shown[0]
     assert "running, connected" in shown[1] and "round 4, for 6 uploads" in shown[1]
     assert "rounds answered 4" in shown[2]
-    assert "is running on" in cli("custodian", trial.custodian, status=2)
-    keeper.terminate()
-    assert keeper.wait(30) == 0
 
 
 def has_unread_bytes(port):
@@ -167,7 +155,9 @@ def test_a_kill_at_any_step_loses_nothing_and_releases_nothing_twice(trial, vict
     open_round(3)
     trial.wake()
     await_round(trial, 4)
-    trial.wake()
+    for name in trial.names:
+        woken = trial.command(name, "edge", trial.device(name), "--data", trial.data(name), "--once")
+        assert woken.wait() == 0
     trial.await_log("server", "handing it out")
     trial.wake(*trial.names[:3])
     kill_and_restart()
@@ -175,6 +165,9 @@ def test_a_kill_at_any_step_loses_nothing_and_releases_nothing_twice(trial, vict
     assert trial.processes["server"].wait(120) == 0
     assert_all_was_released_once(trial)
     assert "round 1 (statistics) is done: 6 gateways" in trial.log("server")
+    assert "is running on" in cli("custodian", trial.custodian, status=2)
+    send("keeper", signal.SIGTERM)
+    assert trial.processes["keeper"].wait() == 0
 
 
 def test_an_independent_custodian_serves_a_rehearsal_of_its_fleets_second_study(trial):

@@ -16,7 +16,7 @@ from wattveil_edge.learning.task import Examples, split_by_id
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_protocol.settings.toml_file import load_settings
 
-HOUSEHOLDS, DAYS, WINDOW = 1500, 84, 28
+HOUSEHOLDS, DAYS, WINDOW = 1500, 56, 28
 STUDY = {"model.hidden": [16, 16], "training.rounds": 5, "window.holdout": 0.3, "rounds.deadline_s": 20}
 
 
@@ -162,7 +162,7 @@ def test_a_year(trial):
     # After a fourth study the lifetime cap leaves too little, and the server says so before it charges.
     year.label(year.truth)
     year.serve(year.study("autumn", 0))
-    winter = year.study("winter", 2)
+    winter = year.study("winter", 1)
     assert wattveil.status(winter)["affordable"]["devices"] == 0
     refusal = invoke("serve", winter, status=2).stderr
     assert "too few gateways accept it" in refusal and "cannot afford" in refusal
