@@ -110,7 +110,7 @@ def test_its_sites_accounts_open(released):
     paths = list(released.glob("*/site.json"))
     assert paths
     for path in paths:
-        assert read_account(path.parent)["choice"] == json.loads(path.read_text())["choice"]
+        assert read_account(path.parent).choice == json.loads(path.read_text())["choice"]
 
 
 @from_0_2_0

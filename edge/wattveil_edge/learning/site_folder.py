@@ -2,11 +2,15 @@
 
 import json
 import math
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from wattveil_edge.learning.task import SiteModel
+from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import InputError, check_format
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.storage.files import make_folder, write_file
@@ -17,6 +21,24 @@ PRIVATE = "private to this site, no guarantee"
 WITH_HEAD = "with-head.npz"
 # A constant of a model whose hidden layers are no longer the shared ones.
 OWN_REPRESENTATION = "own_representation"
+
+
+# A week of a site's readings and forecasts, as columns that its task names. NaN is a gap.
+Week: TypeAlias = Mapping[str, Doubles]
+
+
+@dataclass(frozen=True, eq=False)
+class SiteAccount:
+    """What is read from `site.json`: the model that was chosen, and each one's `test` figures."""
+
+    choice: str | None
+    test: Mapping[str, Mapping[str, float | None]]
+    test_gain: float | None
+    last_week: Week
+
+    def figure(self, model: str, name: str) -> float | None:
+        """None where the site had nothing to test on, or the baseline made no error."""
+        return self.test.get(model, {}).get(name)
 
 
 def as_private(model: DenseModel) -> DenseModel:
@@ -34,7 +56,7 @@ def write_site(site: SiteModel, folder: Path) -> None:
     save_model(site.model, folder / "model.npz")
 
 
-def read_account(folder: Path) -> dict[str, Any] | None:
+def read_account(folder: Path) -> SiteAccount | None:
     """What `site.json` says of how the site's model was chosen. None if there is no such file."""
     if not (path := folder / "site.json").is_file():
         return None
@@ -43,7 +65,8 @@ def read_account(folder: Path) -> dict[str, Any] | None:
     except (ValueError, TypeError):
         raise InputError(f"{path} is damaged: restore it, or remove it") from None
     check_format(path, account.get("format"), VERSION)
-    return account
+    week = {name: np.array(values, float) for name, values in (account.get("last_week") or {}).items()}
+    return SiteAccount(account.get("choice"), account.get("test") or {}, account.get("test_gain"), week)
 
 
 def _without_nan(value: Any) -> Any:

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from wattveil_edge.html.page import Panel
 from wattveil_edge.learning.metric_figures import MetricFigures
+from wattveil_edge.learning.site_folder import SiteAccount
 from wattveil_edge.learning.task import NoisedSum
 from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 
 # What each site's `site.json` says of its own model, by the site's name.
-Accounts: TypeAlias = Mapping[str, Mapping[str, Any]]
+Accounts: TypeAlias = Mapping[str, SiteAccount]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ class TaskReport:
         """How good the sites' own models are. Only a simulation sees them."""
         return []
 
-    def own_model(self, name: str, account: Mapping[str, Any]) -> tuple[str | None, list[Panel]]:
+    def own_model(self, name: str, account: SiteAccount) -> tuple[str | None, list[Panel]]:
         """How good one site's own model is, for its owner."""
         return None, []
 

@@ -100,6 +100,14 @@ def test_a_report_explains_its_tasks_own_measure_and_says_whom_it_trusts(folder)
     assert "assumes that the server follows the protocol" in theft[2]
 
 
+def test_a_variant_of_a_task_has_that_tasks_panels(folder, tmp_path):
+    small = {"training.rounds": 1, "model.hidden": [8, 4]}
+    wattveil.run(
+        folder / "meters.csv", tmp_path, preset="paper-a", devices=5, transport="memory", settings=small
+    )
+    assert "What inspections would find" in Page(tmp_path / "report.html").texts
+
+
 def test_a_learning_curve_that_is_all_noise_is_not_drawn(folder):
     assert "Learning curve</h2><p>No curve is drawn" in (folder / "hvac/report.html").read_text()
     assert "Learning curve</h2><svg" in (folder / "no-noise/report.html").read_text()

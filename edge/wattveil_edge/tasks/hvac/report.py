@@ -1,20 +1,16 @@
 """The hvac task's part of the reports."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-
 from wattveil_edge.html.charts import Chart, Curve, lines
+from wattveil_edge.learning.site_folder import Week
 from wattveil_edge.readings.buildings.series import DAY_STEPS
-from wattveil_edge.tasks.forecast_report import ForecastReport
+from wattveil_edge.tasks.forecast.report import ForecastReport
 
 
-def _draw_week(week: Mapping[str, Any]) -> Chart:
-    days = np.array(week["steps"]) / DAY_STEPS
+def _draw_week(week: Week) -> Chart:
+    days = week["steps"] / DAY_STEPS
     curves = [
-        Curve(name, days, np.array(week[key], float) / 1000, wide=name == "measured")
-        for name, key in (("measured", "actual_w"), ("forecast", "forecast_w"))
+        Curve("measured", days, week["actual_w"] / 1000, wide=True),
+        Curve("forecast", days, week["forecast_w"] / 1000),
     ]
     return lines(curves, "day", "HVAC power, kW")
 

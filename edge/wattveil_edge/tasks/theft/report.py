@@ -8,7 +8,7 @@ from wattveil_edge.learning.metric_figures import MetricFigures
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport
 from wattveil_edge.tasks.theft.metrics import Counts
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.trainer import TheftTrainer
 from wattveil_protocol.settings.study import Settings
 
 _TOP_OF_THOUSAND = (10, 20, 50, 100, 200, 500)
@@ -22,7 +22,7 @@ _PRESUMED_HONEST = (
 class _Report(TaskReport):
     def shared_model(self, evaluation: Evaluation, accounts: Accounts) -> tuple[str | None, list[Panel]]:
         model, metrics, task = evaluation.model, evaluation.metrics, TASKS[evaluation.model.task_key]
-        if isinstance(task, Theft) and (
+        if isinstance(task, TheftTrainer) and (
             counts := task.score_counts(model, evaluation.totals, evaluation.settings)
         ):
             sentence, panels = _ranking(counts, metrics)
