@@ -20,6 +20,7 @@ from sklearn.metrics import roc_auc_score
 import wattveil
 from benchmarks.theft_quality import write_split
 from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W, inputs_for
 from wattveil_edge.tasks.theft.features import from_readings
@@ -29,7 +30,6 @@ from wattveil_export.exporting import FORMATS, Export
 from wattveil_export.graph import reference_outputs
 from wattveil_export.runtimes import runtime_for
 from wattveil_firmware_sim.sample_inputs import made_up_inputs
-from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.model_file import load_model
 from wattveil_studies.portfolio import building_files
@@ -53,7 +53,10 @@ def microseconds(function, inputs):
 def theft(data, folder):
     train, test = write_split(data / "sgcc/readings-26d.csv.gz", folder, 0, False)
     wattveil.run(train, folder / "study", transport="memory")
-    model, unseen = load_model(path := folder / "study/model.npz"), Theft().read(test, load_settings())
+    model, unseen = (
+        load_model(path := folder / "study/model.npz"),
+        Theft().read(Source(test), load_settings()),
+    )
     exact, met = reference_outputs(model, inputs := [unseen.features]), True
     print(f"theft numpy: {microseconds(lambda row: reference_outputs(model, row), inputs):.0f} µs a row")
     for kind in FORMATS:
@@ -70,7 +73,7 @@ def theft(data, folder):
             else wattveil.firmware(path, format=kind)
         )
         print(f"theft {kind}: within {most:.2g}, AUC lost {lost:.4f}, {costs}", flush=True)
-    batches = list(Meters(test, Data()).batches())
+    batches = list(Meters(Source(test)).batches())
     kwh, first_day = np.vstack([batch.values for batch in batches]), batches[0].first_day
     c = Export(model, "c", inputs).c("m")
     scores = run_here(c, kwh.astype(np.float32), (first_day - 1) % 7).outputs
@@ -84,7 +87,7 @@ def hvac(data, study):
     calibration, found, sizes = made_up_inputs(shared), {kind: [] for kind in FORMATS}, {}
     shared_runners = {kind: runner(shared, kind, calibration) for kind in ("tflite-int8", "onnx")}
     for at, (name, path) in enumerate(building_files(data / "hvac/portfolio").items()):
-        test = Hvac().split(Hvac().read(path, settings), settings).held_out
+        test = Hvac().split(Hvac().read(Source(path, settings.data), settings), settings).held_out
         watts = [test.context[:, [POWER_W]].copy(), test.context[:, [SCALE_W]].copy()]
         actual_w, own = (
             watts[0] + watts[1] * test.targets[:, :1],

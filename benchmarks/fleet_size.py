@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 import wattveil
 from benchmarks.theft_quality import write_split
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.settings.study import Settings
 
@@ -31,7 +32,7 @@ def measure(households, settings, seed, validation):
         study = Path(scratch, "study")
         wattveil.run(train, study, devices=DEVICES, settings={"seed": seed, **settings}, transport="memory")
         return roc_auc_score(
-            Theft().read(test, Settings()).targets, wattveil.predict(study / "model.npz", test).scores
+            Theft().read(Source(test), Settings()).targets, wattveil.predict(study / "model.npz", test).scores
         )
 
 

@@ -18,9 +18,10 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["wattveil_protocol", "wattveil_edge", "zipfile", "cattrs"]):
-    import wattveil_edge.readings.meters.gathering  # noqa: F401
+    import wattveil_edge.readings.meters.sorting  # noqa: F401
     from wattveil_edge.readings.live.decoding import Decoder
     from wattveil_edge.readings.live.settings import Live
+    from wattveil_edge.readings.source import Source
     from wattveil_edge.tasks.hvac.task import Hvac
     from wattveil_edge.tasks.theft.task import Theft
     from wattveil_protocol import codec, messages
@@ -140,7 +141,7 @@ def take_file(data):
     for task in (Theft(), Hvac()):
         with contextlib.suppress(InputError):
             task.inspect(path, settings)
-            task.read(path, settings)
+            task.read(Source(path, settings.data), settings)
 
 
 DECODERS = [

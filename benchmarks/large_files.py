@@ -21,7 +21,12 @@ from tests.rigs.old_release import environment_of
 from wattveil_hw_profiles.measuring import peak_resident_bytes
 
 READ = (
-    "import sys, pathlib; from wattveil_edge.tasks.theft.task import *; "
+    "import sys, pathlib; from wattveil_edge.readings.source import Source; "
+    "from wattveil_edge.tasks.theft.reader import Settings, TheftReader; "
+    "TheftReader().read(Source(pathlib.Path(sys.argv[1])), Settings())"
+)
+READ_BY_0_1_0 = (
+    "import sys, pathlib; from wattveil_edge.theft.task import *; "
     "Theft().read(pathlib.Path(sys.argv[1]), Settings())"
 )
 PANDAS = {
@@ -59,7 +64,7 @@ def beside_others(title, path):
     """How many times as fast as 0.1.0 the file is read, by CPU time, and in how many megabytes."""
     seconds, megabytes = run(title, "-c", READ, path)
     environment = environment_of("0.1.0", path.parent / "0.1.0")
-    old_s, _ = run("  by 0.1.0", "-Pc", READ.replace(".tasks.", "."), path, environment=environment)
+    old_s, _ = run("  by 0.1.0", "-Pc", READ_BY_0_1_0, path, environment=environment)
     run("  by pandas' read_csv and groupby", "-c", PANDAS[path.stem], path)
     print(f"  {old_s / seconds:.1f} times as fast as 0.1.0")
     return old_s / seconds, megabytes

@@ -38,11 +38,11 @@ from wattveil_edge.readings.buildings.stored import read_series
 from wattveil_edge.readings.live.arrivals import Arrivals
 from wattveil_edge.readings.live.clock import Clock, read_clock
 from wattveil_edge.readings.signals import SIGNALS
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_edge.readings.store.reading import Feed, Moment, Reading
 from wattveil_firmware_sim.replay import publish_all
 from wattveil_protocol.machine import Publish
-from wattveil_protocol.settings.data import Data
 
 MAX_MEGABYTES, MAX_MEGABYTES_A_DAY = 70, 100
 DAY_S, PERIOD_S, METERS, PAST_DAYS, BUILDING_DAYS, SPEED = 86_400, 300, 100, 9, 60, 240
@@ -148,7 +148,7 @@ def signals(trial, folder):
     whole.days(0, BUILDING_DAYS).write(trial.data("history"))
     wattveil.train(trial.data("history"), folder / "model.npz", task="hvac")
     whole.days(BUILDING_DAYS, BUILDING_DAYS + 2).write(trial.data("later"))
-    series, _ = read_series(trial.data("later"), Data())
+    series, _ = read_series(Source(trial.data("later")))
 
     def message(signal, at_s):
         step = int(at_s // 900)

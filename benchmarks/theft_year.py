@@ -21,10 +21,10 @@ from sklearn.metrics import roc_auc_score
 import wattveil
 from wattveil_edge.learning.screening import PresentModel
 from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.scoring import logits
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim.simulation import Scenario, Simulation
-from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_server.record.store import Record
@@ -96,7 +96,7 @@ def few_labels(examples, path):
 
 def homes(folder):
     """Real homes, of which 5% are halved from the middle of the period on."""
-    batches = list(Meters(folder / "load/homes-kwh.csv.gz", Data()).batches())
+    batches = list(Meters(Source(folder / "load/homes-kwh.csv.gz")).batches())
     kwh, first, shares = np.vstack([each.values for each in batches]), batches[0].first_day, []
     with tempfile.TemporaryDirectory() as scratch:
         for seed in range(20):
@@ -122,7 +122,7 @@ def main():
         print("skipped: set WATTVEIL_DATA to the folder that holds sgcc/ and load/")
         return 0
     folder = Path(os.environ["WATTVEIL_DATA"])
-    examples = Theft().read(path := folder / "sgcc/readings-26d.csv.gz", Settings())
+    examples = Theft().read(Source(path := folder / "sgcc/readings-26d.csv.gz"), Settings())
     parts = {
         "homes": lambda: homes(folder),
         "screening": lambda: screening(examples, arguments.runs),

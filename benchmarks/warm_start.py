@@ -17,6 +17,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import wattveil
 from benchmarks.theft_quality import write_split
 from wattveil.cli.options import parse_assignments
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.settings.study import Settings
 
@@ -39,7 +40,7 @@ def measure(source, folder, seed, arguments):
             settings=settings,
             transport="memory",
         )
-    actual = Theft().read(test, Settings()).targets
+    actual = Theft().read(Source(test), Settings()).targets
     scores = [
         wattveil.predict(folder / name, test).scores for name in ("cold/model.npz", "warm/model.npz", start)
     ]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from wattveil_edge.learning.data_folder import SiteReader, find_files, read_files, read_sites
 from wattveil_edge.learning.task import Examples, TaskPlugin
+from wattveil_edge.readings.source import Source
 from wattveil_firmware_sim.partition import deal
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.mechanism import objection_to_fleet
@@ -38,7 +39,7 @@ def read_datasets(
     else:
         devices = DEFAULT_DEVICES if devices is None else devices
         _check_count(devices, settings, f"--devices is {devices}")
-        examples = task.read(data, settings)
+        examples = task.read(Source(data, settings.data), settings)
         hands = deal(examples.targets, devices, settings.simulation, settings.seed)
         datasets = {f"gw{number}": examples.take(rows) for number, rows in enumerate(hands)}
     task.check_learnable(datasets, data, settings)

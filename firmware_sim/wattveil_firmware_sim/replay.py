@@ -19,6 +19,7 @@ from wattveil_edge.readings.live.fields import alternatives
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.signals import SIGNALS
+from wattveil_edge.readings.source import Source
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import Publish
 from wattveil_protocol.model import Schema
@@ -36,7 +37,7 @@ def stream_of(path: Path, data: Data, live: Live) -> Iterator[Publish]:
     In time order. Times are in UTC, so a gateway that should see the file's days must set no time zone.
     """
     if live.values == "signals":
-        series, _ = read_series(path, data)
+        series, _ = read_series(Source(path, data))
         for local, row in zip(
             (series.instants + series.offsets).tolist(), series.values.tolist(), strict=True
         ):
@@ -52,7 +53,7 @@ def stream_of(path: Path, data: Data, live: Live) -> Iterator[Publish]:
         raise InputError("a meter file is replayed as registers: set live.values to register")
     readings = sorted(
         (moment, at, name, kwh)
-        for batch in Meters(path, data, Schema("readings")).filled_batches(labelled=False)
+        for batch in Meters(Source(path, data), Schema("readings")).filled_batches(labelled=False)
         for at, (name, days) in enumerate(zip(batch.ids, batch.values, strict=True))
         for moment, kwh in _register(days.clip(0).tolist(), batch.first_day)
     )

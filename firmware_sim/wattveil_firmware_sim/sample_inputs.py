@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.registry import task_named
 from wattveil_export.graph import reference_outputs
 from wattveil_export.tasks import EXPORTS
@@ -27,7 +28,7 @@ def real_inputs(model: DenseModel, path: Path, data: Data) -> list[Floats]:
         return reference_outputs(model, inputs)
 
     request = PredictionRequest(
-        "the model", path, data, runtime=note, options=EXPORTS[model.task].calibration_options
+        "the model", Source(path, data), runtime=note, options=EXPORTS[model.task].calibration_options
     )
     # A task may put off running the model until its predictions are read.
     task_named(model.task_key).predict(model, request).columns()

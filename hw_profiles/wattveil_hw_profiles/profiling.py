@@ -13,6 +13,7 @@ import numpy as np
 
 from wattveil_edge.engine.contributor import default_declared_rows
 from wattveil_edge.learning.task import Examples
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.registry import task_named
 from wattveil_export.description import read_export
 from wattveil_firmware_sim.fleet import CUSTODIAN
@@ -77,7 +78,8 @@ def profile(request: Request) -> Profile:
     stopwatch = Stopwatch(request.repeat, open_sensor(request.sensor) if request.sensor else None)
     with tempfile.TemporaryDirectory() as scratch:
         path = request.data or _synthetic(request, Path(scratch, "synthetic.csv"))
-        read = functools.partial(task_named(request.settings.task_key).read, path, request.settings)
+        source = Source(path, request.settings.data)
+        read = functools.partial(task_named(request.settings.task_key).read, source, request.settings)
         run = _Profiler(request, read(), stopwatch)
         run.measured = {"features": stopwatch.measure(read)} | run.measured
         gateway = run.gateway_costs(path, Path(scratch, "gateway"))

@@ -1,6 +1,5 @@
 """Power sensors. Each is read many times over a span, and turns those samples into joules."""
 
-import itertools
 import math
 import re
 import shutil
@@ -15,9 +14,9 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from wattveil_edge.readings.tables.numbers import decimal_mark_of, parse_row
-from wattveil_edge.readings.tables.records import read_lines
-from wattveil_edge.readings.tables.sheet import Position, open_sheet
+from wattveil_edge.readings.formats import open_table
+from wattveil_edge.readings.source import Source
+from wattveil_edge.readings.tables.table import Table
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import InputError
 
@@ -157,8 +156,11 @@ class MeterLog:
         return _integral(inside, np.interp(inside, times, watts))
 
     def _rows(self) -> tuple[Doubles, Doubles]:
-        sheet = open_sheet(self._path)
-        names = [re.sub("[^a-zµ]", "", name.lower()) for name in sheet.header]
+        with open_table(Source(self._path, faults=[])) as table:
+            return self._rows_of(table)
+
+    def _rows_of(self, table: Table) -> tuple[Doubles, Doubles]:
+        names = [re.sub("[^a-zµ]", "", name.lower()) for name in table.header]
         clocks = [at for at, name in enumerate(names) if _CLOCK.fullmatch(name)]
         powers = {at: match[2] for at, name in enumerate(names) if (match := _POWER.fullmatch(name))}
         if not clocks or len(powers) != 1:
@@ -166,18 +168,15 @@ class MeterLog:
                 f"{self._path} needs a column named time, and just one such as power_w or power_mw"
             )
         ((column, prefix),), rows = powers.items(), defaultdict[float, list[float]](list)
-        # The last line may be half written, so the reader is never taken as far as that.
+        # The last line may be half written, so neither it nor its fault counts.
         whole = self._path.read_bytes().count(b"\n")
-        lines = itertools.islice(read_lines(self._path), sheet.header_line, max(whole, sheet.header_line))
-        table = [(row.line, row.cells) for row in sheet.rows_in(lines, Position(sheet.header_line))]
-        mark = decimal_mark_of(sheet, table, [column])
-        for line, cells in table:
-            (watts,), stamp = (
-                parse_row(sheet, line, cells, [column], mark),
-                " ".join(cells[at] for at in clocks),
-            )
-            if math.isfinite(watts):
+        for (line, cells), (watts,) in table.rows_with_numbers([column], table.decimal_mark([column])):
+            if line <= whole and math.isfinite(watts):
+                stamp = " ".join(cells[at] for at in clocks)
                 rows[_seconds(stamp, f"{self._path}, line {line}")].append(_PREFIXES[prefix or ""] * watts)
+        for fault in table.source.faults or ():
+            if fault.line <= whole:
+                raise fault.error()
         if len(rows) < 2:
             raise InputError(f"{self._path} has under two rows: start the logger first")
         times = sorted(rows)

@@ -10,7 +10,9 @@ import numpy as np
 from wattveil_edge.learning.data_folder import find_files
 from wattveil_edge.learning.task import Examples, joined
 from wattveil_edge.readings import signals
-from wattveil_edge.readings.buildings.series import DAY_STEPS, Series, read_building
+from wattveil_edge.readings.buildings.series import DAY_STEPS, read_building
+from wattveil_edge.readings.series import Series
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.hvac.windows import make_examples, weighted
 from wattveil_protocol.errors import InputError
@@ -93,7 +95,7 @@ def building_files(folder: Path) -> dict[str, Path]:
 def _building(name: str, path: Path, setup: Setup, settings: Settings) -> Building:
     key = path, repr((settings.data, path.stat().st_mtime_ns))
     if key not in _series:
-        _series[key] = read_building(path, settings.data).series
+        _series[key] = read_building(Source(path, settings.data)).series
     series = _series[key]
     stop = round(len(series.values) * (1 - TEST_SHARE * setup.tuning))
     series = series.part(max(stop - setup.days * DAY_STEPS, 0) if setup.days else 0, stop)

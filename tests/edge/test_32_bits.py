@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.rigs.buildings import building
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.zones import Zone
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.theft.task import Theft
@@ -50,17 +51,20 @@ def test_a_long_meter_file_is_read(tmp_path, clocks, values):
     rows = "".join(f"a,1,{stamp},{at}\n" for at, stamp in enumerate(stamps))
     (path := tmp_path / "meters.csv").write_text(f"id,label,time,value\n{rows}")
     examples = Theft().read(
-        path,
-        Settings(
-            data=Data(values=values, unit="W" if values == "power" else "Wh", time_zone="Europe/Madrid")
+        Source(
+            path,
+            Settings(
+                data=Data(values=values, unit="W" if values == "power" else "Wh", time_zone="Europe/Madrid")
+            ).data,
         ),
+        Settings(),
     )
     assert examples.targets.tolist() == [1]
 
 
 def test_a_buildings_file_is_read(tmp_path):
     building(3).write(path := tmp_path / "building.csv")
-    assert len(Hvac().read(path, load_settings("hvac")).ids) == 3 * 96 - 8
+    assert len(Hvac().read(Source(path), load_settings("hvac")).ids) == 3 * 96 - 8
 
 
 def test_a_time_zone_goes_past_2038():

@@ -6,7 +6,8 @@ from datetime import datetime
 
 import numpy as np
 
-from wattveil_edge.readings.buildings.series import Series
+from wattveil_edge.readings.buildings.series import STEP_MINUTES
+from wattveil_edge.readings.series import Series
 from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.hvac.windows import make_examples
 from wattveil_firmware_sim.simulation import Scenario, Simulation
@@ -34,7 +35,13 @@ def hvac_settings(overrides=None, preset="hvac"):
 
 
 def series_of(values):
-    return Series(START, np.array(values, dtype=np.float64), np.zeros(len(values), dtype=np.int64))
+    return Series(
+        START,
+        STEP_MINUTES,
+        STEP_MINUTES,
+        np.array(values, dtype=np.float64),
+        np.zeros(len(values), dtype=np.int64),
+    )
 
 
 @functools.cache

@@ -23,9 +23,9 @@ from wattveil_edge.learning.screening import are_conclusive
 from wattveil_edge.learning.task import Metrics, NoisedSum, PredictionRequest
 from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.live.history import import_file
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.store.database import Feed, ReadingStore
 from wattveil_edge.readings.store.reading import Moment, Reading
-from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim.synthetic_buildings import FIRST_TIME
 from wattveil_protocol.model import Guarantee, Schema
@@ -191,7 +191,7 @@ def test_a_household_with_no_readings_has_the_lowest_score(tmp_path):
     model = Theft().first_model(
         Schema("readings"), load_settings(), Guarantee(1.0, 1e-5, "household", "local", "")
     )
-    query = PredictionRequest("model", wide(tmp_path / "a.csv", HOMES), Data())
+    query = PredictionRequest("model", Source(wide(tmp_path / "a.csv", HOMES)))
     scores = Theft().predict(replace(model, constants={"threshold": 0.5}), query).scores
     assert scores[-1] == 0 < scores[:-1].min()
 
@@ -211,7 +211,7 @@ def test_uninspected_households_may_be_presumed_honest(tmp_path, presumed, expec
     path = wide(
         tmp_path / "a.csv", {name: HOMES[name] for name in ("steady", "halved", "unread")}, {"halved": 1}
     )
-    examples = Theft().read(path, load_settings(overrides={"theft.presume_honest": presumed}))
+    examples = Theft().read(Source(path), load_settings(overrides={"theft.presume_honest": presumed}))
     np.testing.assert_array_equal(examples.targets, expected)
 
 
@@ -260,8 +260,8 @@ def test_a_forgotten_household_leaves_the_store_and_cannot_come_back(trial):
 
 def test_no_warning_about_labels_names_a_forgotten_household(tmp_path):
     labels = write(tmp_path / "labels.csv", [("id", "label"), ("halved", 1), ("steady", 0)])
-    path, tolerance = wide(tmp_path / "a.csv", HOMES), Tolerance(forgotten={"halved"})
-    assert Theft().read(path, load_settings(), labels, tolerance).warnings == ()
+    source = Source(wide(tmp_path / "a.csv", HOMES), faults=[], forgotten={"halved"})
+    assert Theft().read(source, load_settings(), labels).warnings == ()
 
 
 def test_households_that_are_forgotten_at_the_same_time_all_stay_out(trial):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wattveil.api.arguments import Overrides
 from wattveil_edge.gateway.folder import open_device_folder
-from wattveil_edge.readings.tables.sheet import sheets_in
+from wattveil_edge.readings.formats import files_in
 from wattveil_protocol.settings.toml_file import read_toml
 from wattveil_protocol.storage.enrolment import ENROLMENT
 
@@ -23,7 +23,7 @@ def data_inputs(
     """The readings, the study's file, and the files that a command's arguments or the settings name."""
     yield data
     if data.is_dir():
-        yield from (path for _, path in sheets_in(data, every_kind=True))
+        yield from (path for _, path in files_in(data, every_kind=True))
     if study:
         yield study
     written = read_toml(study).get("data") if study else None

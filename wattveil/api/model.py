@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wattveil.api.arguments import Overrides, PathLike, Progress, check_ranges, resolve, silent
 from wattveil_edge.learning.task import PredictionRequest, Predictions
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.ranking import STARTER, default_ranking
 from wattveil_edge.tasks.registry import task_named
 from wattveil_export.runtimes import open_model
@@ -80,8 +81,7 @@ def predict(
     }
     request = PredictionRequest(
         str(opened._path) if opened else f"the {STARTER}",
-        Path(data),
-        data_settings,
+        Source(Path(data), data_settings),
         progress,
         opened._runtime if opened else None,
         options=tuple(name for name, value in options.items() if value),

@@ -19,7 +19,7 @@ from wattveil.api.arguments import (
 from wattveil.api.report import report
 from wattveil.api.results import returns_json
 from wattveil.api.unused import warn_of_unused
-from wattveil_edge.readings.tables.sheet import read_list
+from wattveil_edge.readings.lists import read_list
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import check_name
 from wattveil_protocol.storage import enrolment
@@ -133,7 +133,7 @@ def enrol(
         return _enrol_custodian(
             opened, custodian, enrolment.load(Request, Path(requests[0])) if requests else None
         )
-    for line, name in read_list(Path(names_from), _NAME_HEADING) if names_from else ():
+    for line, name in read_list(Path(names_from), _NAME_HEADING).values if names_from else ():
         try:
             listed.append(check_name(name))
         except InputError as error:

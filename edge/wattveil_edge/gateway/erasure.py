@@ -9,10 +9,9 @@ from wattveil_edge.gateway.folder import LEDGER, MODEL, SITE, DeviceFolder, open
 from wattveil_edge.gateway.scores_file import drop_rows
 from wattveil_edge.learning.site_folder import PRIVATE
 from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, read_forgotten
+from wattveil_edge.readings.formats import files_in, mentions
+from wattveil_edge.readings.source import STORE, is_store
 from wattveil_edge.readings.store.database import ReadingStore
-from wattveil_edge.readings.tables.output import from_text
-from wattveil_edge.readings.tables.sheet import STORE, is_store, open_sheet, sheets_in
-from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import MAX_TEXT_CHARACTERS
 from wattveil_protocol.model import Guarantee
@@ -83,7 +82,7 @@ def forget_household(folder: DeviceFolder, household: str) -> Erasure:
         derived = _remove_derived_files(folder)
         scrub_status(path)
     sources = read_status(path).sources
-    others = [file for _, file in sheets_in(path, every_kind=True) if file != scores]
+    others = [file for _, file in files_in(path, every_kind=True) if file != scores]
     return Erasure(
         id=household,
         was_stored=bool(stored),
@@ -177,17 +176,13 @@ def _files_holding(household: str, sources: list[Path]) -> list[Path]:
         file
         for source in sources
         if source.exists() and not is_store(source)
-        for file in (
-            [each for _, each in sheets_in(source, every_kind=True)] if source.is_dir() else [source]
-        )
+        for file in ([each for _, each in files_in(source, every_kind=True)] if source.is_dir() else [source])
     ]
     return [file for file in dict.fromkeys(each.resolve() for each in files) if _holds(file, household)]
 
 
 def _holds(file: Path, household: str) -> bool:
     try:
-        sheet = open_sheet(file, Tolerance())
-        in_cells = (household in (from_text(cell.strip()) for cell in cells) for _, cells in sheet.rows())
-        return household in (file.name.split(".")[0], *sheet.header) or any(in_cells)
+        return mentions(file, household)
     except InputError:
         return True

@@ -14,7 +14,7 @@ from wattveil_edge.gateway.joining import PacedContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.site_files import SiteFiles
-from wattveil_edge.readings.tables.sheet import STORE
+from wattveil_edge.readings.source import STORE
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.storage.enrolment import SETTINGS
@@ -180,7 +180,7 @@ class Housekeeping:
         ended = self._ledger.latest_end()
         for joined in self._ledger.joined()[-1:]:
             if not (ended and ended.study == joined.study):
-                self._files.make_room(joined.study, joined.settings)
+                self._files.make_room(joined.study)
 
     def _attempt(self, action: Callable[[], None], otherwise: str) -> None:
         """Runs the action. If its input has a fault, logs that with what holds `otherwise`."""

@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -15,11 +14,10 @@ from wattveil_edge.gateway.ledger import DeviceLedger, Pin
 from wattveil_edge.gateway.scores_file import count_households
 from wattveil_edge.learning.task import DataReader, Examples, PredictionRequest, TaskPlugin
 from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, Forgotten, read_forgotten
-from wattveil_edge.readings.meters.labels import read_labels
+from wattveil_edge.readings.labels import read_labels
+from wattveil_edge.readings.source import Source, is_store
 from wattveil_edge.readings.store.database import ReadingStore
-from wattveil_edge.readings.tables.sheet import is_store
-from wattveil_edge.readings.tables.tolerance import Tolerance
-from wattveil_edge.tasks.registry import preset_for, read_by_any_task, task_named
+from wattveil_edge.tasks.registry import preset_for, read_by_any_task
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.messages import Declaration
@@ -64,36 +62,38 @@ class SiteFiles:
         self._folder, self.readings, self.source, self.data = folder, readings, source, data
         self.labels, self._declared_rows, self._store = labels, declared_rows, store
         self._note, self._warned, self._scores = note, set[str](), scores
-        self._gateway = gateway
+        self._gateway, self._may_grow = gateway, set[bytes]()
         self._taken = self._seen = _fingerprint(source, labels)
         self._rested_at = self._overdue_at = 0.0
         self._forgotten = _fingerprint(folder / FORGOTTEN_FILE)
 
     def check(self, *, variants: bool) -> None:
         """Raises at the first fault in the files that is not a forgotten household's."""
-        forgotten = read_forgotten(self._folder)
+        # A forgotten household's fault, or another gateway's label, must not stop it.
+        gathers = bool(read_forgotten(self._folder) or self.labels)
 
-        def strictly(read: Callable[[Tolerance | None], T]) -> T:
-            tolerance = Tolerance(None, forgotten, self._gateway) if forgotten or self.labels else None
-            found = read(tolerance)
-            if tolerance and tolerance.faults:
-                raise InputError(tolerance.faults[0])
+        def strictly(path: Path, read: Callable[[Source], T]) -> T:
+            found = read(source := replace(self._source(), path=path, faults=[] if gathers else None))
+            source.raise_first_fault()
             return found
 
         def read(task: DataReader, settings: Settings) -> Examples:
-            return strictly(partial(task.read, self.readings, settings.with_data(self.data), self.labels))
+            return strictly(self.readings, lambda source: task.read(source, settings, self.labels))
 
         try:
             self._warn(read_by_any_task(read, variants=variants).warnings)
         except InputError:
             if self.labels:  # A fault in that file is said once, and not for each task.
-                strictly(partial(read_labels, self.labels, self.data))
+                strictly(self.labels, read_labels)
             raise
 
-    def query(self, source: str, last_days: int | None = None) -> PredictionRequest:
-        """The request to score the readings with the model `source`."""
-        tolerance = Tolerance(forgotten=read_forgotten(self._folder))
-        return PredictionRequest(source, self.readings, self.data, tolerance=tolerance, last_days=last_days)
+    def query(self, model_name: str, last_days: int | None = None) -> PredictionRequest:
+        """The request to score the readings."""
+        return PredictionRequest(model_name, self._source(), last_days=last_days)
+
+    def _source(self, pinned: Data | None = None) -> Source:
+        """The readings, for one reading that goes on past their faults."""
+        return Source(self.readings, self.data, [], pinned, read_forgotten(self._folder), self._gateway)
 
     def load(self, study: bytes, task: TaskPlugin, settings: Settings) -> tuple[Examples, Declaration]:
         """The rows for a study, and what is declared to it. The first call for a study pins that."""
@@ -116,6 +116,8 @@ class SiteFiles:
                 )
             pin = replace(pin, span_days=max(pin.span_days, examples.span_days))
             if settings.privacy.unit == "household":
+                if study in self._may_grow:
+                    pin = self._grown(study, pin, task, settings, examples)
                 size = pin.declaration.rows
                 # Without ids the first places have the seats, whether their rows are blank or not.
                 ids = examples.ids if examples.named else map(str, range(1, size + 1))
@@ -138,23 +140,28 @@ class SiteFiles:
             if pin != stored:
                 self._store.pin(study, pin)
 
-    def make_room(self, study: bytes, settings: Settings) -> None:
-        """Raises the size that is declared to a study if the file now has more households.
+    def make_room(self, study: bytes) -> None:
+        """Lets the next `load` raise the size that is declared to a study, if the file has more households.
 
-        The file may have been half written when the gateway joined. Only ids count, and never a reading.
+        The file may have been half written when the gateway joined.
         """
-        pin = self._store.pinned(study)
-        if pin is None or settings.privacy.unit != "household" or is_store(self.readings):
-            return
-        rows = self._count(self._read_whole(task_named(settings.task_key), settings, pin.data))
-        if rows > pin.declaration.rows and not self._declared_rows:
-            self._store.pin(study, replace(pin, declaration=replace(pin.declaration, rows=rows)))
-            self._note(LogMessage(f"the file has grown: study {study.hex()} now has up to {rows} rows"))
+        if not (self._declared_rows or is_store(self.readings)):
+            self._may_grow.add(study)
+
+    def _grown(self, study: bytes, pin: Pin, task: TaskPlugin, settings: Settings, examples: Examples) -> Pin:
+        """Only ids count, and never a reading. A study's settings change no household's id."""
+        self._may_grow.remove(study)
+        if task.histories:  # Its rows are times, which the study's window chooses.
+            examples = self._read_whole(task, settings, pin.data)
+        if (rows := self._count(examples)) <= pin.declaration.rows:
+            return pin
+        self._note(LogMessage(f"the file has grown: study {study.hex()} now has up to {rows} rows"))
+        return replace(pin, declaration=replace(pin.declaration, rows=rows))
 
     def _survey(self, task: TaskPlugin, settings: Settings) -> Pin:
         """A new pin. Of the study's settings only the task counts, as the server could vary the others."""
         try:
-            data = task.pinned(self.readings, settings.data, read_forgotten(self._folder))
+            data = task.pinned(self._source())
         except InputError as error:
             # One household's fault may have caused this, and the server would see the gateway stay away.
             if (earlier := self._store.latest_pin(settings.task_key)) is None:
@@ -207,9 +214,8 @@ class SiteFiles:
         return int(pinned.values == "register" or is_store(self.readings))
 
     def _read(self, task: DataReader, settings: Settings, pinned: Data) -> tuple[Examples, tuple[str, ...]]:
-        tolerance = Tolerance(pinned, read_forgotten(self._folder), self._gateway)
-        examples = task.read(self.readings, settings, self.labels, tolerance)
-        return examples, (*tolerance.warnings, *examples.warnings)
+        examples = task.read(source := self._source(pinned), settings, self.labels)
+        return examples, (*source.warnings, *examples.warnings)
 
     def _warn(self, warnings: Sequence[str]) -> None:
         """Logs those that the last reading did not give too."""

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from wattveil_edge.learning.task import DataReader, Examples, SharedTask
-from wattveil_edge.readings.tables.sheet import sheets_in
+from wattveil_edge.readings.formats import files_in
+from wattveil_edge.readings.source import Source
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import check_name
 from wattveil_protocol.settings.study import Settings
@@ -17,20 +18,21 @@ from wattveil_protocol.settings.toml_file import read_toml, with_values
 class SiteReader(Protocol):
     """A task for which each meter is a site and a device, whichever file it is in."""
 
-    def read_sites(self, path: Path, settings: Settings) -> dict[str, Examples]:
+    def read_sites(self, source: Source, settings: Settings) -> dict[str, Examples]:
         """Each meter's examples, by its id."""
 
 
 def read_sites(path: Path, task: SiteReader, settings: Settings) -> dict[str, Examples]:
     """Each site's examples, by a device's name that is made from its id."""
-    files = [file for _, file in sheets_in(path)] if path.is_dir() else []
+    files = [file for _, file in files_in(path)] if path.is_dir() else []
     has_own_settings = any(_settings_file(file).is_file() for file in files)
     sites, ids = dict[str, Examples](), dict[str, str]()
-    for source in files if has_own_settings else [path]:
-        found = task.read_sites(source, own_settings(source, settings) if has_own_settings else settings)
+    for file in files if has_own_settings else [path]:
+        data = own_settings(file, settings).data if has_own_settings else settings.data
+        found = task.read_sites(Source(file, data), settings)
         for twice in found.keys() & sites.keys():
             raise InputError(
-                f"{twice[:64]!r} is in {source} and another file: where files have settings, use one"
+                f"{twice[:64]!r} is in {file} and another file: where files have settings, use one"
             )
         sites |= found
     for each in sites:
@@ -61,12 +63,12 @@ def _settings_file(file: Path) -> Path:
 
 def find_files(folder: Path, task: SharedTask) -> dict[str, Path]:
     """Each device's file, by its name. Where each site has a history, a folder inside is one owner's."""
-    found = sheets_in(folder)
+    found = files_in(folder)
     if task.histories:
         inside = (
             path for path in sorted(folder.iterdir()) if path.is_dir() and not path.name.startswith(".")
         )
-        found += [(path.name, path) for path in inside if sheets_in(path)]
+        found += [(path.name, path) for path in inside if files_in(path)]
     files: dict[str, Path] = {}
     for stem, path in found:
         if files.setdefault(name := check_name(stem.replace(" ", "_")), path) != path:
@@ -76,7 +78,10 @@ def find_files(folder: Path, task: SharedTask) -> dict[str, Path]:
 
 def read_files(files: Mapping[str, Path], task: DataReader, settings: Settings) -> dict[str, Examples]:
     """Each device's examples. All must have one schema, and no household may be on two devices."""
-    datasets = {name: task.read(path, own_settings(path, settings)) for name, path in files.items()}
+    datasets = {
+        name: task.read(Source(path, own_settings(path, settings).data), settings)
+        for name, path in files.items()
+    }
     homes: dict[str, str] = {}
     for name, examples in datasets.items():
         if examples.schema != datasets[first := next(iter(datasets))].schema:

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, Any, Protocol
 
-from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.readings.source import Source
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Window
 
 
@@ -30,19 +28,17 @@ _LACKS = {
 
 @dataclass(frozen=True)
 class PredictionRequest:
-    """What to predict for. `source` names the model in an error.
+    """What to predict for. `model_name` names the model in an error.
 
-    With a `tolerance`, as on a gateway, a fault in one household's rows is a warning, and it is not flagged.
+    If the `source` gathers faults, one in a household's rows is a warning, and it is not flagged.
     `options` are the flags of `wattveil predict` that were given, such as `explain` or `latest`.
     Households are scored on their days in the `window`, or on the `last_days` of those.
     """
 
-    source: str
-    path: Path
-    data: Data
+    model_name: str
+    source: Source
     progress: Callable[[str], None] = lambda text: None
     runtime: Runtime | None = None
-    tolerance: Tolerance | None = None
     options: tuple[str, ...] = ()
     window: Window = field(default_factory=Window)
     last_days: int | None = None
@@ -51,7 +47,7 @@ class PredictionRequest:
         """Raises if the request has an option that is not among these, which the model's task supports."""
         for option in self.options:
             if option not in options:
-                raise InputError(f"{self.source} is a model that {_LACKS[option]}: leave out --{option}")
+                raise InputError(f"{self.model_name} is a model that {_LACKS[option]}: leave out --{option}")
 
 
 class Predictions(Protocol):

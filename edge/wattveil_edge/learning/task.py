@@ -4,7 +4,7 @@ Whatever a method computes for one row must depend only on that row and on its o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from wattveil_edge.learning.network import Loss
 from wattveil_edge.learning.predictions import PredictionRequest, Predictions, Runtime
 from wattveil_edge.learning.queries import BoundedValues, Metrics, NoisedSum, SumQuery
 from wattveil_edge.learning.random_weights import first_weights
-from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.readings.source import Source
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel, Guarantee, Schema
@@ -31,12 +31,10 @@ class TaskReader(ABC):
     """The part of a task that reads files into examples."""
 
     @abstractmethod
-    def read(
-        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
-    ) -> Examples:
-        """The examples at a path. A label in the file `labels` takes the place of one beside the readings.
+    def read(self, source: Source, settings: Settings, labels: Path | None = None) -> Examples:
+        """A source's examples. A label in the file `labels` takes the place of one beside the readings.
 
-        A gateway gives a `tolerance`, with what it has pinned. A household with a fault then has no target.
+        The source, and not `settings.data`, says how it is read. A household with a fault has no target.
         """
 
     @abstractmethod
@@ -49,15 +47,15 @@ class TaskReader(ABC):
 
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
         """How a file is read, for `wattveil inspect`."""
-        examples = self.read(path, settings)
+        examples = self.read(Source(path, settings.data), settings)
         return {"rows": len(examples.ids), "unlabelled": int((~examples.usable).sum())}
 
-    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
+    def pinned(self, source: Source) -> Data:
         """Settings under which this file is read as it is now, whatever its rows come to hold.
 
-        An error names none of the `forgotten` households.
+        An error names no forgotten household.
         """
-        return data
+        return source.data
 
     def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
         """Raises if nothing can be learnt. Only a simulation may ask: a real device never tells."""

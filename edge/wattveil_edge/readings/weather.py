@@ -1,18 +1,18 @@
 """A file of outdoor temperatures. Its rows may be observations, forecasts, or both."""
 
-import array
-import contextlib
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from wattveil_edge.readings.formats import open_table
 from wattveil_edge.readings.signals import OUTDOOR, POSSIBLE, SIGNALS, UNITS, split_header, unit_named
-from wattveil_edge.readings.tables.columns import plain
-from wattveil_edge.readings.tables.numbers import find_decimal_mark, parse_row
-from wattveil_edge.readings.tables.sheet import Sheet, open_sheet
-from wattveil_edge.readings.tables.times import is_timestamp, names_utc, parse_clock, parse_times
+from wattveil_edge.readings.source import Source
+from wattveil_edge.readings.tables.columns import Columns, plain, sample_rows
+from wattveil_edge.readings.tables.table import Table
+from wattveil_edge.readings.tables.time_columns import take_time_columns
+from wattveil_edge.readings.tables.timed_rows import read_timed_rows
+from wattveil_edge.readings.tables.times import names_utc
 from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
@@ -47,43 +47,32 @@ class Weather:
 NO_WEATHER = Weather(np.zeros(0, np.int64), np.zeros(0))
 
 
-def read_weather(path: Path, data: Data, *, zoned: bool) -> Weather:
+def read_weather(source: Source, *, zoned: bool) -> Weather:
     """The weather for readings that are `zoned` or not. Of two rows for one time, the later row counts."""
-    sheet = open_sheet(path)
-    with contextlib.closing(sheet.rows()) as rows:
-        line, first = next(rows, (0, []))
-    if not first:
-        raise InputError(f"{path} has no rows below its header")
-    dated = [at for at, cell in enumerate(first[: len(sheet.header)]) if is_timestamp(cell)][:1]
-    if not dated:
-        raise InputError(f"{path}, line {line}: no timestamp. Give the columns timestamp,outdoor_temp_c")
-    if ":" not in first[dated[0]]:
-        dated += [at for at, cell in enumerate(first) if parse_clock(cell.strip())][:1]
-    column, is_utc = _temperature_column(sheet, dated, data), names_utc(sheet.header[dated[0]])
-    mark = find_decimal_mark(sheet, [column]) if data.decimal == "auto" else data.decimal
-    lines, values, stamps, seen = array.array("q"), array.array("d"), [], dict[int, str]()
-    place_columns = [at for at, name in enumerate(sheet.header) if _PLACE.fullmatch(plain(name))]
-    for line, cells in sheet.rows():
-        lines.append(line)
-        values.extend(parse_row(sheet, line, cells, [column], mark))
-        stamps.append(" ".join(cells[at] for at in dated))
-        for at in place_columns:
-            if (place := cells[at].strip()) and seen.setdefault(at, place) != place:
-                raise InputError(
-                    f"{path}, line {line}: {sheet.header[at]!r} changes from {seen[at][:64]!r} to "
-                    f"{place[:64]!r}. One weather file serves every meter, so keep the rows of one place"
-                )
-    times = parse_times(stamps, lines, str(path), data, utc=is_utc)
-    unit = split_header(sheet.header[column], "temperature")[1]
+    path, data = source.path, source.data
+    with open_table(source) as table:
+        columns = Columns(table, dict(enumerate(table.header)), sample_rows(table))
+        if not columns.sample:
+            raise InputError(f"{path} has no rows below its header")
+        # The owner's names for columns of time are those of the meters' file.
+        if not (time_columns := take_time_columns(columns, Data(), any_will_do=True)):
+            line, _ = next(table.rows())
+            raise InputError(f"{path}, line {line}: no timestamp. Give the columns timestamp,outdoor_temp_c")
+        column = _temperature_column(columns, data)
+        mark = table.decimal_mark([column]) if data.decimal == "auto" else data.decimal
+        _check_one_place(table)
+        rows = read_timed_rows(table, time_columns, [column], mark)
+    times, is_utc = rows.times, names_utc(table.header[time_columns[0]])
+    unit = split_header(table.header[column], "temperature")[1]
     given = data.units.get(_SIGNAL.name, data.units.get("temperature", "C"))
     if not (unit := unit or unit_named(given, "temperature")):
         raise InputError(f"data.units gives {given!r} for temperature: use C, F or K")
     factor, shift = UNITS["temperature"][unit]
-    outdoor_c, (lowest, highest) = np.array(values) * factor + shift, POSSIBLE["temperature"]
+    outdoor_c, (lowest, highest) = rows.values[:, 0] * factor + shift, POSSIBLE["temperature"]
     known = np.flatnonzero((lowest <= outdoor_c) & (outdoor_c <= highest))[::-1]
     if not known.size or np.quantile(outdoor_c[known], 0.95) > _SIGNAL.plausible[1]:
         raise InputError(
-            f"{path}: {sheet.header[column]!r} holds no outdoor temperatures in {unit}. "
+            f"{path}: {table.header[column]!r} holds no outdoor temperatures in {unit}. "
             "End its name in the unit, as in outdoor_temp_f"
         )
     # Readings with no offsets can only be matched by the clock.
@@ -91,8 +80,22 @@ def read_weather(path: Path, data: Data, *, zoned: bool) -> Weather:
     return Weather(minutes, outdoor_c[known][places], zoned and (times.zoned or is_utc))
 
 
-def _temperature_column(sheet: Sheet, dated: list[int], data: Data) -> int:
-    names = {at: plain(name) for at, name in enumerate(sheet.header) if at not in dated}
+def _check_one_place(table: Table) -> None:
+    columns, seen = (
+        [at for at, name in enumerate(table.header) if _PLACE.fullmatch(plain(name))],
+        dict[int, str](),
+    )
+    for line, cells in table.rows() if columns else ():
+        for at in columns:
+            if (place := cells[at].strip()) and seen.setdefault(at, place) != place:
+                raise InputError(
+                    f"{table.path}, line {line}: {table.header[at]!r} changes from {seen[at][:64]!r} to "
+                    f"{place[:64]!r}. One weather file serves every meter, so keep the rows of one place"
+                )
+
+
+def _temperature_column(columns: Columns, data: Data) -> int:
+    names = {at: plain(name) for at, name in columns.free.items()}
     if chosen := data.columns.get(_SIGNAL.name):
         found = [at for at, name in names.items() if name in map(plain, chosen)]
     else:
@@ -101,7 +104,7 @@ def _temperature_column(sheet: Sheet, dated: list[int], data: Data) -> int:
             found = [at for at in found if names[at].startswith(plain("outdoor_temp"))]
     if len(found) != 1:
         raise InputError(
-            f"{sheet.path}: which column is the outdoor temperature? Head it outdoor_temp_c, "
+            f"{columns.path}: which column is the outdoor temperature? Head it outdoor_temp_c, "
             "or name it in data.columns.outdoor_temp_c"
         )
     return found[0]

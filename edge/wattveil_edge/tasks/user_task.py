@@ -16,8 +16,8 @@ from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.learning.privacy_units import LOSS_LIMIT
 from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
 from wattveil_edge.learning.task import TaskPlugin, TaskPredictor, TaskReader, TaskTrainer
+from wattveil_edge.readings.source import Fault, Source
 from wattveil_edge.readings.tables.output import as_text, write_csv
-from wattveil_edge.readings.tables.tolerance import Tolerance, report
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel, Schema
@@ -89,14 +89,12 @@ class UserReader(TaskReader):
     def __init__(self, task: Task) -> None:
         self._task = task
 
-    def read(
-        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
-    ) -> Examples:
+    def read(self, source: Source, settings: Settings, labels: Path | None = None) -> Examples:
         if labels:
             raise InputError(
                 f"the task {self._task.name} takes its targets from the file: leave out the labels"
             )
-        ids, features, targets = self._task.read(path)
+        ids, features, targets = self._task.read(path := source.path)
         names = tuple(map(str, ids))
         inputs, wanted = np.asarray(features, np.float32), np.asarray(targets, np.float32)
         if inputs.size != len(names) * len(self._task.features) or wanted.shape[:1] != (len(names),):
@@ -109,7 +107,7 @@ class UserReader(TaskReader):
         counts = Counter(names)
         if len(counts) == len(names):
             return examples
-        report(InputError(f"{path} has an id twice: the guarantee needs one row for each"), tolerance)
+        source.report(Fault("", f"{path} has an id twice: the guarantee needs one row for each"))
         return examples.where(np.array([counts[name] == 1 for name in names]))
 
     def no_examples(self, schema: Schema, settings: Settings) -> Examples:
@@ -117,7 +115,7 @@ class UserReader(TaskReader):
         return replace(no_rows(schema, len(self._task.features)), targets=np.empty((0, 0), np.float32))
 
     def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
-        examples = self.read(path, settings)
+        examples = self.read(Source(path), settings)
         yield ["id", *map(as_text, self._task.features)]
         yield from (
             [as_text(name), *map(str, row)] for name, row in zip(examples.ids, examples.features, strict=True)
@@ -180,9 +178,9 @@ class UserPredictor(TaskPredictor):
             )
 
     def predict(self, model: DenseModel, query: PredictionRequest) -> Outputs:
-        self.check_model(model, query.source)
+        self.check_model(model, query.model_name)
         query.allow_only()
-        examples = UserReader(self._task).read(query.path, Settings())
+        examples = UserReader(self._task).read(Source(query.source.path), Settings())
         return Outputs(list(examples.ids), self._task.outputs, outputs_of(model, examples.features))
 
 

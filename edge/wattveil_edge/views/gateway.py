@@ -9,10 +9,10 @@ from typing import Literal
 from wattveil_edge.engine.budget import DeviceBudget
 from wattveil_edge.gateway.folder import MODEL, SITE, UNFINISHED, open_device_folder, open_ledger
 from wattveil_edge.readings.live.pace import LONGEST_WAIT_S
+from wattveil_edge.readings.source import STORE
 from wattveil_edge.readings.store.coverage import coverage
 from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_edge.readings.store.inbox import read_inbox
-from wattveil_edge.readings.tables.sheet import STORE
 from wattveil_edge.views.budget import BudgetView, describe_budget
 from wattveil_protocol.as_json import Inline
 from wattveil_protocol.clock import timestamp

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.readings.buildings.series import Series
+from wattveil_edge.readings.buildings.series import STEP_MINUTES
+from wattveil_edge.readings.series import Series
 from wattveil_edge.tasks.hvac.features import make_windows
 from wattveil_firmware_sim.synthetic_buildings import synthetic_building
 from wattveil_firmware_sim.task_data import SyntheticData
@@ -35,7 +36,7 @@ def _model_inputs(model: DenseModel) -> list[Floats]:
     parts = []
     for number in range(_BUILDINGS):
         values = synthetic_building(_DAYS, 0, number).values
-        series = Series(0, values, np.zeros(len(values), np.int64))
+        series = Series(0, STEP_MINUTES, values, np.zeros(len(values), np.int64))
         parts.append(make_windows(series, model.schema.layout, int(model.constants["window_steps"])).inputs)
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 

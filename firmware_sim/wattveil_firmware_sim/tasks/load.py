@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.readings.meters.hourly import Hours
+from wattveil_edge.readings.series import HOUR_MINUTES, Series
 from wattveil_edge.readings.tables.output import write_csv
 from wattveil_edge.readings.tables.times import format_times
 from wattveil_edge.readings.weather import Weather
@@ -79,7 +79,9 @@ def _model_inputs(model: DenseModel) -> list[Floats]:
     """A load study releases no statistics: each row is scaled by its own meter."""
     parts, weather = [], Weather(_minutes(_DAYS * DAY), synthetic_weather(_DAYS, 0))
     for number in range(_METERS):
-        hours = Hours(_FIRST_MINUTE, synthetic_load(_DAYS, 0, number), np.zeros(_DAYS * DAY, np.int64))
+        hours = Series(
+            _FIRST_MINUTE, HOUR_MINUTES, synthetic_load(_DAYS, 0, number), np.zeros(_DAYS * DAY, np.int64)
+        )
         line = timeline_of(hours, weather, _minutes(1) // 1440 + 30)
         parts.append(make_inputs(line, line.midnights() - number, number % 2).arrays())
     return [np.concatenate(each) for each in zip(*parts, strict=True)]

@@ -1,24 +1,21 @@
 """The households that were inspected already, and so are left off a worklist."""
 
-import itertools
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from wattveil_edge.readings.meters.labels import LabelsFile, gateway_of
-from wattveil_edge.readings.meters.layout import has_label_column
-from wattveil_edge.readings.tables.columns import plain
+from wattveil_edge.readings.formats import open_table
+from wattveil_edge.readings.labels import LabelsTable, check_id_heading, gateway_of
+from wattveil_edge.readings.lists import read_list
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.ids import TypedIds, has_lost_digits
 from wattveil_edge.readings.tables.output import from_text
-from wattveil_edge.readings.tables.records import read_lines
-from wattveil_edge.readings.tables.sheet import open_sheet, read_list
 from wattveil_edge.readings.tables.vocabulary import is_heading
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import Candidate
-from wattveil_protocol.settings.data import Data
-from wattveil_server.fleet.worklist import COLUMNS
 
 _ID_HEADING = re.compile(
     r"(id)|(cons[ _]?no|mpan|mprn|nmi|lclid"
@@ -143,31 +140,11 @@ def read_inspected(path: Path, devices: Iterable[str]) -> Inspected:
 
     `devices` are the names of the worklist's sources.
     """
-    try:
-        sheet = open_sheet(path)
-    except InputError:  # A list of one column is no sheet.
-        sheet = None
-    if sheet and has_label_column(sheet):
-        file = LabelsFile(path, Data())
-        rows, heading = [(row.gateway, row.household) for row in file.inspections()], file.id_heading
-    else:
-        cells = read_list(path, _ID_HEADING, "id")
-        has_devices = sheet and "device" in map(str.lower, sheet.header)
-        gateways = (
-            {line: gateway_of(sheet, row) for line, row in sheet.rows()} if sheet and has_devices else {}
-        )
-        rows = [(gateways.get(line, ""), from_text(cell)) for line, cell in cells]
-        # Whatever `read_list` passes over above the first id ends with a heading that it knows.
-        above = itertools.islice(read_lines(path), cells[0][0] - 1 if cells else None)
-        is_headed = any(map(str.strip, above))
-        if not (is_headed or rows):
-            raise InputError(f"{path} is empty: if no household has been inspected, leave out --inspected")
-        heading = "id" if is_headed else rows[0][1]
+    heading, rows = _inspected_rows(path)
     ids, by_gateway = [typed for _, typed in rows], defaultdict[str, list[str]](list)
     for name, typed in rows:
         by_gateway[name].append(typed)
-    if plain(heading) in {*map(plain, COLUMNS), "label"} - {"id"}:
-        raise InputError(f"{path} has no column of ids, only {heading!r}: add one, under the heading `id`")
+    check_id_heading(path, heading)
     for typed in filter(has_lost_digits, ids):
         raise InputError(
             f"the id {typed!r} in {path} has lost digits, as a spreadsheet took it for a number: "
@@ -180,3 +157,23 @@ def read_inspected(path: Path, devices: Iterable[str]) -> Inspected:
         {name.lower() for name in devices},
         has_id_heading=not ids or is_heading(heading, "id", "supply_point"),
     )
+
+
+def _inspected_rows(path: Path) -> tuple[str, list[tuple[str, str]]]:
+    """The heading of the ids, or else the first of them, and each row's gateway and id."""
+    gateways: dict[int, str] = {}
+    with contextlib.ExitStack() as stack:
+        try:
+            table = stack.enter_context(open_table(Source(path)))
+        except InputError:  # A list of one column is no table.
+            table = None
+        if table and any(is_heading(name, "label") for name in table.header):
+            file = LabelsTable(table)
+            return file.id_heading, [(row.gateway, row.household) for row in file.inspections()]
+        if table and "device" in map(str.lower, table.header):
+            gateways = {line: gateway_of(table.header, cells) for line, cells in table.rows()}
+    listed = read_list(path, _ID_HEADING, "id")
+    rows = [(gateways.get(line, ""), from_text(cell)) for line, cell in listed.values]
+    if not (listed.is_headed or rows):
+        raise InputError(f"{path} is empty: if no household has been inspected, leave out --inspected")
+    return "id" if listed.is_headed else rows[0][1], rows

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from wattveil_edge.learning.task import Examples, TaskPlugin
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.papers.predictor import classify
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_edge.tasks.theft.metrics import by_class
@@ -73,7 +74,7 @@ def split_households(path: Path, setup: Setup, settings: Settings) -> tuple[Exam
     task = TASKS[settings.task_key]
     key = repr((path, path.stat().st_mtime_ns, settings.task_key, to_table(settings.data), settings.window))
     if key not in _read:
-        examples = task.read(path, settings)
+        examples = task.read(Source(path, settings.data), settings)
         task.check_learnable({"": examples}, path, settings)
         _read.clear()
         _read[key] = examples.where(examples.usable)

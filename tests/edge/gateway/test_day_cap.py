@@ -15,6 +15,7 @@ from wattveil_edge.engine.budget import charged_days
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.site_files import SiteFiles
 from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
@@ -207,6 +208,6 @@ def test_nothing_that_is_dated_outside_the_charged_days_changes_a_feature(tmp_pa
 def test_a_registers_level_changes_no_day_that_has_no_fall(tmp_path):
     def days(level_kwh):
         (path := tmp_path / "readings.csv").write_text(long_file(some_cells("register", level_kwh)))
-        return [batch.values.tobytes() for batch in Meters(path, Data(values="register")).batches()]
+        return [batch.values.tobytes() for batch in Meters(Source(path, Data(values="register"))).batches()]
 
     assert days(5000) == days(987_654.321)

@@ -18,6 +18,7 @@ from wattveil_edge.gateway.folder import MODEL, open_device_folder, open_ledger
 from wattveil_edge.learning.task import PredictionRequest
 from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.live.history import import_file
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.errors import InputError
@@ -75,10 +76,10 @@ def test_a_running_gateway_whose_file_is_unreadable_stops_training_on_the_househ
 def test_a_store_is_read_without_the_forgotten_even_if_it_still_holds_them(tmp_path):
     import_file(two_meters(tmp_path / "meters.csv"), Data(), store := tmp_path / "readings.sqlite", None)
     add_to_list(tmp_path, "south")
-    assert set(TASKS["load"].read(store, load_settings("load")).ids) == {"north"}
-    assert TASKS["theft"].read(store, Settings()).ids == ("north",)
+    assert set(TASKS["load"].read(Source(store), load_settings("load")).ids) == {"north"}
+    assert TASKS["theft"].read(Source(store), Settings()).ids == ("north",)
     wattveil.train(store, tmp_path / MODEL, task="load", settings={"site.steps": 1})
-    forecasts = TASKS["load"].predict(load_model(tmp_path / MODEL), PredictionRequest("it", store, Data()))
+    forecasts = TASKS["load"].predict(load_model(tmp_path / MODEL), PredictionRequest("it", Source(store)))
     assert set(forecasts.columns()["site"]) == {"north"} and not forecasts.warnings
 
 

@@ -7,6 +7,7 @@ from tests.rigs.gateways import Gateway, wide
 from wattveil_edge.readings.forgotten import Forgotten
 from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.meters.households import pin_meters
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Guarantee
@@ -25,7 +26,7 @@ def test_a_survey_that_can_read_nobody_names_no_forgotten_id(tmp_path):
     rows = (f"{name},2024-01-01,{kwh}" for name in ("gone", "b") for kwh in (1, 2))
     (path := tmp_path / "m.csv").write_text("\n".join(["id,date,kwh", *rows]))
     with pytest.raises(InputError, match="'b' has two different readings"):
-        pin_meters(path, Data(), {"gone"})
+        pin_meters(Source(path, forgotten={"gone"}))
 
 
 @pytest.mark.parametrize(("names", "cause"), [(["b", "gone"], "b.csv is empty"), (["gone"], "no file that")])
@@ -33,7 +34,7 @@ def test_a_folder_that_cannot_be_read_names_no_forgotten_households_file(tmp_pat
     for name in names:
         (tmp_path / f"{name}.csv").touch()
     with pytest.raises(InputError, match=cause):
-        pin_meters(tmp_path, Data(), {"gone"})
+        pin_meters(Source(tmp_path, forgotten={"gone"}))
 
 
 def test_a_gateway_that_can_read_nobody_names_no_forgotten_id(tmp_path):

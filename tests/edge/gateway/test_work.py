@@ -11,6 +11,7 @@ from tests.rigs.small_studies import OpenStudy, some_examples
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway import joining
 from wattveil_edge.learning.network import Network
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet, in_memory_contributor
 from wattveil_protocol.machine import LogMessage
@@ -87,7 +88,7 @@ def test_a_new_building_works_as_an_old_one_does(days, work_for, tmp_path):
 
     def work(days):
         building(max(days, 1), 0).write(path := tmp_path / "building.csv")
-        examples = TASKS["hvac"].read(path, settings)
+        examples = TASKS["hvac"].read(Source(path, settings.data), settings)
         return work_for(settings, examples if days else examples.take(np.arange(0)), 100 * days + 100)
 
     assert work(days) == work(30)
@@ -112,7 +113,7 @@ def test_under_the_device_unit_gateways_with_gaps_declare_what_the_others_do(tas
             rows = (f"{hour},{1 + at * 7 % 24 / 10}\n" for at, hour in enumerate(hours))
             (path := tmp_path / f"{number}.csv").write_text("time,kwh\n" + "".join(rows))
         gateways[f"gw{number}"] = in_memory_contributor(
-            TASKS[task], settings, TASKS[task].read(path, settings)
+            TASKS[task], settings, TASKS[task].read(Source(path, settings.data), settings)
         )
     fleet = VirtualFleet(FleetSpec(settings, Planner(settings, TASKS[task], no_step), gateways, Record(None)))
     fleet.run()

@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 import wattveil
 from tests.rigs.buildings import START, building
-from wattveil_edge.readings.buildings.series import read_building
+from wattveil_edge.readings.buildings.series import read_building, whole_steps
 from wattveil_edge.readings.signals import POWER, SIGNALS
-from wattveil_edge.readings.tables.tolerance import Tolerance
-from wattveil_protocol.settings.data import Data
+from wattveil_edge.readings.source import Source
 from wattveil_protocol.settings.toml_file import load_settings
 
 NAMES = [signal.name for signal in SIGNALS]
@@ -38,7 +37,7 @@ def write(
 
 def read(path, **data):
     overrides = {f"data.{name}": value for name, value in data.items()}
-    return read_building(path, load_settings("hvac", overrides=overrides).data).series
+    return read_building(Source(path, load_settings("hvac", overrides=overrides).data)).series
 
 
 def assert_same(series, values=VALUES):
@@ -163,7 +162,7 @@ def test_a_real_export_with_the_settings_that_are_proposed_for_it(real_data, tmp
         "hvac", path=study, overrides={"data.units": {"temperature": "C", "power": "kWh", "wind": "m/s"}}
     ).data
     rows = list(csv.DictReader(path.read_text().splitlines()))
-    power_w = read_building(path, data).series.values[:, POWER]
+    power_w = read_building(Source(path, data)).series.values[:, POWER]
     assert data.columns["indoor_temp_c"] == ("air_temperature",)
     kwh = [
         float(row["chilled_water_energy"] or "nan") + float(row["fcu_fan_energy"] or "nan") for row in rows
@@ -201,7 +200,7 @@ def test_a_study_file_tells_inspect_and_features_how_to_read(tmp_path):
 
 def test_rows_that_come_a_little_late_leave_no_gap(tmp_path):
     times = [moment + timedelta(minutes=at % 3 == 1) for at, moment in enumerate(TIMES)]
-    assert read(write(tmp_path, times=times)).whole[:-1].all()
+    assert whole_steps(read(write(tmp_path, times=times)))[:-1].all()
 
 
 def test_energy_that_lacks_every_second_row_is_not_halved(tmp_path):
@@ -232,7 +231,7 @@ def test_a_faulty_row_stops_a_command_and_is_a_gap_on_a_gateway(tmp_path, fault)
     path.write_text("\n".join(lines), errors="surrogateescape")
     with pytest.raises(wattveil.InputError):
         read(path)
-    expected, tolerance = VALUES.copy(), Tolerance()
+    expected, source = VALUES.copy(), Source(path, faults=[])
     expected[40] = np.nan
-    assert_same(read_building(path, Data(), tolerance).series, expected)
-    assert len(tolerance.faults) == 1 and "42" in tolerance.faults[0].removeprefix(str(path))
+    assert_same(read_building(source).series, expected)
+    assert len(source.faults) == 1 and "42" in str(source.faults[0]).removeprefix(str(path))

@@ -10,11 +10,10 @@ import pytest
 import wattveil
 from wattveil_edge.readings.holidays import read_holidays
 from wattveil_edge.readings.live.history import import_file
-from wattveil_edge.readings.meters.hourly import read_hours
 from wattveil_edge.readings.meters.households import Meters, pin_meters
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.store.database import Feed, ReadingStore
 from wattveil_edge.readings.store.reading import Moment, Reading
-from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.readings.weather import read_weather
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
@@ -31,7 +30,7 @@ def table(path, header, rows, start="2024-01-01", minutes=60, suffix=""):
 
 
 def kwh(path, **data):
-    return {name: each.kwh.tolist() for name, each in read_hours(path, Data(**data)).items()}
+    return {name: each.values.tolist() for name, each in Meters(Source(path, Data(**data))).hours().items()}
 
 
 def test_a_column_for_each_meter_gives_hours_with_gaps(tmp_path):
@@ -41,7 +40,7 @@ def test_a_column_for_each_meter_gives_hours_with_gaps(tmp_path):
 
 def test_a_column_for_each_meter_gives_days_too(tmp_path):
     path = table(tmp_path / "m.csv", "timestamp,north,south", ["1,2"] * 48)
-    (batch,) = Meters(path, Data()).batches()
+    (batch,) = Meters(Source(path)).batches()
     assert (batch.ids, batch.values.tolist()) == (["north", "south"], [[24, 24], [48, 48]])
     assert wattveil.inspect(path)["shape"] == "columns"
 
@@ -56,10 +55,10 @@ def test_columns_that_name_quantities_are_not_taken_for_meters(tmp_path, header)
 
 def test_on_a_gateway_text_in_a_column_costs_only_that_meter(tmp_path):
     path = table(tmp_path / "m.csv", "timestamp,a,b", ["1,2"] * 48)
-    tolerance = Tolerance(pin_meters(path, Data()))
+    source = Source(path, faults=[], pinned=pin_meters(Source(path)))
     table(path, "timestamp,a,b", ["1,2"] * 47 + ["oops,2"])
-    found = read_hours(path, Data(), tolerance=tolerance)
-    assert (found["a"].kwh.size, found["b"].kwh.tolist()) == (0, [2] * 48)
+    found = Meters(source).hours()
+    assert (found["a"].values.size, found["b"].values.tolist()) == (0, [2] * 48)
     with pytest.raises(InputError, match="line 49, column 'a'"):
         kwh(path)
 
@@ -78,14 +77,14 @@ def test_daily_readings_give_no_hours(tmp_path):
 def test_the_hour_that_autumn_repeats_comes_twice(tmp_path):
     rows = [f"2024-10-27 0{hour}:00,{value}" for hour, value in ((1, 5), (2, 1), (2, 2), (3, 1))]
     (path := tmp_path / "m.csv").write_text("\n".join(["time,kWh", *rows]))
-    hours = read_hours(path, Data(time_zone="Europe/Madrid"))["m"]
-    assert hours.kwh.tolist() == [5, 1, 2, 1]
+    hours = Meters(Source(path, Data(time_zone="Europe/Madrid"))).hours()["m"]
+    assert hours.values.tolist() == [5, 1, 2, 1]
     assert hours.stamps(np.array([1, 2])) == ["2024-10-27T02:00:00+02:00", "2024-10-27T02:00:00+01:00"]
 
 
 def test_hours_follow_a_clock_that_is_half_an_hour_off_utc(tmp_path):
-    hours = read_hours(table(tmp_path / "m.csv", "time,kWh", [3, 1, 2], suffix="+05:30"), Data())["m"]
-    assert (hours.kwh.tolist(), hours.stamps(np.array([0]))) == ([3, 1, 2], ["2024-01-01T00:00:00+05:30"])
+    hours = Meters(Source(table(tmp_path / "m.csv", "time,kWh", [3, 1, 2], suffix="+05:30"))).hours()["m"]
+    assert (hours.values.tolist(), hours.stamps(np.array([0]))) == ([3, 1, 2], ["2024-01-01T00:00:00+05:30"])
 
 
 def test_live_readings_go_on_from_imported_hours(tmp_path):
@@ -101,7 +100,7 @@ def test_weather_is_joined_by_straight_lines_but_not_across_a_gap(tmp_path):
     path = table(
         tmp_path / "w.csv", "time,Temperature (°F),wind", ["32,1", "59,1", ",1", ",1", "50,1"], minutes=180
     )
-    weather = read_weather(path, Data(), zoned=False)
+    weather = read_weather(Source(path), zoned=False)
     times = weather.minutes[0] + 60 * np.array([-1, 0, 1, 5, 12, 13])
     np.testing.assert_allclose(weather.at(times, 0 * times), [NAN, 0, 5, NAN, 10, NAN], atol=1e-9)
 
@@ -116,7 +115,7 @@ def test_weather_is_joined_by_straight_lines_but_not_across_a_gap(tmp_path):
 )
 def test_a_bad_weather_file_is_refused(tmp_path, header, row, message):
     with pytest.raises(InputError, match=message):
-        read_weather(table(tmp_path / "w.csv", f"time,{header}", [row] * 3), Data(), zoned=False)
+        read_weather(Source(table(tmp_path / "w.csv", f"time,{header}", [row] * 3)), zoned=False)
 
 
 @pytest.mark.parametrize("text", ["2024-12-25\n2024-01-01\n", "name;date\nNoël;25/12/2024\nAn;01/01/2024\n"])
@@ -128,15 +127,15 @@ def test_holidays_are_a_list_or_a_column(tmp_path, text):
 
 def test_the_column_headed_outdoor_temp_is_chosen_among_several_temperatures(tmp_path):
     path = table(tmp_path / "w.csv", "time,temp_min,outdoor_temp_c,temp_max", ["1,5,9"] * 2)
-    assert read_weather(path, Data(), zoned=False).outdoor_c.tolist() == [5, 5]
+    assert read_weather(Source(path), zoned=False).outdoor_c.tolist() == [5, 5]
 
 
 def test_weather_for_several_places_is_refused(tmp_path):
     path = table(tmp_path / "w.csv", "time,Station ID,temp", ["north,1", ",2", "north,3"])
-    assert read_weather(path, Data(), zoned=False).outdoor_c.tolist() == [1, 2, 3]
+    assert read_weather(Source(path), zoned=False).outdoor_c.tolist() == [1, 2, 3]
     table(path, "time,Station ID,temp", ["north,1", "south,20"], minutes=0)
     with pytest.raises(InputError, match="line 3: 'Station ID' changes from 'north' to 'south'"):
-        read_weather(path, Data(), zoned=False)
+        read_weather(Source(path), zoned=False)
 
 
 def test_inspect_gives_the_settings_that_only_the_rows_show(tmp_path):

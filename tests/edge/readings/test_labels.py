@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import wattveil
-from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.settings.study import Settings
 
@@ -16,10 +16,10 @@ def read(tmp_path):
 
     def labelled(text):
         (labels := tmp_path / "labels.csv").write_text(text)
-        tolerance = Tolerance(gateway="north")
-        examples = Theft().read(readings, Settings(), labels, tolerance)
+        source = Source(readings, faults=[], gateway="north")
+        examples = Theft().read(source, Settings(), labels)
         found = [None if np.isnan(each) else each for each in examples.targets]
-        return found, " ".join((*tolerance.warnings, *examples.warnings))
+        return found, " ".join((*source.warnings, *examples.warnings))
 
     return labelled
 

@@ -14,8 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wattveil
-from wattveil_edge.readings.meters import spool
 from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.meters.spool import Spool
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.features import from_readings
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.settings.data import Data
@@ -120,7 +121,7 @@ def test_every_form_gives_the_same_features(
         stamp=stamp,
         time_zone="" if form == "offset" else ZONE.key,
     )
-    read = Theft().read(folder if shape.startswith("by") else folder / "all.csv", Settings(data=data))
+    read = Theft().read(Source(folder if shape.startswith("by") else folder / "all.csv", data), Settings())
     order = [read.ids.index(name) for name in IDS]
     np.testing.assert_allclose(read.features[order], from_readings(kwh, first.toordinal()), atol=1e-6)
     np.testing.assert_array_equal(read.targets[order], [1, 0, np.nan])
@@ -130,7 +131,7 @@ def days_of(folder, values, /, hours=1, last_day=None, **data):
     times = (datetime(2024, 1, 1) + timedelta(hours=hours * at) for at in range(len(values)))
     rows = (f"a,{time},{value}" for time, value in zip(times, values, strict=True) if value is not None)
     (path := folder / "long.csv").write_text("\n".join(["id,time,kwh", *rows]))
-    (batch,) = Meters(path, Data(**data)).batches(Window(last_day=last_day))
+    (batch,) = Meters(Source(path, Data(**data))).batches(Window(last_day=last_day))
     return [None if math.isnan(each) else round(each, 6) for each in batch.values[0].tolist()]
 
 
@@ -200,7 +201,7 @@ def test_a_reading_after_the_window_changes_nothing_inside_it(tmp_path):
 )
 def test_other_long_shapes(tmp_path, text, data, expected):
     (path := tmp_path / "long.csv").write_text(text)
-    np.testing.assert_allclose(next(Meters(path, Data(**data)).batches()).values, [expected])
+    np.testing.assert_allclose(next(Meters(Source(path, Data(**data))).batches()).values, [expected])
 
 
 @pytest.mark.parametrize(
@@ -231,7 +232,7 @@ def test_what_is_unclear_names_its_cause(tmp_path, text, says):
 
 
 def test_the_real_exports_against_totals_worked_out_here(real_data, monkeypatch, tmp_path):
-    monkeypatch.setattr(spool, "_HELD_RECORDS", 100)
+    monkeypatch.setattr(Spool, "held", 100)
     for name in ("long-half-hourly", "wide-dates-in-string-order", "wide-id-last-us-dates"):
         rows = list(csv.DictReader((path := real_data / f"exports/{name}.csv").read_text().splitlines()))
         cells = [cell for row in rows for key, cell in row.items() if cell and (key == "kwhh" or "/" in key)]
@@ -242,7 +243,7 @@ def test_the_real_exports_against_totals_worked_out_here(real_data, monkeypatch,
     by_day = defaultdict(list)
     for row in csv.DictReader((path := real_data / "exports/long-half-hourly.csv").read_text().splitlines()):
         by_day[date.fromisoformat(row["datetime"][:10]).toordinal()].append(float(row["kwhh"]))
-    (batch,) = Meters(path, Data()).batches()
+    (batch,) = Meters(Source(path)).batches()
     expected = [sum(each) if len(each := by_day[batch.first_day + at]) == 48 else np.nan for at in range(64)]
     np.testing.assert_allclose(batch.values[0], expected)
 
@@ -256,26 +257,26 @@ def test_a_gzip_bomb_is_refused_before_it_is_parsed(tmp_path):
 
 
 def daily_kwh_of(path, data):
-    (batch,) = Meters(path, data).batches()
+    (batch,) = Meters(Source(path, data)).batches()
     return dict(zip(batch.ids, batch.values.tolist(), strict=True))
 
 
 def test_in_a_pinned_folder_one_households_cell_cannot_change_anothers_readings(tmp_path):
     for day in (1, 2):
         (tmp_path / f"{day}.csv").write_text(f"id;2024-01-0{day}\na;1,5\nb;1,234\n")
-    pinned = Theft().pinned(tmp_path, Data())
+    pinned = Theft().pinned(Source(tmp_path))
     assert daily_kwh_of(tmp_path, pinned)["b"] == pytest.approx([1.234, 1.234])
     (tmp_path / "2.csv").write_text("id;2024-01-02\na;1.5\nb;1,234\n")
     with pytest.raises(wattveil.InputError, match="not a number with a decimal comma"):
         daily_kwh_of(tmp_path, pinned)
     with pytest.raises(wattveil.InputError, match=r"differ in data\.decimal"):
-        Theft().pinned(tmp_path, Data())
+        Theft().pinned(Source(tmp_path))
 
 
 @pytest.mark.parametrize("first", ["", "a,2024-01-01 00:00,1.5\n"])
 def test_a_nearly_empty_file_pins_no_interval(tmp_path, first):
     (path := tmp_path / "meters.csv").write_text(header := "id,time,kwh\n" + first)
-    pinned = Theft().pinned(path, Data())
+    pinned = Theft().pinned(Source(path))
     path.write_text(header + "".join(f"a,2024-01-01 {hour:02}:00,1.5\n" for hour in range(24)))
     assert daily_kwh_of(path, pinned) == {"a": [36.0]}
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wattveil_edge.readings.meters.households import Meters
-from wattveil_edge.readings.meters.layout import find_layout
-from wattveil_edge.readings.tables.sheet import open_sheet
+from wattveil_edge.readings.meters.survey import survey
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
@@ -22,8 +22,8 @@ IDS, LABELS = ["007", "a,b;c", "Zoë"], [1, 0, None]
 
 
 def read(path, **data):
-    layout = find_layout(open_sheet(path), Data(**data))
-    batches = list(Meters(path, Data(**data)).filled_batches())
+    layout = survey(Source(path, Data(**data)))
+    batches = list(Meters(Source(path, Data(**data))).filled_batches())
     values, labels = (np.concatenate([getattr(b, part) for b in batches]) for part in ("values", "labels"))
     return layout, [each for batch in batches for each in batch.ids], labels, values
 
@@ -153,8 +153,8 @@ def test_any_text_is_read_or_refused_with_our_own_error(write, text, header):
 
 
 def test_a_feature_table_ignores_the_order_and_case_of_its_columns(write):
-    one = Theft().read(write("mean,Peak Load,label\n1,20,1\n3,,0\n"), Settings())
-    other = Theft().read(write("LABEL;peak_load;MEAN\n1;20;1\n0;;3\n"), Settings())
+    one = Theft().read(Source(write("mean,Peak Load,label\n1,20,1\n3,,0\n")), Settings())
+    other = Theft().read(Source(write("LABEL;peak_load;MEAN\n1;20;1\n0;;3\n")), Settings())
     assert one.schema == other.schema
     assert (one.ids, one.schema.columns, one.features.shape) == (("1", "2"), ("mean", "peak_load"), (2, 137))
     np.testing.assert_array_equal(one.features, other.features)
@@ -162,9 +162,13 @@ def test_a_feature_table_ignores_the_order_and_case_of_its_columns(write):
 
 def test_training_sees_only_the_window_and_a_skipped_day_is_a_gap(write):
     wide = write("id,flag,2024-01-01,2024-01-02,2024-01-04,2024-01-05\na,1,1,2,4,99\nb,1,,,,5\n")
-    seen = Theft().read(wide, Settings(window=Window(last_day=date(2024, 1, 4))))
-    assert np.isnan(Theft().read(wide, Settings(window=Window(last_day=date(2023, 1, 1)))).targets).all()
-    plain = Theft().read(write("id,2024-01-01,2024-01-02,2024-01-03,2024-01-04\na,1,2,,4\n"), Settings())
+    seen = Theft().read(Source(wide), Settings(window=Window(last_day=date(2024, 1, 4))))
+    assert np.isnan(
+        Theft().read(Source(wide), Settings(window=Window(last_day=date(2023, 1, 1)))).targets
+    ).all()
+    plain = Theft().read(
+        Source(write("id,2024-01-01,2024-01-02,2024-01-03,2024-01-04\na,1,2,,4\n")), Settings()
+    )
     np.testing.assert_array_equal(seen.features[0], plain.features[0])
     np.testing.assert_array_equal(seen.targets, [1, np.nan])
 
@@ -201,5 +205,5 @@ def test_the_last_days_are_the_files_even_if_it_starts_with_households_that_left
     rows = [f"m{at},9,2,{'' if at < 1000 else 3},{'' if at < 1000 else 4}" for at in range(1500)]
     header = "id," + ",".join(f"2024-01-0{day}" for day in range(1, 5))
     (path := tmp_path / "m.csv").write_text("\n".join([header, *rows]))
-    totals = [np.nansum(batch.values, axis=1) for batch in Meters(path, Data()).batches(last_days=2)]
+    totals = [np.nansum(batch.values, axis=1) for batch in Meters(Source(path)).batches(last_days=2)]
     assert np.concatenate(totals).tolist() == [0] * 1000 + [7] * 500

@@ -17,13 +17,11 @@ from wattveil.cli import main
 from wattveil.cli.options import parse_assignments
 from wattveil_edge.learning.data_folder import find_files, read_files
 from wattveil_edge.readings.buildings.series import read_building
-from wattveil_edge.readings.meters.hourly import read_hours
+from wattveil_edge.readings.formats import open_table
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.signals import POWER, SIGNALS, WIND
-from wattveil_edge.readings.tables.blocks import read_blocks
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.numbers import parse_number
-from wattveil_edge.readings.tables.sheet import open_sheet
-from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
@@ -33,14 +31,14 @@ FIRST = date(2024, 5, 13)
 HOURS = [datetime(2024, 5, 13) + timedelta(hours=at) for at in range(48)]
 
 
-def days_of(path, data, tolerance=None):
+def days_of(source):
     return {
         name: {
             date.fromordinal(batch.first_day + at): round(kwh, 6)
             for at, kwh in enumerate(row.tolist())
             if not np.isnan(kwh)
         }
-        for batch in Meters(path, data, tolerance=tolerance).batches()
+        for batch in Meters(source).batches()
         for name, row in zip(batch.ids, batch.values, strict=True)
     }
 
@@ -51,8 +49,8 @@ def read(tmp_path):
 
     def read(*lines, name="m.csv", **values):
         (path := tmp_path / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
-        days, pinned = days_of(path, Data(**values)), Theft().pinned(path, Data(**values))
-        assert days_of(path, Data(**values), Tolerance(pinned)) == days
+        days, pinned = days_of(Source(path, Data(**values))), Theft().pinned(Source(path, Data(**values)))
+        assert days_of(Source(path, Data(**values), [], pinned=pinned)) == days
         return days
 
     return read
@@ -167,7 +165,7 @@ def test_one_set_of_readings_in_any_form_gives_the_same_days(
     expected = {"7001": {}, "7002": {}}
     for (meter, day), part in itertools.groupby(wh.items(), lambda each: (each[0][0], each[0][1].date())):
         expected[meter][day] = sum(value for _, value in part) / 1000
-    assert days_of(path, Data()) == expected
+    assert days_of(Source(path)) == expected
 
 
 @pytest.mark.parametrize(
@@ -269,7 +267,7 @@ def test_green_button_gives_days_by_its_own_clock_and_multiplier(read):
 def test_parquet_is_read_as_its_table(tmp_path):
     table = pyarrow.table({"meter": ["007"] * 48, "time": HOURS, "kwh": [0.5] * 48})
     pyarrow.parquet.write_table(table, path := tmp_path / "m.parquet")
-    assert days_of(path, Data()) == {"007": two_days(12)}
+    assert days_of(Source(path)) == {"007": two_days(12)}
 
 
 @pytest.mark.parametrize(
@@ -298,7 +296,8 @@ def test_each_file_of_a_folder_may_have_settings_of_its_own(tmp_path):
 def test_a_block_reads_each_number_as_one_cell_alone_is_read(tmp_path_factory, cells):
     path = tmp_path_factory.mktemp("block") / "m.csv"
     path.write_text("id,2024-05-13\n" + "".join(f"m{at},{cell}\n" for at, cell in enumerate(cells)))
-    (block,) = read_blocks(open_sheet(path))
+    with open_table(Source(path)) as table:
+        (block,) = table.blocks()
     (values, faults), alone = block.numbers([1], "point"), [parse_number(cell, "point") for cell in cells]
     assert [row for row, _ in faults] == [at for at, each in enumerate(alone) if each is None]
     np.testing.assert_array_equal(values[:, 0], np.array(alone, float))
@@ -425,7 +424,7 @@ def test_large_customers_need_no_unit_if_their_values_have_decimals(read):
 
 def test_a_features_name_is_not_taken_for_an_id_or_a_time(tmp_path):
     (path := tmp_path / "m.csv").write_text("meter_id,label,icp,usage_day\na,0,1,2\nb,1,1,3\n")
-    assert Meters(path, Data()).schema.columns == ("icp", "usage_day")
+    assert Meters(Source(path)).schema.columns == ("icp", "usage_day")
 
 
 def test_a_building_may_have_a_row_of_units_and_its_time_in_two_columns(tmp_path):
@@ -434,7 +433,7 @@ def test_a_building_may_have_a_row_of_units_and_its_time_in_two_columns(tmp_path
         "\n".join(["Datum;Zeit;wind_speed_ms;hvac_power", "-;-;ms;kW", *rows])
     )
     absent = tuple(each.name for at, each in enumerate(SIGNALS) if at not in (WIND, POWER))
-    values = read_building(path, Data(absent=absent)).series.values
+    values = read_building(Source(path, Data(absent=absent))).series.values
     assert values[:, [WIND, POWER]].tolist() == [[2.5, 1500]] * 192
 
 
@@ -448,9 +447,9 @@ def nem12_of(values):
 
 def test_the_days_below_a_garbled_nem12_record_go_to_no_other_meter(tmp_path):
     (path := tmp_path / "m.csv").write_text(nem12_of({"a": 250, "b": 900}))
-    pinned = Theft().pinned(path, Data())
+    pinned = Theft().pinned(Source(path))
     path.write_text(path.read_text().replace("200,b", "2OO,b"))
-    assert days_of(path, Data(), Tolerance(pinned)) == {"a": two_days(12)}
+    assert days_of(Source(path, faults=[], pinned=pinned)) == {"a": two_days(12)}
 
 
 def green_button_of(values):
@@ -477,11 +476,11 @@ def green_button_of(values):
 @pytest.mark.parametrize("fault", ["x", "1,2,3", '"x'])
 def test_on_a_gateway_a_faulty_record_in_a_container_costs_only_its_meter(tmp_path, written, fault):
     (path := tmp_path / "m.txt").write_text(written({"a": 250, "b": 250}))
-    pinned = Theft().pinned(path, Data())
+    pinned = Theft().pinned(Source(path))
     (path := tmp_path / "later.txt").write_text(written({"a": fault, "b": 250}))
-    assert days_of(path, Data(), Tolerance(pinned)) == {"a": {}, "b": two_days(12)}
+    assert days_of(Source(path, faults=[], pinned=pinned)) == {"a": {}, "b": two_days(12)}
     with pytest.raises(InputError, match="not valid"):
-        days_of(path, Data())
+        days_of(Source(path))
 
 
 BROKEN_XML = [
@@ -505,20 +504,20 @@ def test_a_value_that_breaks_a_feeds_xml_costs_only_its_meter(tmp_path, fault, n
     clean = green_button_of(dict.fromkeys("abc", 250) | {name: 251})
     (path := tmp_path / "m.xml").write_text(clean.replace(">251<", f">{fault}<", 1), errors="surrogateescape")
     (earlier := tmp_path / "earlier.xml").write_text(clean)
-    tolerance = Tolerance(Theft().pinned(path if at_the_join else earlier, Data()))
-    days = days_of(path, Data(), tolerance)
+    source = Source(path, faults=[], pinned=Theft().pinned(Source(path if at_the_join else earlier)))
+    days = days_of(source)
     assert not days.pop(name, None) and days == {other: two_days(12) for other in "abc" if other != name}
-    assert tolerance.faults
+    assert source.faults
     with pytest.raises(InputError, match="not valid"):
-        days_of(path, Data())
+        days_of(Source(path))
 
 
 @pytest.mark.parametrize("kind", ["UsagePoint", "MeterReading", "IntervalBlock"])
 def test_the_readings_of_a_broken_entry_go_to_no_other_meter(tmp_path, kind):
     (path := tmp_path / "m.xml").write_text(clean := green_button_of({"a": 900, "b": 250}))
-    pinned = Theft().pinned(path, Data())
+    pinned = Theft().pinned(Source(path))
     (path := tmp_path / "later.xml").write_text(clean.replace(f"<{kind}>", f"<{kind}>Smith & Sons", 1))
-    assert days_of(path, Data(), Tolerance(pinned))["b"] == two_days(12)
+    assert days_of(Source(path, faults=[], pinned=pinned))["b"] == two_days(12)
 
 
 @pytest.mark.parametrize("name", "bc")
@@ -537,10 +536,10 @@ def test_damage_to_the_tags_around_an_entry_costs_no_other_meter(tmp_path, name,
         each: green_button_of({each: 250}).removeprefix("<feed>").removesuffix("</feed>") for each in "abc"
     }
     (path := tmp_path / "m.xml").write_text(f"<feed>{''.join(parts.values())}</feed>")
-    pinned = Theft().pinned(path, Data())
+    pinned = Theft().pinned(Source(path))
     parts[name] = damaged.join(parts[name].rsplit(tag, 1) if which else parts[name].split(tag, 1))
     (path := tmp_path / "later.xml").write_text(f"<feed>{''.join(parts.values())}</feed>")
-    days = days_of(path, Data(), Tolerance(pinned))
+    days = days_of(Source(path, faults=[], pinned=pinned))
     assert all(days[other] == two_days(12) for other in "abc" if other != name)
 
 
@@ -556,7 +555,7 @@ def test_a_feed_may_have_prefixes_and_comments_but_must_be_whole(read):
 def test_a_gateway_too_refuses_a_feed_that_lacks_its_end(tmp_path):
     (path := tmp_path / "m.xml").write_text(green_button_of({"a": 250}).removesuffix("</feed>"))
     with pytest.raises(InputError, match="not valid"):
-        days_of(path, Data(), Tolerance())
+        days_of(Source(path, faults=[]))
 
 
 @pytest.mark.parametrize("kind", [pyarrow.binary(), pyarrow.string()], ids=str)
@@ -567,9 +566,9 @@ def test_bytes_that_are_no_text_cost_a_parquet_file_only_their_row(tmp_path, kin
         pyarrow.parquet.write_table(pyarrow.table(table), tmp_path / name)
         return tmp_path / name
 
-    tolerance = Tolerance(Theft().pinned(write("m.parquet", b"1"), Data()))
-    days = days_of(write("later.parquet", b"\xe9"), Data(), tolerance)
-    assert days == {"a": {FIRST + timedelta(1): 1}, "b": two_days(2)} and "line 2" in tolerance.faults[0]
+    pinned = Theft().pinned(Source(write("m.parquet", b"1")))
+    days = days_of(source := Source(write("later.parquet", b"\xe9"), faults=[], pinned=pinned))
+    assert days == {"a": {FIRST + timedelta(1): 1}, "b": two_days(2)} and source.faults[0].line == 2
 
 
 def test_a_file_that_changes_its_form_costs_a_folder_only_that_file(tmp_path):
@@ -579,10 +578,10 @@ def test_a_file_that_changes_its_form_costs_a_folder_only_that_file(tmp_path):
 
     for name in "abc":
         write(name, 0)
-    tolerance = Tolerance(Theft().pinned(tmp_path, Data()))
+    source = Source(tmp_path, faults=[], pinned=Theft().pinned(Source(tmp_path)))
     write("a", 1)
-    assert days_of(tmp_path, Data(), tolerance) == dict.fromkeys("bc", two_days(24))
-    assert "a.csv" in tolerance.faults[0]
+    assert days_of(source) == dict.fromkeys("bc", two_days(24))
+    assert "a.csv" in str(source.faults[0])
 
 
 @pytest.mark.parametrize(
@@ -611,7 +610,7 @@ def test_a_container_beside_csv_files_is_read_with_them(tmp_path):
     pyarrow.parquet.write_table(pyarrow.table(table), tmp_path / "b.parquet")
     (tmp_path / "c.nem12").write_text(nem12_of({"a": 250}))
     (tmp_path / "d.xml").write_text(green_button_of({"d": 500}))
-    days = days_of(tmp_path, Data())
+    days = days_of(Source(tmp_path))
     assert [list(each.values()) for each in days.values()] == [[10] * 5 + [12, 12], [3, 3], [24, 24]]
 
 
@@ -623,13 +622,13 @@ def test_a_folders_file_that_cannot_be_read_is_named_until_it_is_saved_as_csv(tm
     assert result.exit_code == 2 and f"{name} {cause}".strip() in result.stderr
     (tmp_path / "feb.csv").write_text("id,2024-02-01,2024-02-02\na,3,4\n")
     (tmp_path / "~$feb.xlsx").write_text("Excel's lock")
-    assert list(days_of(tmp_path, Data())["a"].values()) == [1, 2, 3, 4]
+    assert list(days_of(Source(tmp_path))["a"].values()) == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("header", ["2024-05-13,2024-05-14", "2024-05-13 00:00,2024-05-13 12:00"])
 def test_emptying_a_row_does_not_bring_back_a_forgotten_household_below_it(tmp_path, header):
     (path := tmp_path / "m.csv").write_text(f"{header}\n,\n2,2\n3,3\n4,4\n")
-    days = days_of(path, Data(), Tolerance(forgotten={"3"}))
+    days = days_of(Source(path, faults=[], forgotten={"3"}))
     assert list(days) == ["2", "4"] and days["4"][FIRST] in (4, 8)
 
 
@@ -645,12 +644,12 @@ def test_emptying_a_row_does_not_bring_back_a_forgotten_household_below_it(tmp_p
 def test_a_large_export_is_a_reading_and_a_loggers_mark_is_not(tmp_path, unit, values, expected):
     rows = (f"{hour},{value}" for hour, value in zip(HOURS, values, strict=False))
     (path := tmp_path / "m.csv").write_text("\n".join([f"time,{unit}", *rows]))
-    np.testing.assert_allclose(read_hours(path, Data())["m"].kwh, expected)
+    np.testing.assert_allclose(Meters(Source(path)).hours()["m"].values, expected)
 
 
 def test_a_loggers_mark_in_a_daily_file_is_a_gap_whatever_other_days_and_households_export(tmp_path):
     (path := tmp_path / "m.csv").write_text("id,2024-05-13,2024-05-14,2024-05-15\na,5,-99,-90\nb,5,-90,5")
-    (batch,) = Meters(path, Data()).batches(Window(last_day=date(2024, 5, 14)))
+    (batch,) = Meters(Source(path)).batches(Window(last_day=date(2024, 5, 14)))
     np.testing.assert_equal(batch.values[:, :2], [[5, np.nan], [5, -90]])
 
 
@@ -674,8 +673,8 @@ def test_nem12_is_read_after_a_spreadsheet_has_given_its_whole_numbers_decimals(
 )
 def test_a_garbled_nem12_channel_or_day_is_a_fault_of_its_own_meter(tmp_path, sound, garbled):
     (path := tmp_path / "m.csv").write_text(text := nem12_of({"a": 250, "b": 250}))
-    tolerance = Tolerance(Theft().pinned(path, Data()))
+    source = Source(path, faults=[], pinned=Theft().pinned(Source(path)))
     path.write_text(garbled.join(text.rsplit(sound, 1)))
     with pytest.raises(InputError, match=r"record \d: this is not valid NEM12"):
-        days_of(path, Data())
-    assert days_of(path, Data(), tolerance)["a"] == two_days(12) and tolerance.faults
+        days_of(Source(path))
+    assert days_of(source)["a"] == two_days(12) and source.faults

@@ -9,6 +9,7 @@ from tests.rigs.buildings import building
 from wattveil_edge.learning.privacy_units import DeviceUnit
 from wattveil_edge.learning.task import NoisedSum, PredictionRequest
 from wattveil_edge.readings.signals import POWER
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.registry import task_named
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.model import Guarantee
@@ -30,13 +31,15 @@ def low_model(name):
 def released_skill(model, paths):
     task, settings = task_named(model.task), load_settings(model.task)
     (query,) = task.evaluation(model, settings)
-    parts = (task.split(task.read(path, settings), settings).held_out for path in paths)
+    parts = (
+        task.split(task.read(Source(path, settings.data), settings), settings).held_out for path in paths
+    )
     total = np.sum([DeviceUnit().query(query, query.bound, part) for part in parts], axis=0)
     return task.concluded(model, {"skill": NoisedSum(total, 0.0)}, settings)[1].values["mean_skill"]
 
 
 def forecasts(model, path, *options):
-    request = PredictionRequest("", path, load_settings(model.task).data, options=options)
+    request = PredictionRequest("", Source(path, load_settings(model.task).data), options=options)
     return task_named(model.task).predict(model, request).columns()
 
 
@@ -70,7 +73,10 @@ def test_a_meter_that_is_off_has_no_gain_from_joining(tmp_path):
     write_hourly(path := tmp_path / "off.csv", {"kwh": kwh})
     task, settings, model = task_named("load"), load_settings("load"), low_model("load")
     model.weights[-3] = 3
-    split, head = task.split(task.read(path, settings), settings), np.zeros(model.head_size, np.float32)
+    split, head = (
+        task.split(task.read(Source(path, settings.data), settings), settings),
+        np.zeros(model.head_size, np.float32),
+    )
     account = task.histories.site_model(model, head, split, settings, Stream(bytes(32))).account
     assert account["test"]["without_joining"]["mae_kwh"] > 0
     assert np.isnan(account["test_gain"])

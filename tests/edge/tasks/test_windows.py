@@ -9,6 +9,7 @@ from tests.rigs.buildings import START, building, hvac_settings, model_for, seri
 from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.task import PredictionRequest
 from wattveil_edge.readings.signals import POWER
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.forecast.predictions import Forecast
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows
 from wattveil_edge.tasks.hvac.forecasts import HvacPredictor
@@ -27,7 +28,7 @@ def coming_w(examples):
 
 def forecasts(model, folder, rows):
     rows.write(path := folder / "rows.csv")
-    made = HvacPredictor().predict(model, PredictionRequest("model", path, hvac_settings().data))
+    made = HvacPredictor().predict(model, PredictionRequest("model", Source(path, hvac_settings().data)))
     return dict(zip(made.timestamps, made.forecasts_w.tolist(), strict=True))
 
 
@@ -100,7 +101,7 @@ def test_writing_holds_only_a_batch_of_forecasts(tmp_path):
     model, peaks = model_for(hvac_settings({"hvac.horizon_steps": 96})), []
     for days in (15, 45):
         building(45).days(0, days).write(path := tmp_path / f"{days}.csv")
-        made = HvacPredictor().predict(model, PredictionRequest("model", path, hvac_settings().data))
+        made = HvacPredictor().predict(model, PredictionRequest("model", Source(path, hvac_settings().data)))
         with (tmp_path / "out.csv").open("w") as file:
             tracemalloc.start()
             made.write(file)
@@ -114,7 +115,7 @@ def test_writing_holds_only_a_batch_of_forecasts(tmp_path):
 def test_the_latest_forecast_starts_after_the_last_window_and_warns_if_that_is_old(tmp_path):
     model = model_for(hvac_settings({"hvac.horizon_steps": 2}), random=False)
     SyntheticBuilding(PLAIN).write(path := tmp_path / "rows.csv")
-    request = PredictionRequest("model", path, hvac_settings().data, options=("latest",))
+    request = PredictionRequest("model", Source(path, hvac_settings().data), options=("latest",))
     made = HvacPredictor().predict(model, request)
     assert made.timestamps == ["2024-01-01T03:00:00", "2024-01-01T03:15:00"]
     assert made.latest() == Forecast("W", 15, made.timestamps, [11_000, 11_000])

@@ -19,7 +19,7 @@ def exchanges(monkeypatch):
 
     def recorded(model, query, request):
         candidates = shortlist(model, query, request)
-        found.setdefault(query.path.stem, []).append((request, [each.id for each in candidates]))
+        found.setdefault(query.source.path.stem, []).append((request, [each.id for each in candidates]))
         return candidates
 
     monkeypatch.setattr(RANKING, "shortlist", recorded)

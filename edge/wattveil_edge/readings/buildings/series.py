@@ -1,80 +1,44 @@
-"""A building's file to its signals on a grid of 15-minute steps."""
+"""A building's file to its signals in steps of 15 minutes."""
 
-import array
-import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.readings.buildings.layout import Layout, find_layout
+from wattveil_edge.readings.buildings.survey import BuildingLayout, survey
+from wattveil_edge.readings.formats import files_in
+from wattveil_edge.readings.intervals import RegisterWatch, held_minutes
+from wattveil_edge.readings.series import Readings, Series, SiteClock, resample
 from wattveil_edge.readings.signals import ENERGY_UNITS, POSSIBLE, POWER, SIGNALS, UNITS
-from wattveil_edge.readings.tables.intervals import RegisterWatch, held_minutes
-from wattveil_edge.readings.tables.numbers import FAILED, parse_row
-from wattveil_edge.readings.tables.sheet import Sheet, open_sheet, sheets_in
-from wattveil_edge.readings.tables.times import Times, names_utc, parse_times
-from wattveil_edge.readings.tables.tolerance import Tolerance, report
+from wattveil_edge.readings.source import Fault, Source
+from wattveil_edge.readings.tables.timed_rows import TimedRows, read_timed_rows
+from wattveil_edge.readings.tables.times import Times
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_protocol.arrays import Doubles, Flags, Integers
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.data import Data
 
 STEP_MINUTES = 15
 DAY_STEPS = DAY_MINUTES // STEP_MINUTES
-MAX_ROWS = 3_000_000
 MAX_YEARS = 20
 LONGEST_INTERVAL_MINUTES = 60
+# A building's loggers write numbers from here down, such as -999, for a failed reading.
+FAILED = -98.5
 _LARGEST_VALUE = 1e9
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
-    """A building's signals on the grid of 15-minute steps.
-
-    A row for each step from `start`, and a column for each of SIGNALS. NaN is a gap.
-
-    Times are minutes since 1970, at the start of a step. The local clock is `offsets` ahead of them.
-    """
-
-    start: int
-    values: Doubles
-    offsets: Integers
-    zoned: bool = False
-
-    @property
-    def instants(self) -> Integers:
-        return self.start + STEP_MINUTES * np.arange(len(self.values), dtype=np.int64)
-
-    @property
-    def measured(self) -> Flags:
-        """For each signal, whether the building has it."""
-        return np.asarray(~np.isnan(self.values).all(axis=0))
-
-    @property
-    def whole(self) -> Flags:
-        """For each step, whether it has power and every other signal of this building."""
-        lacking = np.isnan(self.values)
-        return np.asarray(~lacking[:, self.measured].any(axis=1) & ~lacking[:, POWER])
-
-    def part(self, first: int, stop: int) -> "Series":
-        """The steps from `first` up to `stop`, in the same memory."""
-        start = self.start + STEP_MINUTES * first
-        return replace(self, start=start, values=self.values[first:stop], offsets=self.offsets[first:stop])
-
-
-@dataclass(frozen=True, eq=False)
 class BuildingFile:
-    """A series, and how it came from its file."""
+    """A series with a column for each of SIGNALS, and how it came from its file."""
 
     series: Series
-    layout: Layout
+    layout: BuildingLayout
     times: Times
     interval_minutes: int
     repeats: int
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        path = self.layout.sheet.path
+        path = self.layout.table.path
         found = gap_warnings(path, self.series)
         if self.interval_minutes > STEP_MINUTES:
             found.append(
@@ -84,14 +48,20 @@ class BuildingFile:
         return tuple(found)
 
 
+def whole_steps(series: Series) -> Flags:
+    """For each step, whether it has power and every other signal of this building."""
+    lacking = np.isnan(series.values)
+    return np.asarray(~lacking[:, series.measured].any(axis=1) & ~lacking[:, POWER])
+
+
 def gap_warnings(path: Path, series: Series) -> list[str]:
     """Warnings for the owner about the gaps in a series."""
-    gaps, steps = int((~series.whole).sum()), len(series.values)
-    text = (
-        f"{path}: {gaps:,} of {steps:,} steps are gaps, as a reading is missing or impossible. No "
-        "window spans one"
-    )
-    return [text] if gaps else []
+    if not (gaps := int((~whole_steps(series)).sum())):
+        return []
+    return [
+        f"{path}: {gaps:,} of {len(series.values):,} steps are gaps, as a reading is missing or impossible. "
+        "No window spans one"
+    ]
 
 
 def is_possible(values: Doubles, signal: int) -> Flags:
@@ -104,142 +74,107 @@ def buildings_at(path: Path) -> dict[str, Path]:
     """Each building's file, by name. A file is one building, and a folder is an owner's several."""
     if not path.is_dir():
         return {"": path}
-    found = sheets_in(path)
+    found = files_in(path)
     if not found or len(dict(found)) < len(found):
         raise InputError(f"{path} must hold one CSV file for each building, each with a name of its own")
     return dict(found)
 
 
-def read_building(path: Path, data: Data, tolerance: Tolerance | None = None) -> BuildingFile:
-    """Reads a building's file onto the grid. With a `tolerance`, a faulty row is a gap."""
-    layout = find_layout(open_sheet(path, tolerance), data)
-    lines, times, cells = _read_rows(layout, data)
-    distinct = _distinct_rows(layout.sheet, lines, times, cells)
-    rows = _within_years(layout.sheet, lines, times, distinct)
-    instants = times.instants[rows]
-    gaps, counts = np.unique(np.diff(instants), return_counts=True)
-    if not gaps.size:
-        if tolerance and tolerance.faults:
-            raise InputError(tolerance.faults[0])
-        raise InputError(f"{path} has fewer than two timestamps: a forecast needs a run of readings")
-    if (interval := int(gaps[counts.argmax()])) > LONGEST_INTERVAL_MINUTES:
-        raise InputError(f"{path} has a row every {interval:,} minutes: export one at least every hour")
-    at_end, cells = data.stamp == "end", cells[rows]
+def read_building(source: Source) -> BuildingFile:
+    """Surveys, reads and resamples a building's file. A faulty row is a gap."""
+    layout = survey(source)
+    times, kept, cells, repeats = _read(layout)
+    instants = times.instants[kept]
+    interval, at_end = _commonest_interval(source, instants), source.settings.stamp == "end"
     metered = [
-        layout.columns.index(each.column) for each in layout.sources[POWER] if each.unit in ENERGY_UNITS
+        layout.columns.index(each.column) for each in layout.sensors[POWER] if each.unit in ENERGY_UNITS
     ]
     energies = cells[:, metered].sum(axis=1) if metered else None
     lengths = held_minutes(
         instants, interval, at_end=at_end, longest=LONGEST_INTERVAL_MINUTES, energies=energies
-    ).astype(np.int64)
-    instants = instants - lengths * at_end
-    grid = _Grid(instants, lengths)
-    values = np.full((grid.steps, len(SIGNALS)), np.nan, dtype=np.float64)
-    for at, sources in enumerate(layout.sources):
-        if sources:
-            values[:, at] = grid.means(_signal(layout, at, cells, lengths))
-    starts = grid.start + STEP_MINUTES * np.arange(grid.steps, dtype=np.int64)
-    offsets = times.offsets[rows][np.maximum(np.searchsorted(instants, starts, side="right") - 1, 0)]
-    series = Series(grid.start, values, offsets, times.zoned)
-    return BuildingFile(series, layout, times, interval, len(lines) - distinct.size)
-
-
-def _read_rows(layout: Layout, data: Data) -> tuple[Integers, Times, Doubles]:
-    sheet, columns = layout.sheet, layout.columns
-    lines, numbers, stamps = array.array("q"), array.array("d"), []
-    for line, cells in sheet.rows():
-        if len(lines) == MAX_ROWS:
-            raise InputError(f"{sheet.path} has more than {MAX_ROWS:,} rows: keep the latest years")
-        lines.append(line)
-        stamps.append(" ".join(cells[column] for column in layout.time_columns))
-        try:
-            numbers.extend(parse_row(sheet, line, cells, columns, layout.decimal))
-        except InputError as fault:
-            report(fault, sheet.tolerance)
-            numbers.extend([math.nan] * len(columns))
-    times = parse_times(
-        stamps,
-        lines,
-        f"{sheet.path}, column {sheet.header[layout.time_columns[0]]!r}",
-        data,
-        utc=names_utc(sheet.header[layout.time_columns[0]]),
-        tolerance=sheet.tolerance,
     )
-    values = np.frombuffer(numbers, dtype=np.float64).reshape(-1, len(columns))
-    values[(values < FAILED) | (values > _LARGEST_VALUE)] = np.nan
-    # To choose rows makes a copy, which a sound file is spared.
-    timed = times.rows if times.rows.size < len(lines) else slice(None)
-    return np.frombuffer(lines, dtype=np.int64)[timed], times, values[timed]
+    starts = instants - lengths * at_end
+    clock = SiteClock(starts, times.offsets[kept], times.zoned)
+    columns = []
+    for at, sensors in enumerate(layout.sensors):
+        levels = _signal(layout, at, cells, lengths) if sensors else np.full(kept.size, np.nan)
+        series = resample(Readings(starts, starts + lengths, levels, clock, are_levels=True), STEP_MINUTES)
+        columns.append(series.values)
+    series = replace(series, values=np.column_stack(columns))
+    return BuildingFile(series, layout, times, interval, repeats)
 
 
-def _distinct_rows(sheet: Sheet, lines: Integers, times: Times, cells: Doubles) -> Integers:
-    """In time order. A row that is given twice counts once. The `cells` of unequal twins are emptied."""
-    order = np.argsort(times.instants, kind="stable").astype(np.int64)
-    again = np.flatnonzero(np.diff(times.instants[order]) == 0)
-    first, second = cells[order[again]], cells[order[again + 1]]
+def _read(layout: BuildingLayout) -> tuple[Times, Integers, Doubles, int]:
+    """All the rows' times, the rows that are kept in time order, their numbers, and how many were repeats."""
+    with layout.table.reopened() as table:
+        rows = read_timed_rows(table, layout.time_columns, layout.columns, layout.decimal)
+    rows.values[(rows.values < FAILED) | (rows.values > _LARGEST_VALUE)] = np.nan
+    distinct = _distinct_rows(table.source, rows)
+    kept = _within_years(table.source, rows, distinct)
+    return rows.times, kept, rows.values[kept], rows.lines.size - distinct.size
+
+
+def _distinct_rows(source: Source, rows: TimedRows) -> Integers:
+    """In time order. A row that is given twice counts once, and the values of unequal twins are emptied."""
+    instants = rows.times.instants
+    order = np.argsort(instants, kind="stable").astype(np.int64)
+    again = np.flatnonzero(np.diff(instants[order]) == 0)
+    first, second = rows.values[order[again]], rows.values[order[again + 1]]
     clashes = again[((first != second) & ~(np.isnan(first) & np.isnan(second))).any(axis=1)]
     for at in clashes.tolist():
-        fault = (
-            f"{sheet.path}, lines {lines[order[at]]} and {lines[order[at + 1]]}: two different rows are "
-            "stamped with the same minute. Remove one or, if the clocks went back then, set data.time_zone"
-        )
-        report(InputError(fault), sheet.tolerance)
-    cells[np.isin(times.instants, times.instants[order[clashes]])] = np.nan
+        where = f"{source.path}, lines {rows.lines[order[at]]} and {rows.lines[order[at + 1]]}"
+        remedy = "Remove one or, if the clocks went back then, set data.time_zone"
+        source.report(Fault(where, "two different rows are stamped with the same minute", remedy))
+    rows.values[np.isin(instants, instants[order[clashes]])] = np.nan
     return np.delete(order, again + 1)
 
 
-def _within_years(sheet: Sheet, lines: Integers, times: Times, rows: Integers) -> Integers:
-    """The rows, which are in time order. If they span too long, those far from the middle one are faults."""
-    instants, longest = times.instants[rows], MAX_YEARS * 366 * DAY_MINUTES
-    if not rows.size or instants[-1] - instants[0] <= longest:
-        return rows
-    fault = (
-        f"{sheet.path}, lines {lines[rows[0]]} and {lines[rows[-1]]}: the timestamps span more than "
-        f"{MAX_YEARS} years. Correct the wrong one, or split the file"
-    )
-    report(InputError(fault), sheet.tolerance)
-    is_near: Flags = np.abs(instants - instants[rows.size // 2]) <= longest // 2
-    return rows[is_near]
+def _within_years(source: Source, rows: TimedRows, order: Integers) -> Integers:
+    """The rows in this `order` of time. If they span too long, those far from the middle one are faults."""
+    instants, longest = rows.times.instants[order], MAX_YEARS * 366 * DAY_MINUTES
+    if not order.size or instants[-1] - instants[0] <= longest:
+        return order
+    where = f"{source.path}, lines {rows.lines[order[0]]} and {rows.lines[order[-1]]}"
+    remedy = "Correct the wrong one, or split the file"
+    source.report(Fault(where, f"the timestamps span more than {MAX_YEARS} years", remedy))
+    is_near: Flags = np.abs(instants - instants[order.size // 2]) <= longest // 2
+    return order[is_near]
 
 
-def _signal(layout: Layout, at: int, cells: Doubles, minutes: Integers) -> Doubles:
+def _commonest_interval(source: Source, instants: Integers) -> int:
+    gaps, counts = np.unique(np.diff(instants), return_counts=True)
+    if not gaps.size:
+        source.raise_first_fault()
+        raise InputError(f"{source.path} has fewer than two timestamps: a forecast needs a run of readings")
+    if (interval := int(gaps[counts.argmax()])) > LONGEST_INTERVAL_MINUTES:
+        raise InputError(
+            f"{source.path} has a row every {interval:,} minutes: export one at least every hour"
+        )
+    return interval
+
+
+def _signal(layout: BuildingLayout, at: int, cells: Doubles, minutes: Doubles) -> Doubles:
     """In the schema's unit, from rows in time order."""
-    signal, path = SIGNALS[at], layout.sheet.path
+    signal, path = SIGNALS[at], layout.table.path
     total = np.zeros(len(cells), dtype=np.float64)
-    for source in layout.sources[at]:
-        header, raw = layout.sheet.header[source.column], cells[:, layout.columns.index(source.column)]
-        factor, shift = UNITS[signal.quantity][source.unit]
-        values = raw * (factor / minutes if source.unit in ENERGY_UNITS else factor) + shift
+    for sensor in layout.sensors[at]:
+        header, raw = layout.table.header[sensor.column], cells[:, layout.columns.index(sensor.column)]
+        factor, shift = UNITS[signal.quantity][sensor.unit]
+        values = raw * (factor / minutes if sensor.unit in ENERGY_UNITS else factor) + shift
         if np.isnan(raw).all():
-            remedy = f"set data.columns.{signal.name}" + (
-                ", or list it in data.absent" if at != POWER else ""
+            otherwise = "" if at == POWER else ", or list it in data.absent"
+            raise InputError(
+                f"{path}: the column {header!r} is empty. Fill it, set data.columns.{signal.name}{otherwise}"
             )
-            raise InputError(f"{path}: the column {header!r} is empty. Fill it, {remedy}")
         if not signal.plausible[0] <= np.nanmedian(values) <= signal.plausible[1]:
             raise InputError(
                 f"{path}: the column {header!r} is about {np.nanmedian(raw):.4g}, which cannot be in "
-                f"{source.unit}. Set data.units.{signal.quantity}, or data.units.{signal.name}"
+                f"{sensor.unit}. Set data.units.{signal.quantity}, or data.units.{signal.name}"
             )
-        if source.unit in ENERGY_UNITS and RegisterWatch().see(raw).is_alarmed:
+        if sensor.unit in ENERGY_UNITS and RegisterWatch().see(raw).is_alarmed:
             raise InputError(
                 f"{path}: the column {header!r} only rises, like a meter's running total. "
                 "Export the energy of each interval, or the power"
             )
         total += np.where(is_possible(values, at), values, np.nan)
-    return total if at == POWER else total / len(layout.sources[at])
-
-
-class _Grid:
-    """Each row holds for its interval. A step has a mean only if rows cover all of it."""
-
-    def __init__(self, instants: Integers, lengths: Integers) -> None:
-        self.start = int(instants[0]) // STEP_MINUTES * STEP_MINUTES
-        self.steps = -(-(int(instants[-1] + lengths[-1]) - self.start) // STEP_MINUTES)
-        tick = math.gcd(STEP_MINUTES, int(np.gcd.reduce(lengths)), int(np.gcd.reduce(instants - self.start)))
-        ticks = np.arange(self.start, self.start + STEP_MINUTES * self.steps, tick, dtype=np.int64)
-        self._rows = np.searchsorted(instants, ticks, side="right") - 1
-        self._covered = (self._rows >= 0) & (ticks < (instants + lengths)[self._rows])
-
-    def means(self, values: Doubles) -> Doubles:
-        ticks = np.where(self._covered, values[self._rows], np.nan)
-        return np.asarray(ticks.reshape(self.steps, -1).mean(axis=1), dtype=np.float64)
+    return total if at == POWER else total / len(layout.sensors[at])

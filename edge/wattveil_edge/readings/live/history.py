@@ -5,15 +5,13 @@ them, and become days only when they are read, so that none outside a study's wi
 """
 
 import contextlib
-import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from wattveil_edge.readings.forgotten import read_forgotten
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.store.database import HistoryPin, ReadingStore
-from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
 from wattveil_protocol.settings.data import Data
@@ -30,48 +28,52 @@ def import_file(path: Path, data: Data, into: Path, building: str | None) -> tup
     A household with a fault in its rows is left out. It returns the warnings for the owner.
     """
     with contextlib.closing(ReadingStore(into, create=True)) as store:
-        known = store.history_pins().get(path.name)
-        # Only the reader that is needed is loaded.
         if building:
-            from wattveil_edge.readings.buildings import stored as signals
-
-            pin = _pin(path, data, known, signals.pin_building)
-            tolerance = Tolerance(pin.pinned)
-            series, _ = signals.read_series(path, pin.pinned, tolerance)
-            store.pin_history(path.name, pin)
-            signals.import_history(store, series, building)
-            return tolerance.warnings
-        from wattveil_edge.readings.meters import households, stored
-        from wattveil_edge.readings.meters.gathering import SortedHouseholds
-
-        forgotten = read_forgotten(into.parent)
-        pin = _pin(path, data, known, partial(households.pin_meters, forgotten=forgotten))
-        tolerance = Tolerance(pin.pinned, forgotten)
-        source = households.Meters(path, data, Schema("readings"), tolerance)
-        if not source.named:
-            raise InputError(f"{path} has no id column to match live readings by: set data.id_column")
-        # A file that is refused at its end must leave nothing behind.
-        for _ in source.batches() if known else source.filled_batches():
-            pass
-        if pin.pinned.layout == "columns":
-            store.pin_history(_COLUMNS_MARK, pin)
-        store.pin_history(path.name, pin)
-        if len(source.layouts) > 1 or not all(each.is_plain for each in source.layouts.values()):
-            keep = stored.HistoryImport(store, is_repeat=known is not None).add
-            found = SortedHouseholds(
-                path, source.layouts, pin.pinned, None, tolerance, labelled=True, keep=keep
-            )
-            store.label((name, found.labels.get(at, math.nan)) for name, at in found.ids.items())
-        else:
-            stored.import_history(store, source.batches(), next(iter(source.layouts.values())).unit)
-    return tolerance.warnings
+            return _import_building(store, Source(path, data, []), building)
+        return _import_meters(store, Source(path, data, [], forgotten=read_forgotten(into.parent)))
 
 
-def _pin(
-    path: Path, data: Data, known: HistoryPin | None, pinned: Callable[[Path, Data], Data]
-) -> HistoryPin:
+def _import_building(store: ReadingStore, source: Source, name: str) -> tuple[str, ...]:
+    # A gateway's memory is small, so it loads only the reader that it needs.
+    from wattveil_edge.readings.buildings import stored
+
+    pin = _pin(source, store.history_pins().get(source.path.name), stored.pin_building)
+    series, _ = stored.read_series(replace(source, pinned=pin.pinned))
+    store.pin_history(source.path.name, pin)
+    stored.import_series(store, series, name)
+    return source.warnings
+
+
+def _import_meters(store: ReadingStore, source: Source) -> tuple[str, ...]:
+    from wattveil_edge.readings.meters import households, sorting, stored
+    from wattveil_edge.readings.meters.meter import Request
+
+    known = store.history_pins().get(source.path.name)
+    pin = _pin(source, known, households.pin_meters)
+    meters = households.Meters(source := replace(source, pinned=pin.pinned), Schema("readings"))
+    if not meters.named:
+        raise InputError(f"{source.path} has no id column to match live readings by: set data.id_column")
+    # A file that is refused at its end must leave nothing behind.
+    for _ in meters.batches() if known else meters.filled_batches():
+        pass
+    if pin.pinned.layout == "columns":
+        store.pin_history(_COLUMNS_MARK, pin)
+    store.pin_history(source.path.name, pin)
+    first, *others = meters.layouts.values()
+    if first.is_plain and not others:
+        stored.import_days(store, meters.batches(), first.unit)
+    else:
+        found = sorting.read(source, meters.layouts, Request(judged_alone=True), meters.findings)
+        stored.import_meters(store, found, is_repeat=known is not None)
+    return source.warnings
+
+
+def _pin(source: Source, known: HistoryPin | None, pinned: Callable[[Source], Data]) -> HistoryPin:
     """Only a setting that the owner has changed since is decided again."""
+    data = source.data
     if known is None:
-        return HistoryPin(data, pinned(path, data))
+        return HistoryPin(data, pinned(source))
     changed = {name: value for name, value in vars(data).items() if value != getattr(known.given, name)}
-    return HistoryPin(data, pinned(path, replace(known.pinned, **changed))) if changed else known
+    return (
+        HistoryPin(data, pinned(replace(source, data=replace(known.pinned, **changed)))) if changed else known
+    )

@@ -1,6 +1,7 @@
 """Channels: the rows of one meter and time that differ in direction, tariff or unit."""
 
 import functools
+import zlib
 from collections.abc import Sequence
 
 from wattveil_edge.readings.tables.numbers import is_number
@@ -33,6 +34,11 @@ def tells_channels(heading: str, cells: Sequence[str]) -> bool:
 def names_tariff(text: str) -> bool:
     """Whether a channel's words show that it is one of several imports, which add up."""
     return has_word(text, "tariff", "import_code") or any(map(str.isdigit, text))
+
+
+def tariff_number(words: str) -> int:
+    """A digest, so that no other row decides a tariff's number. It leaves room to add a column's place."""
+    return zlib.crc32(words.lower().encode()) * MAX_TARIFFS % 2**32
 
 
 def is_left_out(texts: Sequence[str]) -> bool:

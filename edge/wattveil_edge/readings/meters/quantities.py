@@ -1,12 +1,13 @@
 """What a meter file's numbers are: their kind and their unit."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
-from wattveil_edge.readings.meters.daily import Kind
-from wattveil_edge.readings.tables.intervals import RegisterWatch
+from wattveil_edge.readings.intervals import RegisterWatch
 from wattveil_edge.readings.units import FACTORS
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import InputError
@@ -34,8 +35,8 @@ def without_failures(values: Doubles, unit: str) -> Doubles:
     return np.where(is_mark & (values < 2 * lowest), np.nan, values)
 
 
-def resolve_quantity(path: Path, data: Data, stated: set[str | None]) -> tuple[Kind, str]:
-    """The kind and unit of the values, from the settings, or else from the units that the file states."""
+def with_quantity(path: Path, data: Data, stated: set[str | None]) -> Data:
+    """The settings with the values' kind and unit: the owner's, or else from the units that a file states."""
     units = {each for each in stated if each} if data.unit == "auto" else {data.unit}
     if len(units) > 1 or units - FACTORS.keys():
         raise InputError(f"{path} is in {' and '.join(sorted(units))}: use one of {', '.join(FACTORS)}")
@@ -45,7 +46,7 @@ def resolve_quantity(path: Path, data: Data, stated: set[str | None]) -> tuple[K
         raise InputError(
             f"{path}: data.values is {kind}, which cannot be in {unit}. Correct it, or data.unit"
         )
-    return kind, unit
+    return replace(data, values=kind, unit=cast(Any, unit))
 
 
 def refuse_register(watch: RegisterWatch, path: Path) -> None:

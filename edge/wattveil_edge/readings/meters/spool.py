@@ -30,14 +30,15 @@ FAULT = np.inf
 # numpy copies records many times faster when it does not see their fields.
 _OPAQUE = np.dtype((np.void, RECORD.itemsize))
 _BUCKETS = 251
-_HELD_RECORDS = 50_000
 
 
 class Spool:
     """A temporary store that sorts readings on disk.
 
-    A context manager. All of a household's records come back together.
+    A context manager. All of a household's records come back together. Up to `held` stay in memory.
     """
+
+    held = 50_000
 
     def __enter__(self) -> "Spool":
         self._folder = tempfile.TemporaryDirectory(prefix="wattveil-")
@@ -52,7 +53,7 @@ class Spool:
     def add(self, records: Records) -> None:
         self._held.append(records.view(_OPAQUE))
         self._count += records.size
-        if self._count > _HELD_RECORDS * (1 + self._spilled):
+        if self._count > self.held * (1 + self._spilled):
             self._spill()
 
     def buckets(self) -> Iterator[Records]:

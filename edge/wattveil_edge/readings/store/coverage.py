@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wattveil_edge.readings.intervals import LATE
 from wattveil_edge.readings.store.database import ReadingStore, is_setpoint
 from wattveil_edge.readings.store.reading import Feed
-from wattveil_edge.readings.tables.intervals import LATE
 
 _DAY_S = 86_400
 _WEEK_S = 7 * _DAY_S

@@ -1,1 +1,1 @@
-"""CSV files as people save them: the header and rows, numbers, dates, and output that stays text."""
+"""Tables as people save them: their header and rows, numbers and times, and output that stays text."""

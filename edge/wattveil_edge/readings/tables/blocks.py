@@ -1,33 +1,26 @@
-"""A sheet's rows, thousands at a time, so that numpy parses them.
+"""A table's rows, thousands at a time, so that numpy parses them."""
 
-A chunk of text whose lines are all plain is cut into cells where it lies. Any other goes row by row through
-the csv module. Both ways give the same block, so no row can change how another is read.
-"""
-
-import contextlib
 import itertools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wattveil_edge.readings.tables.numbers import DecimalMark, not_a_number, parse_cells, parse_number
-from wattveil_edge.readings.tables.records import lines_of, read_chunks
-from wattveil_edge.readings.tables.sheet import TOTAL_STEMS, Position, Row, Sheet
+from wattveil_edge.readings.tables.numbers import DecimalMark, parse_cells, parse_number
 from wattveil_protocol.arrays import Doubles, Flags, Integers
-from wattveil_protocol.errors import InputError
 
-_Places: TypeAlias = NDArray[np.int32]
-_NEWLINE, _QUOTE, _MINUS, _ZERO = b'\n"-0'
-_CELLS_AT_ONCE = 8_000
+Places: TypeAlias = NDArray[np.int32]
+# The number of a row's last line, and its cells.
+Row: TypeAlias = tuple[int, list[str]]
+_MINUS, _ZERO = b"-0"
 # A decimal of this many characters is a whole number below 2⁵³ over a power of ten, so the quotient is exact.
 _MAX_DECIMAL = 15
 _POWERS = np.array([float(10**power) for power in range(_MAX_DECIMAL + 1)])
-_MAX_KEY, _MAX_PLAIN_CELL = 64, 1000
-_PADDING = bytes(_MAX_KEY)
-_MAY_START_TOTAL = np.isin(np.arange(256), list(b'tTsSgG" \t;|,'))
+_MAX_KEY = 64
+# A block's text has this at both ends, so that numpy may look past the edge of any cell.
+PADDING = bytes(_MAX_KEY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,35 +33,39 @@ class Distinct:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
-    """Some rows of a sheet. A cell is the bytes of `text` from its start up to its stop.
+class RowBlock:
+    """Some rows of a table. A cell is the bytes of `text` from its start up to its stop.
 
-    `counts` holds each row's line and place, as `Row` has them.
+    Each row has its line in the file, and its place below the header, which counts blank rows too.
     """
 
-    sheet: Sheet
     text: bytes
-    starts: _Places
-    stops: _Places
-    counts: Integers
+    starts: Places
+    stops: Places
+    lines: Integers
+    places: Integers
 
     def __len__(self) -> int:
         return len(self.starts)
 
-    @property
-    def lines(self) -> Integers:
-        return self.counts[:, 0]
+    def where(self, rows: Flags) -> "RowBlock":
+        return RowBlock(self.text, self.starts[rows], self.stops[rows], self.lines[rows], self.places[rows])
 
-    @property
-    def places(self) -> list[str]:
-        """The rows' places as text, which are their ids in a file that has no others."""
-        return list(map(str, self.counts[:, 1].tolist()))
+    def rows(self) -> Iterator[Row]:
+        text = self.text
+        for line, starts, stops in zip(self.lines.tolist(), self.starts, self.stops, strict=True):
+            bounds = zip(starts.tolist(), stops.tolist(), strict=True)
+            yield line, [text[start:stop].decode().lstrip(" ") for start, stop in bounds]
 
-    def where(self, rows: Flags | slice) -> "Block":
-        return Block(self.sheet, self.text, self.starts[rows], self.stops[rows], self.counts[rows])
+    def have_marks(self, columns: Sequence[int]) -> Flags:
+        """For each row, whether it has a point or a comma in one of these columns."""
+        data = np.frombuffer(self.text, np.uint8)
+        counts = np.cumsum((data == ord(".")) | (data == ord(",")), dtype=np.int32)
+        before, after = (counts[each.take(columns, axis=1) - 1] for each in (self.starts, self.stops))
+        return np.asarray((before < after).any(axis=1))
 
-    def texts(self, column: int, rows: Integers | slice = slice(None)) -> list[str]:
-        bounds = zip(self.starts[rows, column].tolist(), self.stops[rows, column].tolist(), strict=True)
+    def texts(self, column: int) -> list[str]:
+        bounds = zip(self.starts[:, column].tolist(), self.stops[:, column].tolist(), strict=True)
         return [self.text[start:stop].decode() for start, stop in bounds]
 
     def distinct(self, columns: Sequence[int]) -> Distinct:
@@ -101,30 +98,25 @@ class Block:
 
     def numbers(
         self, columns: Sequence[int], mark: DecimalMark
-    ) -> tuple[Doubles, dict[tuple[int, int], InputError]]:
-        """The numbers in these columns, and the faults by row and by place among the columns."""
+    ) -> tuple[Doubles, dict[tuple[int, int], str]]:
+        """The numbers in these columns, and each cell of text by its row and its place among them."""
         starts, stops = (each.take(columns, axis=1).ravel() for each in (self.starts, self.stops))
-        values, is_plain = _decimals(
-            np.frombuffer(self.text, np.uint8), starts, stops, b".,"[mark == "comma"]
-        )
-        others, faults = np.flatnonzero(~is_plain), dict[tuple[int, int], InputError]()
-        cells = [
-            self.text[a:b].decode()
-            for a, b in zip(starts[others].tolist(), stops[others].tolist(), strict=True)
-        ]
+        data = np.frombuffer(self.text, np.uint8)
+        values, is_plain = _decimals(data, starts, stops, ord("," if mark == "comma" else "."))
+        others, texts = np.flatnonzero(~is_plain), {}
+        bounds = zip(starts[others].tolist(), stops[others].tolist(), strict=True)
+        cells = [self.text[start:stop].decode() for start, stop in bounds]
         if (numbers := parse_cells(cells, mark)) is None:
-            found = [parse_number(cell, mark) for cell in cells]
-            numbers = [np.nan if each is None else each for each in found]
-            for at, cell in itertools.compress(
-                zip(others.tolist(), cells, strict=True), (each is None for each in found)
-            ):
-                row, place = divmod(at, len(columns))
-                faults[row, place] = not_a_number(self.sheet, self.lines[row], columns[place], cell, mark)
+            numbers = []
+            for at, cell in zip(others.tolist(), cells, strict=True):
+                if (number := parse_number(cell, mark)) is None:
+                    texts[divmod(at, len(columns))] = cell
+                numbers.append(np.nan if number is None else number)
         values[others] = numbers
-        return values.reshape(len(self), len(columns)), faults
+        return values.reshape(len(self), len(columns)), texts
 
 
-def _decimals(text: NDArray[np.uint8], starts: _Places, stops: _Places, mark: int) -> tuple[Doubles, Flags]:
+def _decimals(text: NDArray[np.uint8], starts: Places, stops: Places, mark: int) -> tuple[Doubles, Flags]:
     """Each cell's value, if it is plain: empty, or digits with at most a minus and one decimal mark."""
     is_negative = text.take(starts) == _MINUS
     lengths = np.minimum(stops - starts - is_negative, _MAX_DECIMAL + 1).astype(np.int8)
@@ -149,76 +141,11 @@ def _decimals(text: NDArray[np.uint8], starts: _Places, stops: _Places, mark: in
     return values, is_empty | ((digits + marks == lengths) & (digits > 0) & (marks < 2))
 
 
-def read_blocks(sheet: Sheet) -> Generator[Block, None, None]:
-    """A sheet's rows, as `Sheet.numbered_rows` gives them. No block is empty."""
-    at, above = Position(sheet.header_line), sheet.header_line
-    with contextlib.closing(read_chunks(sheet.path, tolerant=bool(sheet.tolerance))) as chunks:
-        for chunk in chunks:
-            if above:
-                lines = lines_of(chunk)
-                chunk, above = "".join(lines[above:]), max(above - len(lines), 0)
-            if block := _cut(sheet, chunk, at):
-                yield block
-            elif '"' in chunk:  # A quoted cell may run on into the next chunk.
-                rest = itertools.chain.from_iterable(map(lines_of, itertools.chain([chunk], chunks)))
-                yield from _gathered(sheet, sheet.rows_in(rest, at))
-            else:
-                yield from _gathered(sheet, sheet.rows_in(lines := lines_of(chunk), at))
-                at.line += len(lines)
-
-
-def _cut(sheet: Sheet, chunk: str, at: Position) -> Block | None:
-    """The chunk as a block, unless any line needs more than cutting at the separator."""
-    try:
-        text = (chunk.replace("\r\n", "\n") if "\r" in chunk else chunk).removesuffix("\n").encode() + b"\n"
-    except UnicodeEncodeError:
-        return None
-    header = sheet.header
-    may_repeat = header[-1] in chunk and (header[0] in chunk or header[0].startswith("unnamed"))
-    if may_repeat or b"\r" in text or b"\0" in text:
-        return None
-    data = np.frombuffer(text := _PADDING + text + _PADDING, np.uint8)
-    is_end = data == _NEWLINE
-    is_stop, rows = is_end | (data == ord(sheet.separator)), np.count_nonzero(is_end)
-    stops: _Places = np.flatnonzero(is_stop).astype(np.int32)
-    if stops.size % rows or not is_end[stops[stops.size // rows - 1 :: stops.size // rows]].all():
-        return None
-    starts, stops = (
-        np.append(np.int32(len(_PADDING)), stops[:-1] + 1).reshape(rows, -1),
-        stops.reshape(rows, -1),
-    )
-    # A row with a digit is not blank, and most end in one.
-    is_filled = data[stops[:, -1] - 1] - _ZERO < 10
-    if not is_filled.all():
-        is_filled = np.logical_or.reduceat(data - _ZERO < 10, starts[:, 0])
-    if b'"' in text:
-        is_quoted = (data[starts] == _QUOTE) & (data[stops - 1] == _QUOTE) & (stops - starts > 1)
-        if 2 * np.count_nonzero(is_quoted) != text.count(b'"'):
-            return None
-        starts, stops = starts + is_quoted, stops - is_quoted
-    lengths, width = stops - starts, len(header)
-    if _MAY_START_TOTAL[data[starts[:, 0]]].any() and any(
-        stem.encode() in text.lower() for stem in TOTAL_STEMS
-    ):
-        return None
-    if (
-        starts.shape[1] < width
-        or lengths[:, width:].any()
-        or lengths.max() > _MAX_PLAIN_CELL
-        or not is_filled.all()
-    ):
-        return None
-    counts = np.arange(1, rows + 1)[:, None] + np.array([at.line, at.place], np.int64)
-    at.line, at.place = counts[-1].tolist()
-    return Block(sheet, text, starts[:, :width], stops[:, :width], counts)
-
-
-def _gathered(sheet: Sheet, rows: Iterator[Row]) -> Iterator[Block]:
-    width = len(sheet.header)
-    while part := list(itertools.islice(rows, _CELLS_AT_ONCE // width + 1)):
-        cells = [cell.encode() for row in part for cell in row.cells[:width]]
-        lengths = np.fromiter(map(len, cells), np.int32, len(cells)).reshape(-1, width)
-        stops = len(_PADDING) + lengths.cumsum(dtype=np.int32).reshape(-1, width)
-        text = _PADDING + b"".join(cells).replace(b"\0", b"?") + _PADDING
-        counts = np.array([(row.line, row.place) for row in part], np.int64)
-        yield Block(sheet, text, stops - lengths, stops, counts)
+def block_of(rows: Sequence[Row], places: Sequence[int]) -> RowBlock:
+    """A block of rows that are all of one width."""
+    cells = [cell.encode() for _, row in rows for cell in row]
+    lengths = np.fromiter(map(len, cells), np.int32, len(cells)).reshape(len(rows), -1)
+    stops = len(PADDING) + lengths.cumsum(dtype=np.int32).reshape(len(rows), -1)
+    text = PADDING + b"".join(cells).replace(b"\0", b"?") + PADDING
+    lines = np.array([line for line, _ in rows], np.int64)
+    return RowBlock(text, stops - lengths, stops, lines, np.array(places, np.int64))

@@ -1,11 +1,17 @@
-"""Finding a column by its name."""
+"""Giving each column of a table its role, by its name and by a sample of its cells."""
 
+import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from wattveil_edge.readings.tables.sheet import Sheet
+from wattveil_edge.readings.tables.table import Table
 from wattveil_edge.readings.tables.vocabulary import is_heading
 from wattveil_protocol.errors import InputError
+
+_SAMPLED_ROWS, _SCANNED_ROWS, _ROWS_A_HOUSEHOLD = 200, 100_000, 4
 
 
 def plain(name: str) -> str:
@@ -13,38 +19,88 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_.:#-]+", "", name.casefold())
 
 
-def take_column(sheet: Sheet, free: dict[int, str], named: str, usual: str, setting: str) -> int | None:
-    """Takes the column with the given name, or else with a heading of the `usual` kind, out of `free`."""
-    if named:
-        found = [column for column, name in free.items() if plain(name) == plain(named)]
-    else:
-        found = [column for column, name in free.items() if is_heading(name, usual)]
-    if len(found) > 1:
-        raise InputError(
-            f"{sheet.path} has the columns {listed(free, found)}: set {setting} to the right one"
-        )
-    if named and not found:
-        raise InputError(f"{sheet.path} has no column {named!r}: correct {setting}")
-    if not found:
-        return None
-    del free[found[0]]
-    return found[0]
+def mostly(votes: Iterable[object]) -> bool:
+    """Whether there are votes, and at least half of them are true."""
+    cast = list(map(bool, votes))
+    return any(cast) and 2 * sum(cast) >= len(cast)
 
 
-def take_named(sheet: Sheet, free: dict[int, str], names: Iterable[str], setting: str) -> tuple[int, ...]:
-    """Takes the columns that a setting names. A name may also be several, joined as `inspect` shows them."""
-    known = set(map(plain, free.values()))
+def sample_rows(table: Table, id_column: int | None = None) -> list[list[str]]:
+    """The rows by which columns are told apart. On a gateway, no household gives more than a few."""
+    rows = (cells for _, cells in replace(table, needed=2).rows())
+    if id_column is None or not table.source.gathers_faults:
+        return list(itertools.islice(rows, _SAMPLED_ROWS))
+    sample, seen = [], Counter[str]()
+    for cells in itertools.islice(rows, _SCANNED_ROWS):
+        seen[cells[id_column]] += 1
+        if seen[cells[id_column]] <= _ROWS_A_HOUSEHOLD:
+            sample.append(cells)
+        if len(sample) == _SAMPLED_ROWS:
+            break
+    return sample
 
-    def parts(name: str) -> list[str]:
-        halves = ([name[:at], name[at + 1 :]] for at, letter in enumerate(name) if letter == " ")
-        return next(
-            (each for each in ([name], name.split(" + "), *halves) if known >= set(map(plain, each))), [name]
-        )
 
-    found = (take_column(sheet, free, part, "", setting) for name in names if name for part in parts(name))
-    return tuple(column for column in found if column is not None)
+@dataclass
+class Columns:
+    """A table's columns while they are given their roles. `free` names those that have none yet."""
+
+    table: Table
+    free: dict[int, str]
+    sample: list[list[str]] = field(default_factory=list)
+
+    @property
+    def path(self) -> Path:
+        return self.table.path
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] for row in self.sample]
+
+    def headed(self, *kinds: str) -> list[int]:
+        """The free columns that have a heading of one of these kinds."""
+        return [column for column, name in self.free.items() if is_heading(name, *kinds)]
+
+    def listed(self, columns: Sequence[int]) -> str:
+        """The first few of these columns' names, for an error."""
+        return ", ".join(repr(self.table.header[column]) for column in columns[:5])
+
+    def take(self, columns: Iterable[int]) -> tuple[int, ...]:
+        taken = tuple(columns)
+        for column in taken:
+            del self.free[column]
+        return taken
+
+    def take_one(self, named: str, usual: str, setting: str) -> int | None:
+        """Takes the column that a setting has `named`, or else the one with a heading of the `usual` kind."""
+        if named:
+            found = [column for column, name in self.free.items() if plain(name) == plain(named)]
+        else:
+            found = self.headed(usual)
+        if len(found) > 1:
+            raise InputError(
+                f"{self.path} has the columns {self.listed(found)}: set {setting} to the right one"
+            )
+        if named and not found:
+            raise InputError(f"{self.path} has no column {named!r}: correct {setting}")
+        return self.take(found)[0] if found else None
+
+    def take_named(self, names: Iterable[str], setting: str) -> tuple[int, ...]:
+        """Takes the columns that a setting names. A name may be several, joined as `inspect` shows them."""
+        known = set(map(plain, self.free.values()))
+
+        def parts(name: str) -> list[str]:
+            halves = ([name[:at], name[at + 1 :]] for at, letter in enumerate(name) if letter == " ")
+            ways = ([name], name.split(" + "), *halves)
+            return next((each for each in ways if known >= set(map(plain, each))), [name])
+
+        found = (self.take_one(part, "", setting) for name in names for part in parts(name) if part)
+        return tuple(column for column in found if column is not None)
 
 
-def listed(names: Mapping[int, str], columns: Sequence[int]) -> str:
-    """The first few of these columns' names, for an error."""
-    return ", ".join(repr(names[column]) for column in columns[:5])
+def take_id_column(columns: Columns, named: str) -> int | None:
+    """A point of supply is the id if there is no other, or only a column `meter` beside its long numbers."""
+    usual, points = [plain(columns.free[at]) for at in columns.headed("id")], columns.headed("supply_point")
+    if len(points) == 1 and not (named or columns.table.source.pinned) and usual in ([], ["meter"]):
+        (point,) = points
+        if not usual or mostly(re.search(r"\d{4}", row[point]) for row in sample_rows(columns.table, point)):
+            named = columns.free[point]
+    return columns.take_one(named, "id", "data.id_column")

@@ -1,5 +1,6 @@
 """The block above a table's rows: its titles, its header of one or more rows, and what they state."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +14,12 @@ from wattveil_edge.readings.units import unit_in
 Titles: TypeAlias = tuple[tuple[str, ...], ...]
 _DATE_FORM = re.compile(r"|-|utc|[dmy]{2,4}[-./][dmy].*", re.IGNORECASE)
 _TWIN = re.compile(r".* \(#\d+\)")
+_FIGURE = re.compile(r"\s*[-+.]?\d")
+_HEADING = re.compile(r"(?i)time|date|day|\bid\b|k?wh?\b|value|power|energy|consumption|temp")
+# The header is looked for among this many rows.
+SAMPLED_ROWS = 60
 _DATED_ROWS = 5
+_HEADER_FULLNESS = 0.75
 
 
 def names_of(cells: Sequence[str]) -> tuple[str, ...]:
@@ -39,34 +45,71 @@ def is_twin(name: str) -> bool:
 class _Outline:
     """What the search for a header needs of a row. Wide rows themselves would fill a gateway's memory.
 
+    `filled` counts its first cell even if that is empty, as an index column's heading is.
     `dated` and `time_headings` are places among its first cells.
     """
 
     line: int
+    width: int
+    filled: int
     names: int
     dated: set[int]
     time_headings: set[int]
+    has_headings: bool
+    has_figures: bool
     is_wordy: bool
     is_unit_row: bool
 
 
 def _outline(line: int, cells: list[str]) -> _Outline:
+    headings = filter(_HEADING.search, cells)
     return _Outline(
-        line,
-        len(names_of(cells)),
-        {at for at, cell in enumerate(cells[:6]) if is_timestamp(cell)},
-        {at for at, cell in enumerate(cells[:6]) if is_heading(cell, "time")},
-        not any(cell.strip()[:1].isdigit() for cell in cells),
-        _is_unit_row(cells),
+        line=line,
+        width=len(cells),
+        filled=1 + sum(bool(cell.strip()) for cell in cells[1:]),
+        names=len(names_of(cells)),
+        dated={at for at, cell in enumerate(cells[:6]) if is_timestamp(cell)},
+        time_headings={at for at, cell in enumerate(cells[:6]) if is_heading(cell, "time")},
+        has_headings=len(list(itertools.islice(headings, 2))) > 1,
+        has_figures=any(map(_FIGURE.match, cells)),
+        is_wordy=not any(cell.strip()[:1].isdigit() for cell in cells),
+        is_unit_row=_is_unit_row(cells),
     )
 
 
-def header_line(rows: Iterable[tuple[int, list[str]]], guess: int) -> int:
-    """The header's last line.
+def find_header_line(first_rows: Iterable[tuple[int, list[str]]]) -> int | None:
+    """The header's last line, among a file's first rows that hold text. None if they have only one column."""
+    rows = list(itertools.starmap(_outline, first_rows))
+    stray = _stray_row(rows)
+    fullest = max((row.filled for row in rows if row is not stray), default=0)
+    if fullest < 2:
+        return None
+    # Titles and notes above the header fill few cells. Half will do for a wider header, below which
+    # unquoted decimal commas have split the cells in two.
+    first, *full = (
+        row
+        for row in rows
+        if row is not stray
+        and (row.filled >= _HEADER_FULLNESS * fullest or (row.filled > 3 and 2 * row.filled > fullest))
+    )
+    # Above a narrow table, a title may be as full. The header is then a later row of words alone.
+    wordy = itertools.takewhile(lambda row: not row.has_figures, full)
+    top = next((row for row in (first, *wordy) if row.has_headings), first)
+    return _last_line_of_header(rows[rows.index(top) :])
 
-    It is below the `guess` if that is only the top of a block of titles or headings.
-    """
-    below = [_outline(line, cells) for line, cells in rows if line >= guess]
+
+def _stray_row(rows: list[_Outline]) -> _Outline | None:
+    """One row with far too many cells, which must not pass for the header."""
+    widths = [row.width for row in rows]
+    if len(rows) < 3 or widths.count(max(widths)) > 1:
+        return None
+    usual, widest = Counter(widths).most_common(1)[0][0], widths.index(max(widths))
+    return rows[widest] if widths.index(usual) < widest and not rows[widest].has_headings else None
+
+
+def _last_line_of_header(below: list[_Outline]) -> int:
+    """It is that of the first of these rows, unless that is only the top of a block of titles or headings."""
+    guess = below[0].line
     for at, last in enumerate(below[:-1], 1):
         # The first of the dated rows, under a row that has no date there.
         shared = set.intersection(*(row.dated for row in below[at : at + _DATED_ROWS]))

@@ -7,17 +7,19 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import TypeAlias
 
 import numpy as np
 
+from wattveil_edge.readings.source import Fault, Source
 from wattveil_edge.readings.tables.dates import DateError, DateOrder, find_date_order, parse_day
-from wattveil_edge.readings.tables.tolerance import Tolerance, report
 from wattveil_edge.readings.tables.vocabulary import ZONE_OFFSETS
 from wattveil_edge.readings.tables.zones import DAY_MINUTES, Zone
 from wattveil_protocol.arrays import Integers
-from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.data import Data
 
+# A timestamp's date by its number, its minutes since midnight, its UTC offset, and its seconds.
+Stamp: TypeAlias = tuple[int, int, int, int]
+MIXED_OFFSETS = ("some timestamps have a UTC offset and some have none", "Write them alike")
 _MAX_DATES = 100_000
 _COMPACT = re.compile(r"((?:19|20)\d{6})T?(\d\d)(\d\d)(\d\d)?(Z?)", re.ASCII)
 _UNIX = re.compile(r"([12]\d{9})(?:\d{3}|\.\d+)?", re.ASCII)
@@ -86,26 +88,45 @@ def start_of(text: str, *, is_dashed: bool = False) -> str:
 class Stamps:
     """One file's timestamps. Its dates are only numbered at first, as a later one may show their order.
 
-    Seconds are rounded off. A date alone is midnight, as a spreadsheet saves it. `where` begins an error.
-    If `isolated`, no stamp can make another a fault: the caller then checks `zoned_days` and `bad_days`.
+    Seconds are rounded off. A date alone is midnight, as a spreadsheet saves it. `where` begins a fault.
+    No stamp can make another a fault, so the caller checks `zoned_days` and `bad_days`.
     """
 
-    def __init__(self, where: str, *, utc: bool = False, isolated: bool = False) -> None:
-        self.zoned: bool | None = None
+    def __init__(self, source: Source, where: str, *, utc: bool = False) -> None:
         # What is wrong with a date, by its number.
-        self.bad_days: dict[int, InputError] = {}
-        self._where, self._days, self._lines = where, dict[tuple[str, bool], int](), list[int]()
-        self._utc, self._isolated = utc, isolated
+        self.bad_days: dict[int, Fault] = {}
+        self._source, self._where, self._utc = source, where, utc
+        self._days, self._lines = dict[tuple[str, bool], int](), list[int]()
 
     @property
     def zoned_days(self) -> list[bool]:
         """By each date's number, whether its stamps have a UTC offset."""
         return [zoned for _, zoned in self._days]
 
-    def parse(self, cells: Sequence[str], lines: Iterable[int]) -> Integers:
-        """A row for each of the four parts that `parse_one` gives."""
-        parts = [self.parse_one(cell, line) for cell, line in zip(cells, lines, strict=True)]
-        return np.array(parts, dtype=np.int64).reshape(-1, 4).T
+    def parse(self, cell: str, line: int) -> Stamp | Fault:
+        day, *time = _split(serial_time(cell.strip()) or cell)
+        if (found := parse_clock(time[0] if time else "0:00")) is None:
+            return Fault(self._where, f"{cell[:40]!r} is not a date and a time of day", line=line)
+        minutes, offset, seconds = found
+        return self._number(day, self._utc or offset is not None, line), minutes, offset or 0, seconds
+
+    def add(self, moment: datetime) -> Stamp:
+        """The stamp of a time that needs no parsing."""
+        offset = moment.utcoffset()
+        day = self._number(moment.date().isoformat(), offset is not None, 0)
+        minutes = 60 * moment.hour + moment.minute + (moment.second >= 30)
+        return day, minutes, int(offset.total_seconds() / 60) if offset else 0, moment.second
+
+    def _number(self, day: str, zoned: bool, line: int) -> int:
+        if (day, zoned) not in self._days:
+            if self._days and zoned != next(iter(self._days))[1]:
+                self._source.doubt(Fault(self._where, *MIXED_OFFSETS, line=line))
+            if len(self._days) == _MAX_DATES:
+                problem = f"over {_MAX_DATES:,} dates"
+                self._source.doubt(Fault(self._where, problem, "Check data.time_column", line))
+            self._days[day, zoned] = len(self._days)
+            self._lines.append(line)
+        return self._days[day, zoned]
 
     def date_order(self) -> DateOrder:
         with contextlib.suppress(DateError):
@@ -115,35 +136,16 @@ class Stamps:
     def day_starts(self, order: DateOrder) -> Integers:
         """By each date's number. With no `order`, a date must read in only one way."""
         starts = np.zeros(len(self._days), dtype=np.int64)
-        for (day, _), place in self._days.items():
+        for (day, _), number in self._days.items():
             try:
                 parsed = parse_day(day, find_date_order([day]) if order == "auto" else order)
                 if parsed is None or not 1900 <= parsed.year <= 2200:
                     raise DateError(f"{day[:40]!r} is not a date: write it as year-month-day")
-                starts[place] = (parsed - EPOCH.date()).days * DAY_MINUTES
+                starts[number] = (parsed - EPOCH.date()).days * DAY_MINUTES
             except DateError as error:
-                self.bad_days[place] = InputError(f"{self._where}, line {self._lines[place]}: {error}")
-                if not self._isolated:
-                    raise self.bad_days[place] from None
+                self.bad_days[number] = Fault(self._where, str(error), line=self._lines[number])
+                self._source.doubt(self.bad_days[number])
         return starts
-
-    def parse_one(self, cell: str, line: int) -> tuple[int, int, int, int]:
-        """A stamp's date by its number, its minutes since midnight, its UTC offset, and its seconds."""
-        day, *time = _split(serial_time(cell.strip()) or cell)
-        if (found := parse_clock(time[0] if time else "0:00")) is None:
-            raise InputError(f"{self._where}, line {line}: {cell[:40]!r} is not a date and a time of day")
-        zoned = self._utc or found[1] is not None
-        if self.zoned not in (None, zoned) and not self._isolated:
-            raise _mixed_offsets(self._where, line)
-        self.zoned = zoned
-        if (day, zoned) not in self._days:
-            if len(self._days) == _MAX_DATES and not self._isolated:
-                raise InputError(
-                    f"{self._where}, line {line}: over {_MAX_DATES:,} dates. Check data.time_column"
-                )
-            self._days[day, zoned] = len(self._days)
-            self._lines.append(line)
-        return self._days[day, zoned], found[0], found[1] or 0, found[2]
 
 
 def has_dashed_ranges(cells: Iterable[str]) -> bool:
@@ -158,33 +160,27 @@ def has_dashed_ranges(cells: Iterable[str]) -> bool:
 
 
 def parse_times(
-    cells: Sequence[str],
-    lines: Sequence[int],
-    where: str,
-    data: Data,
-    *,
-    utc: bool = False,
-    tolerance: Tolerance | None = None,
+    source: Source, cells: Sequence[str], lines: Sequence[int], where: str, *, utc: bool = False
 ) -> Times:
-    """Parses a column of timestamps under the owner's settings. A `tolerance` leaves faulty ones out."""
+    """Parses all the timestamps of one site. A faulty one is reported, and left out."""
+    data = source.settings
     if data.times == "ranges" or (data.times == "auto" and has_dashed_ranges(cells[:50])):
         cells = [start_of(cell.strip(), is_dashed=True) for cell in cells]
-    stamps = Stamps(where, utc=utc and bool(data.time_zone), isolated=bool(tolerance))
-    parsed = array.array("q")
+    stamps, parsed = Stamps(source, where, utc=utc and bool(data.time_zone)), array.array("q")
     for row, (cell, line) in enumerate(zip(cells, lines, strict=True)):
-        try:
-            parsed.extend((row, *stamps.parse_one(cell, line)[:3]))
-        except InputError as fault:
-            report(fault, tolerance)
+        if isinstance(stamp := stamps.parse(cell, line), Fault):
+            source.report(stamp)
+        else:
+            parsed.extend((row, *stamp[:3]))
     rows, dates, clocks, offsets = np.frombuffer(parsed, np.int64).reshape(-1, 4).T
     order = stamps.date_order() if data.date_order == "auto" else data.date_order
     local = stamps.day_starts(order)[dates] + clocks
     for bad_day in stamps.bad_days.values():
-        report(bad_day, tolerance)
+        source.report(bad_day)
     has_offset = np.array(stamps.zoned_days, np.bool_)[dates]
     zoned = bool(2 * has_offset.sum() > has_offset.size)
     for row in rows[has_offset != zoned].tolist():
-        report(_mixed_offsets(where, lines[row]), tolerance)
+        source.report(Fault(where, *MIXED_OFFSETS, line=lines[row]))
     is_sound = (has_offset == zoned) & ~np.isin(dates, list(stamps.bad_days))
     rows, local, offsets = rows[is_sound], local[is_sound], offsets[is_sound]
     if not data.time_zone:
@@ -199,12 +195,6 @@ def parse_times(
         offsets[row] = later[row] if local[row] in seen else offsets[row]
         seen.add(local[row])
     return Times(local - offsets, offsets, True, order, rows)
-
-
-def _mixed_offsets(where: str, line: int) -> InputError:
-    return InputError(
-        f"{where}, line {line}: some timestamps have a UTC offset and some have none. Write them alike"
-    )
 
 
 def _split(cell: str) -> list[str]:

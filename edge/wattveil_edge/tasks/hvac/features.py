@@ -8,7 +8,8 @@ from typing import TypeAlias
 import numpy as np
 
 from wattveil_edge.readings import signals
-from wattveil_edge.readings.buildings.series import DAY_STEPS, STEP_MINUTES, Series
+from wattveil_edge.readings.buildings.series import DAY_STEPS, STEP_MINUTES, whole_steps
+from wattveil_edge.readings.series import Series
 from wattveil_edge.readings.signals import SIGNALS
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.hvac.guesses import GUESS_STEPS, guess_columns
@@ -43,13 +44,15 @@ class Windows:
 
 def feature_names(inputs: str, length: int) -> list[str]:
     """The names of the inputs, for this kind of `inputs` and this length of window."""
-    blank = Series(0, np.zeros((1, len(SIGNALS))), np.zeros(1, dtype=np.int64))
+    blank = Series(0, STEP_MINUTES, np.zeros((1, len(SIGNALS))), np.zeros(1, dtype=np.int64))
     return [name for name, _ in _Past(blank, np.zeros(0, dtype=np.int64), inputs, length).columns()]
 
 
 def window_ends(series: Series, length: int) -> Integers:
     """Each step that ends `length` whole steps in a row."""
-    return np.flatnonzero(trailing_sum(series.whole.astype(np.float64), length) == length).astype(np.int64)
+    return np.flatnonzero(trailing_sum(whole_steps(series).astype(np.float64), length) == length).astype(
+        np.int64
+    )
 
 
 def make_windows(series: Series, inputs: str, length: int, ends: Integers | None = None) -> Windows:

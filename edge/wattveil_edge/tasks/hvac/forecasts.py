@@ -1,7 +1,7 @@
 """A building's forecasts from a finished model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.predictions import PredictionRequest, Runtime
 from wattveil_edge.learning.task import TaskPredictor
-from wattveil_edge.readings.buildings.series import STEP_MINUTES, Series, buildings_at
+from wattveil_edge.readings.buildings.series import STEP_MINUTES, buildings_at
 from wattveil_edge.readings.buildings.stored import read_series
+from wattveil_edge.readings.series import Series
 from wattveil_edge.readings.tables.times import format_times
 from wattveil_edge.tasks.forecast.predictions import ForecastFormat, ForecastRows, Forecasts
 from wattveil_edge.tasks.hvac.features import HISTORY_STEPS, feature_names, make_windows, window_ends
@@ -48,7 +49,7 @@ class HvacPredictor(TaskPredictor):
 
     def predict(self, model: DenseModel, query: PredictionRequest) -> Forecasts:
         query.allow_only("latest")
-        self.check_model(model, query.source)
+        self.check_model(model, query.model_name)
         buildings, warnings = _read_buildings(model, query)
         horizon, first = model.widths[-1], buildings[0]
         size = max(min(_WINDOWS_AT_ONCE, _FORECASTS_AT_ONCE // horizon), 1)
@@ -79,9 +80,9 @@ class HvacPredictor(TaskPredictor):
 def _read_buildings(model: DenseModel, query: PredictionRequest) -> tuple[list[_Building], list[str]]:
     """The building, or the buildings, at the request's path, and the warnings for their owner."""
     length, buildings, warnings = int(model.constants["window_steps"]), [], list[str]()
-    for name, file in buildings_at(query.path).items():
+    for name, file in buildings_at(query.source.path).items():
         query.progress(f"reading {file.name}")
-        series, noticed = read_series(file, query.data, query.tolerance)
+        series, noticed = read_series(replace(query.source, path=file))
         ends = window_ends(series, length)
         if not ends.size:
             raise InputError(
@@ -99,7 +100,7 @@ def _read_buildings(model: DenseModel, query: PredictionRequest) -> tuple[list[_
                 f"{file} has a gap near its end, so the latest forecast dates from "
                 f"{late * STEP_MINUTES:,} minutes before its last reading"
             )
-    warnings += query.tolerance.warnings if query.tolerance else ()
+    warnings += query.source.warnings
     return buildings, warnings
 
 

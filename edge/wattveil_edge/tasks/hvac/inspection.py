@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from wattveil_edge.readings.buildings.series import STEP_MINUTES, Series, read_building
+from wattveil_edge.readings.buildings.series import STEP_MINUTES, read_building, whole_steps
 from wattveil_edge.readings.buildings.stored import read_series
+from wattveil_edge.readings.series import Series
 from wattveil_edge.readings.signals import POWER, SIGNALS
-from wattveil_edge.readings.tables.sheet import is_store
-from wattveil_edge.readings.tables.times import format_times
+from wattveil_edge.readings.source import Source, is_store
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows
 from wattveil_edge.tasks.hvac.windows import make_examples
-from wattveil_protocol.arrays import Integers
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import data_section
 
@@ -25,19 +24,19 @@ def inspect_file(path: Path, settings: Settings) -> dict[str, Any]:
     `gaps` counts steps that lack a signal, and `windows` those that can be trained on.
     """
     if is_store(path):
-        series, _ = read_series(path, settings.data)
+        series, _ = read_series(Source(path, settings.data))
         return {"layout": "building", **_of_series(series, settings)}
-    reading = read_building(path, settings.data)
-    layout, header = reading.layout, reading.layout.sheet.header
+    reading = read_building(Source(path, settings.data))
+    layout, header = reading.layout, reading.layout.table.header
     return {
         "layout": "building",
-        "separator": layout.sheet.separator,
+        "separator": layout.table.separator,
         "decimal": layout.decimal,
-        "header_line": layout.sheet.header_line,
+        "header_line": layout.table.header_line,
         "time_column": " ".join(header[column] for column in layout.time_columns),
         "signals": {
-            signal.name: " + ".join(f"{header[each.column]} [{each.unit}]" for each in sources) or None
-            for signal, sources in zip(SIGNALS, layout.sources, strict=True)
+            signal.name: " + ".join(f"{header[each.column]} [{each.unit}]" for each in sensors) or None
+            for signal, sensors in zip(SIGNALS, layout.sensors, strict=True)
         },
         "left_out": [
             name for at, name in enumerate(header) if at not in (*layout.columns, *layout.time_columns)
@@ -46,20 +45,20 @@ def inspect_file(path: Path, settings: Settings) -> dict[str, Any]:
         "repeated_rows": reading.repeats,
         "interval_minutes": reading.interval_minutes,
         **_of_series(reading.series, settings),
-        "settings": data_section(replace(layout.pinned(settings.data), date_order=reading.times.date_order)),
+        "settings": data_section(replace(layout.settings, date_order=reading.times.date_order)),
     }
 
 
 def _of_series(series: Series, settings: Settings) -> dict[str, Any]:
     steps, hvac = len(series.values), settings.hvac
     windows = len(make_examples(series, "", settings).ids)
-    first, last = _stamps(series, np.array([0, steps - 1], dtype=np.int64))
+    first, last = series.stamps(np.array([0, steps - 1], dtype=np.int64))
     power_w = series.values[:, POWER][~np.isnan(series.values[:, POWER])]
     return {
         "first_time": first,
         "last_time": last,
         "steps": steps,
-        "gaps": int((~series.whole).sum()),
+        "gaps": int((~whole_steps(series)).sum()),
         "gaps_by_signal": {
             signal.name: int(count)
             for signal, count, measured in zip(
@@ -76,13 +75,8 @@ def _of_series(series: Series, settings: Settings) -> dict[str, Any]:
 
 def feature_rows(path: Path, settings: Settings) -> Iterator[Sequence[str]]:
     """A header, then each window's last step, its features, and the two powers that an export takes."""
-    series, hvac = read_series(path, settings.data)[0], settings.hvac
+    series, hvac = read_series(Source(path, settings.data))[0], settings.hvac
     windows = make_windows(series, hvac.own_inputs, hvac.window_steps)
     yield ["timestamp", *feature_names(hvac.own_inputs, hvac.window_steps), "last_w", "scale_w"]
-    for stamp, row in zip(_stamps(series, windows.ends), np.hstack(windows.inputs), strict=True):
+    for stamp, row in zip(series.stamps(windows.ends), np.hstack(windows.inputs), strict=True):
         yield [stamp, *(f"{value:.7g}" for value in row.tolist())]
-
-
-def _stamps(series: Series, steps: Integers) -> list[str]:
-    offsets = series.offsets[steps]
-    return format_times(series.instants[steps] + offsets, offsets if series.zoned else None)

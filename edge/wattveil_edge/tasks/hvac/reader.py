@@ -1,6 +1,6 @@
 """Buildings' files as examples for the hvac task."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,11 @@ import numpy as np
 
 from wattveil_edge.learning.examples import Examples, joined
 from wattveil_edge.learning.task import TaskReader
-from wattveil_edge.readings.buildings.series import Series, buildings_at
+from wattveil_edge.readings.buildings.series import STEP_MINUTES, buildings_at
 from wattveil_edge.readings.buildings.stored import pin_building, read_series
+from wattveil_edge.readings.series import Series
 from wattveil_edge.readings.signals import SIGNALS
-from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.hvac import inspection, windows
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
@@ -23,21 +24,19 @@ from wattveil_protocol.settings.study import Settings
 class HvacReader(TaskReader):
     """The reader that gives a row for each window of a building's signals."""
 
-    def read(
-        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
-    ) -> Examples:
-        """A device's buildings are one unit. With a `tolerance`, a faulty row is a gap."""
+    def read(self, source: Source, settings: Settings, labels: Path | None = None) -> Examples:
+        """A device's buildings are one unit. A faulty row is a gap."""
         if labels:
             raise InputError("the task hvac takes no labels: leave out --labels")
-        data, parts = (tolerance and tolerance.pinned) or settings.data, []
-        for building, file in buildings_at(path).items():
-            series, warnings = read_series(file, data, tolerance)
+        parts = []
+        for building, file in buildings_at(source.path).items():
+            series, warnings = read_series(replace(source, path=file))
             examples = windows.make_examples(series, building, settings)
-            parts.append(replace(examples, warnings=warnings, absent=data.absent))
+            parts.append(replace(examples, warnings=warnings, absent=source.settings.absent))
         return joined(parts) if len(parts) > 1 else parts[0]
 
     def no_examples(self, schema: Schema, settings: Settings) -> Examples:
-        gap = Series(0, np.full((1, len(SIGNALS)), np.nan), np.zeros(1, dtype=np.int64))
+        gap = Series(0, STEP_MINUTES, np.full((1, len(SIGNALS)), np.nan), np.zeros(1, dtype=np.int64))
         return replace(windows.make_examples(gap, "", settings), absent=settings.data.absent)
 
     def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
@@ -46,8 +45,8 @@ class HvacReader(TaskReader):
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
         return inspection.inspect_file(path, settings)
 
-    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
-        return pin_building(path, data)
+    def pinned(self, source: Source) -> Data:
+        return pin_building(source)
 
     def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
         rules = settings.cold_start

@@ -8,7 +8,8 @@ import numpy as np
 
 from wattveil_edge.learning.examples import Examples, Split
 from wattveil_edge.readings import signals
-from wattveil_edge.readings.buildings.series import DAY_STEPS, Series
+from wattveil_edge.readings.buildings.series import DAY_STEPS
+from wattveil_edge.readings.series import Series
 from wattveil_edge.readings.tables.times import EPOCH
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wattveil_edge.readings.meters.daily import HOUR_MINUTES
-from wattveil_edge.readings.meters.hourly import Hours
+from wattveil_edge.readings.series import HOUR_MINUTES, Series
 from wattveil_edge.readings.weather import Weather
 from wattveil_protocol.arrays import Doubles, Flags, Floats, Integers
 
@@ -75,13 +74,13 @@ class Timeline:
         return np.asarray(places[self.can_issue(places)])
 
 
-def timeline_of(hours: Hours, weather: Weather, holidays: Integers) -> Timeline:
+def timeline_of(hours: Series, weather: Weather, holidays: Integers) -> Timeline:
     """A meter's hours, which must not be none, with the weather and the calendar."""
     local, firsts = np.unique(hours.local // HOUR_MINUTES, return_index=True)
     first = int(local[0]) - _LOOK_BACK
     numbers = np.arange(first, local[-1] + HORIZON + 2, dtype=np.int64)
     kwh = np.full(numbers.size, np.nan)
-    kwh[local - first] = hours.kwh[firsts]
+    kwh[local - first] = hours.values[firsts]
     offsets = hours.offsets[firsts][np.maximum(np.searchsorted(local, numbers, "right") - 1, 0)]
     holiday = np.isin(numbers // DAY, holidays)
     weekend = _weekdays(numbers) >= 5

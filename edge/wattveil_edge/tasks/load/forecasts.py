@@ -1,6 +1,6 @@
 """Forecasts from a finished model: of the next two days, or of each past day."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +9,7 @@ from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.learning.task import TaskPredictor
 from wattveil_edge.readings.live.weather import is_awaited
-from wattveil_edge.readings.meters.daily import HOUR_MINUTES
-from wattveil_edge.readings.meters.hourly import Hours
+from wattveil_edge.readings.series import HOUR_MINUTES, Series
 from wattveil_edge.tasks.forecast.predictions import ForecastFormat, ForecastRows, Forecasts
 from wattveil_edge.tasks.load.features import DAY, FEATURE_NAMES, HORIZON, WEEK, Inputs, Timeline, make_inputs
 from wattveil_edge.tasks.load.loss import in_kwh, with_band
@@ -28,7 +27,7 @@ class _SiteForecast:
     """The forecast and its band, a row of `kwh` each, for the `hours` at these `places`."""
 
     site: str
-    hours: Hours
+    hours: Series
     places: Integers
     kwh: Doubles
 
@@ -51,7 +50,7 @@ class LoadPredictor(TaskPredictor):
         query.allow_only("latest", "backtest", "weather", "holidays")
         if {"latest", "backtest"} <= set(query.options):
             raise InputError("--backtest forecasts each past day, and --latest the next two: give only one")
-        self.check_model(model, query.source)
+        self.check_model(model, query.model_name)
         sites, warnings = _forecast_meters(model, query)
         return Forecasts(
             _FORMAT,
@@ -64,12 +63,11 @@ class LoadPredictor(TaskPredictor):
 
 def _forecast_meters(model: DenseModel, query: PredictionRequest) -> tuple[list[_SiteForecast], list[str]]:
     """The forecasts for each meter at the request's path that has a week of history, and the warnings."""
-    query.progress(f"reading {query.path.name}")
-    tolerance = query.tolerance
-    sources = Sources(query.path, query.data, tolerance=tolerance)
+    query.progress(f"reading {query.source.path.name}")
+    sources = Sources(query.source)
     sites, unweathered, no_past_weather, backtest = [], 0, [], "backtest" in query.options
     for meter in sources.meters():
-        hours, places, parts = (_each_day if backtest else _next_days)(meter, query.data.time_zone)
+        hours, places, parts = (_each_day if backtest else _next_days)(meter, query.source.data.time_zone)
         if not places.size:
             continue
         kwh = np.concatenate([_outputs(model, query, part) for part in parts])
@@ -79,9 +77,8 @@ def _forecast_meters(model: DenseModel, query: PredictionRequest) -> tuple[list[
         rows = np.minimum(np.searchsorted(forecast, wanted), forecast.size - 1)
         # The hours before the forecast are let go, or memory would grow with every meter's history.
         first = int(places[0])
-        later = Hours(
-            int(hours.instants[first]), hours.kwh[first:].copy(), hours.offsets[first:].copy(), hours.zoned
-        )
+        later = hours.part(first, hours.values.size)
+        later = replace(later, values=later.values.copy(), offsets=later.offsets.copy())
         sites.append(
             _SiteForecast(meter.name, later, places - first, np.round(with_band(kwh[rows]), 4) + 0.0)
         )
@@ -89,8 +86,9 @@ def _forecast_meters(model: DenseModel, query: PredictionRequest) -> tuple[list[
         if not backtest and _lacks_past_weather(line, wanted):
             no_past_weather.append(meter.name)
     if not sites:
-        raise InputError(tolerance.faults[0]) if tolerance and tolerance.faults else too_short(query.path)
-    warnings = [*(tolerance.warnings if tolerance else ()), *sources.warnings]
+        query.source.raise_first_fault()
+        raise too_short(query.source.path)
+    warnings = [*query.source.warnings, *sources.warnings]
     done = {each.site for each in sites}
     if left_out := [name for name in sources.hours if name not in done]:
         warnings.append(f"no forecast for {some_names(left_out)}: a forecast needs {HISTORY_NEEDED}")
@@ -99,14 +97,14 @@ def _forecast_meters(model: DenseModel, query: PredictionRequest) -> tuple[list[
             f"the readings of {some_names(stale)} end over a day before the latest meter's, so those "
             "forecasts begin in the past: add the readings since then"
         )
-    if query.data.weather and unweathered and not is_awaited(Path(query.data.weather)):
+    if query.source.data.weather and unweathered and not is_awaited(Path(query.source.data.weather)):
         warnings.append(
-            f"{query.data.weather} has no temperature for {unweathered:,} of the hours forecast: "
+            f"{query.source.data.weather} has no temperature for {unweathered:,} of the hours forecast: "
             "for those, the weather is taken to stay as in the last week"
         )
     if no_past_weather:
         warnings.append(
-            f"{query.data.weather} has no temperature for the week before the forecast of "
+            f"{query.source.data.weather} has no temperature for the week before the forecast of "
             f"{some_names(no_past_weather)}, so its later rows change nothing: add the last four weeks"
         )
     return sites, warnings
@@ -125,16 +123,16 @@ def _lacks_past_weather(line: Timeline, wanted: Integers) -> bool:
     return bool(known[wanted].any() and not known[wanted[0] - WEEK : wanted[0]].any())
 
 
-def _next_days(meter: Meter, time_zone: str) -> tuple[Hours, Integers, list[Inputs]]:
+def _next_days(meter: Meter, time_zone: str) -> tuple[Series, Integers, list[Inputs]]:
     hours, line = meter.hours.extended(HORIZON, time_zone), meter.timeline
     issue = line.places(meter.hours.local[-1:]) + 1
     if not line.can_issue(issue).all():
         return hours, np.zeros(0, np.int64), []
-    places = meter.hours.kwh.size + np.arange(HORIZON, dtype=np.int64)
+    places = meter.hours.values.size + np.arange(HORIZON, dtype=np.int64)
     return hours, places, [make_inputs(line, issue, day) for day in (0, 1)]
 
 
-def _each_day(meter: Meter, time_zone: str) -> tuple[Hours, Integers, list[Inputs]]:
+def _each_day(meter: Meter, time_zone: str) -> tuple[Series, Integers, list[Inputs]]:
     """A day whose clock changes has 23 or 25 hours."""
     hours, line = meter.hours.extended(HORIZON, time_zone), meter.timeline
     midnights = line.midnights()

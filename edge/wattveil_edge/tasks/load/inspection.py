@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from wattveil_edge.readings.meters.daily import HOUR_MINUTES
-from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.series import HOUR_MINUTES
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.output import as_text
 from wattveil_edge.readings.tables.times import format_times
 from wattveil_edge.tasks.load.features import FEATURE_NAMES, make_inputs
@@ -21,34 +21,32 @@ def inspect_path(path: Path, data: Data) -> dict[str, Any]:
 
     `gaps` counts the missing hours between a meter's first and last.
     """
-    sources, meters = Sources(path, data), Meters(path, data)
-    meters.batches(labelled=False)  # Reading the rows settles the order of dates and the interval.
-    pinned = meters.pinned
-    read = [each for each in sources.hours.values() if each.kwh.size]
+    sources = Sources(Source(path, data))
+    read = [each for each in sources.hours.values() if each.values.size]
     ends = sorted(
         (int(each.local[at]), each.stamps(np.array([at]))[0])
         for each in read
-        for at in (0, each.kwh.size - 1)
+        for at in (0, each.values.size - 1)
     )
     temperatures = (sources.weather.at(each.instants, each.offsets) for each in read)
     return {
-        "layout": pinned.layout,
+        "layout": sources.settings.layout,
         "meters": len(sources.hours),
         "meters_without_hours": len(sources.hours) - len(read),
         "first_time": ends[0][1] if ends else None,
         "last_time": ends[-1][1] if ends else None,
-        "hours": sum(each.kwh.size for each in read),
-        "gaps": sum(int(np.isnan(each.kwh).sum()) for each in read),
-        "energy_kwh": round(sum(float(np.nansum(each.kwh)) for each in read), 6),
+        "hours": sum(each.values.size for each in read),
+        "gaps": sum(int(np.isnan(each.values).sum()) for each in read),
+        "energy_kwh": round(sum(float(np.nansum(each.values)) for each in read), 6),
         "hours_with_weather": sum(int((~np.isnan(each)).sum()) for each in temperatures),
         "holidays": sources.holidays.size,
-        "settings": data_section(pinned),
+        "settings": data_section(sources.settings),
     }
 
 
 def feature_rows(path: Path, data: Data) -> Iterator[Sequence[str]]:
     """A header, then for each midnight's forecast each local hour, with all that an export takes."""
-    sources = Sources(path, data)
+    sources = Sources(Source(path, data))
     yield ["site", "timestamp", *FEATURE_NAMES, "baseline_kwh", "scale_kwh", "floor_kwh"]
     for meter in sources.meters():
         inputs = make_inputs(meter.timeline, meter.timeline.midnights(), 0)

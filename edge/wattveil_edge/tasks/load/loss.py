@@ -4,7 +4,7 @@ import numpy as np
 
 from wattveil_edge.learning.examples import Examples
 from wattveil_edge.learning.network import Loss, outputs_of
-from wattveil_edge.readings.meters.daily import HOUR_MINUTES
+from wattveil_edge.readings.series import HOUR_MINUTES
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.forecast.skill import skill
 from wattveil_edge.tasks.load.rows import (

@@ -1,6 +1,6 @@
 """Meters' hourly readings as examples for the load task."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -11,8 +11,8 @@ import numpy as np
 from wattveil_edge.learning.examples import Examples, joined
 from wattveil_edge.learning.task import TaskReader
 from wattveil_edge.readings.meters.households import pin_meters
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.times import EPOCH_DAY
-from wattveil_edge.readings.tables.tolerance import Tolerance
 from wattveil_edge.readings.weather import NO_WEATHER
 from wattveil_edge.tasks.load import inspection, rows
 from wattveil_edge.tasks.load.features import DAY
@@ -26,21 +26,17 @@ from wattveil_protocol.settings.study import Settings
 class LoadReader(TaskReader):
     """The reader that gives a row for each hour of a meter's past forecasts. Each meter is a site."""
 
-    def read(
-        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
-    ) -> Examples:
+    def read(self, source: Source, settings: Settings, labels: Path | None = None) -> Examples:
         """A device's meters are one unit."""
         if labels:
             raise InputError("the task load takes no labels: leave out --labels")
-        sites = list(self.read_sites(path, settings, tolerance).values())
+        sites = list(self.read_sites(source, settings).values())
         return sites[0] if len(sites) == 1 else joined([rows.NO_ROWS, *sites])
 
-    def read_sites(
-        self, path: Path, settings: Settings, tolerance: Tolerance | None = None
-    ) -> dict[str, Examples]:
+    def read_sites(self, source: Source, settings: Settings) -> dict[str, Examples]:
         """Each meter's rows. One with too short a history has none, and a warning."""
-        window, data = settings.window, settings.data
-        sources = Sources(path, data, window.last_day, tolerance)
+        window, data = settings.window, source.data
+        sources = Sources(source, window.last_day)
         first_hour = ((window.first_day or date.min).toordinal() - EPOCH_DAY) * DAY
         kept_hours = settings.load.history_days * DAY
         sites, warnings = dict.fromkeys(sources.hours, rows.NO_ROWS), list(sources.warnings)
@@ -73,8 +69,8 @@ class LoadReader(TaskReader):
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
         return inspection.inspect_path(path, settings.data)
 
-    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
-        return pin_meters(path, data, forgotten)
+    def pinned(self, source: Source) -> Data:
+        return pin_meters(source)
 
     def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
         if not any(each.ids for each in datasets.values()):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from wattveil_edge.learning.examples import Examples, Split
-from wattveil_edge.readings.meters.daily import HOUR_MINUTES
+from wattveil_edge.readings.series import HOUR_MINUTES
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.load.features import DAY, FEATURE_NAMES, WEEK, Timeline, make_inputs
 from wattveil_protocol.arrays import Doubles, Flags, Integers

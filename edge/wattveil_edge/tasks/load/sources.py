@@ -9,13 +9,13 @@ import numpy as np
 
 from wattveil_edge.readings.holidays import read_holidays
 from wattveil_edge.readings.live.weather import is_awaited
-from wattveil_edge.readings.meters.hourly import Hours, read_hours
-from wattveil_edge.readings.tables.sheet import is_store
-from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.series import Series
+from wattveil_edge.readings.source import Source, is_store
 from wattveil_edge.readings.weather import NO_WEATHER, read_weather
 from wattveil_edge.tasks.load.features import MIN_KNOWN_HOURS, Timeline, timeline_of
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.data import Data
+from wattveil_protocol.model import Schema
 
 HISTORY_NEEDED = (
     "a week of history, read hourly or more often, "
@@ -28,20 +28,20 @@ class Meter:
     """A meter that has hourly readings."""
 
     name: str
-    hours: Hours
+    hours: Series
     timeline: Timeline
 
 
 class Sources:
-    """What the owner's `data` settings and the readings at a path hold.
+    """A source's hours, with the weather and holidays that its owner's settings name.
 
-    With a `tolerance`, as on a gateway, a weather or holiday file that cannot be read is only a warning.
+    If the source gathers faults, a weather or holiday file that cannot be read is only a warning.
     """
 
-    def __init__(
-        self, path: Path, data: Data, last_day: date | None = None, tolerance: Tolerance | None = None
-    ) -> None:
-        self.hours = read_hours(path, data, last_day, tolerance)
+    def __init__(self, source: Source, last_day: date | None = None) -> None:
+        path, data, meters = source.path, source.data, Meters(source, Schema("readings"))
+        self.hours = meters.hours(last_day)
+        self.settings = meters.findings.settings
         self.warnings: list[str] = []
         self.weather, self.holidays = NO_WEATHER, np.zeros(0, np.int64)
         zoned = any(each.zoned for each in self.hours.values())
@@ -55,17 +55,17 @@ class Sources:
         for file in ("weather", "holidays"):
             try:
                 if file == "weather" and data.weather and not is_awaited(Path(data.weather)):
-                    self.weather = read_weather(Path(data.weather), data, zoned=zoned)
+                    self.weather = read_weather(Source(Path(data.weather), data), zoned=zoned)
                 elif file == "holidays" and data.holidays:
                     self.holidays = read_holidays(Path(data.holidays), data)
             except InputError as fault:
-                if tolerance is None:
+                if not source.gathers_faults:
                     raise
                 self.warnings.append(f"went on without {file}: {fault}")
 
     def meters(self) -> Iterator[Meter]:
         for name, hours in self.hours.items():
-            if hours.kwh.size:
+            if hours.values.size:
                 yield Meter(name, hours, timeline_of(hours, self.weather, self.holidays))
 
 

@@ -26,10 +26,9 @@ class PaperPredictor(TaskPredictor):
 
     def predict(self, model: DenseModel, query: PredictionRequest) -> Scores:
         schema, runtime = model.schema, query.runtime
-        self.check_model(model, query.source)
+        self.check_model(model, query.model_name)
         query.allow_only("last-days")
-        tolerance = query.tolerance
-        meters = Meters(query.path, query.data, schema, tolerance)
+        meters = Meters(query.source, schema)
         batches = meters.filled_batches(query.window, labelled=False, last_days=query.last_days)
         ids, features, empty = zip(
             *((each.ids, raw_features(each), each.empty) for each in batches), strict=True
@@ -46,7 +45,7 @@ class PaperPredictor(TaskPredictor):
         is_read = ~np.concatenate(empty)
         scores, flags = np.where(is_read, scores, 0.0), (chosen > 0) & is_read
         scored = Scores([(list(itertools.chain(*ids)), scores, flags, names)])
-        scored.warnings = tolerance.warnings if tolerance else ()
+        scored.warnings = query.source.warnings
         return scored
 
 

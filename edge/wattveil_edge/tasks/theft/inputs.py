@@ -1,6 +1,6 @@
 """The network's inputs, from daily readings or from a ready feature table."""
 
-from wattveil_edge.readings.meters.reader import Batch
+from wattveil_edge.readings.meters.batches import Batch
 from wattveil_edge.tasks.theft import features, table_features
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import Schema

@@ -22,9 +22,9 @@ class _Ranking:
         self, model: DenseModel | None, query: PredictionRequest, request: WorklistRequest
     ) -> tuple[Candidate, ...]:
         if model:
-            check_model(model, query.source)
+            check_model(model, query.model_name)
         ranker: Ranker = ModelRanker(model) if model else Starter()
-        meters = Meters(query.path, query.data, ranker.schema, query.tolerance)
+        meters = Meters(query.source, ranker.schema)
         # Each household's score and inputs, by its id. Only those that can still be chosen are kept.
         kept: dict[str, tuple[float, Floats]] = {}
         best, picked = list[str](), list[str]()

@@ -1,6 +1,7 @@
 """Households' readings and labels as examples for the theft task."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from wattveil_edge.learning.examples import Examples, no_rows
 from wattveil_edge.learning.task import TaskReader
+from wattveil_edge.readings.labels import Labels, read_labels
 from wattveil_edge.readings.meters.households import Meters, pin_meters
-from wattveil_edge.readings.meters.labels import Labels, read_labels
-from wattveil_edge.readings.tables.tolerance import Tolerance
+from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft import inspection
 from wattveil_edge.tasks.theft.inputs import feature_names, features_of
 from wattveil_protocol.errors import InputError
@@ -22,12 +23,9 @@ from wattveil_protocol.settings.study import Settings
 class TheftReader(TaskReader):
     """The reader that gives a row for each household, with its label as the target."""
 
-    def read(
-        self, path: Path, settings: Settings, labels: Path | None = None, tolerance: Tolerance | None = None
-    ) -> Examples:
-        data = (tolerance and tolerance.pinned) or settings.data
-        inspected = read_labels(labels, data, tolerance) if labels else Labels({}, {})
-        meters = Meters(path, settings.data, tolerance=tolerance)
+    def read(self, source: Source, settings: Settings, labels: Path | None = None) -> Examples:
+        inspected = read_labels(replace(source, path=labels)) if labels else Labels({}, {})
+        meters = Meters(source)
         ids: list[str] = []
         features = [np.empty((0, len(feature_names(meters.schema))), dtype=np.float32)]
         targets = [np.empty(0, dtype=np.float32)]
@@ -43,8 +41,10 @@ class TheftReader(TaskReader):
             targets.append(np.where(batch.empty, np.float32("nan"), batch.labels))
         named = meters.named
         if labels and not named:
-            raise InputError(f"{path} has no id column to match {labels} by: add one, or set data.id_column")
-        warnings = inspected.warnings(set(ids), tolerance or Tolerance(), labels, path) if labels else []
+            raise InputError(
+                f"{source.path} has no id column to match {labels} by: add one, or set data.id_column"
+            )
+        warnings = inspected.warnings(labels, set(ids), source) if labels else []
         rows = (tuple(ids), np.concatenate(features), np.concatenate(targets))
         return Examples(meters.schema, *rows, named, tuple(warnings), span_days=span_days)
 
@@ -57,8 +57,8 @@ class TheftReader(TaskReader):
     def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
         return inspection.inspect_file(path, settings.data)
 
-    def pinned(self, path: Path, data: Data, forgotten: Container[str] = ()) -> Data:
-        return pin_meters(path, data, forgotten)
+    def pinned(self, source: Source) -> Data:
+        return pin_meters(source)
 
     def check_learnable(self, datasets: Mapping[str, Examples], source: Path, settings: Settings) -> None:
         targets = np.concatenate([examples.targets for examples in datasets.values()])

@@ -12,8 +12,8 @@ import numpy as np
 from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.predictions import PredictionRequest, Runtime
 from wattveil_edge.learning.task import TaskPredictor
+from wattveil_edge.readings.meters.batches import Batch
 from wattveil_edge.readings.meters.households import Meters
-from wattveil_edge.readings.meters.reader import Batch
 from wattveil_edge.readings.tables.output import as_text, write_csv
 from wattveil_edge.tasks.theft.features import NAMES, STATISTICS
 from wattveil_edge.tasks.theft.inputs import feature_names, features_of
@@ -161,16 +161,18 @@ class TheftPredictor(TaskPredictor):
         check_model(model, source)
 
     def predict(self, model: DenseModel, query: PredictionRequest) -> Scores:
-        check_model(model, query.source)
+        check_model(model, query.model_name)
         query.allow_only("explain", "last-days")
         return score_file(ModelRanker(model, query.runtime), query)
 
 
 def score_file(ranker: Ranker, query: PredictionRequest) -> Scores:
     """Scores the households at the request's path."""
-    meters, sums = Meters(query.path, query.data, ranker.schema, query.tolerance), list[Doubles]()
+    meters, sums = Meters(query.source, ranker.schema), list[Doubles]()
     if ranker.schema.layout != "readings" and (query.last_days or query.window != Window()):
-        raise InputError(f"{query.path} is a table with no dates: leave out --last-days and the window")
+        raise InputError(
+            f"{query.source.path} is a table with no dates: leave out --last-days and the window"
+        )
     model = ranker.model if isinstance(ranker, ModelRanker) else None
 
     def parts() -> Iterator[_Part]:
@@ -189,13 +191,14 @@ def score_file(ranker: Ranker, query: PredictionRequest) -> Scores:
     is_explained = "explain" in query.options
     scored = Scores(parts())
     unnamed = (
-        f"{query.path} has no id column, so the ids are row numbers from 1: set data.id_column if it has one"
+        f"{query.source.path} has no id column, so the ids are row numbers from 1: "
+        "set data.id_column if it has one"
     )
     scored.warnings = (
         *[unnamed] * (not meters.named),
         *(f"left out {row}: {why}" for row, why in meters.rows_left_out.items()),
         *(_unfamiliar(model, sums[0][:-1] / sums[0][-1], sums[0][-1]) if model else ()),
-        *(query.tolerance.warnings if query.tolerance else ()),
+        *query.source.warnings,
     )
     return scored
 

@@ -6,7 +6,7 @@ reasons, such as a move or new solar panels, so a high rank is only grounds for 
 
 import numpy as np
 
-from wattveil_edge.readings.meters.reader import Batch
+from wattveil_edge.readings.meters.batches import Batch
 from wattveil_edge.tasks.theft.features import MAX_KWH, SAME_KWH
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.model import Schema

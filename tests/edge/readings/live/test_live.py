@@ -17,6 +17,7 @@ from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.live.listener import Listener
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.meters.households import Meters
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_edge.readings.store.reading import Feed, Moment, Reading
 from wattveil_firmware_sim.replay import publish_all, stream_of
@@ -146,7 +147,7 @@ def test_live_days_prevail_over_history_and_old_ones_expire(tmp_path):
         readings = [Reading("a", "", Moment(NOON + 43_200 * at, 0), 100.0 + 2 * at) for at in range(-1, 2)]
         store.add(Feed("register", ("",)), readings)
         store.expire(3)
-    (batch,) = Meters(path, Data()).batches()
+    (batch,) = Meters(Source(path)).batches()
     assert (batch.values.tolist(), batch.labels.tolist()) == ([[2, 3, 4]], [1])
 
 
@@ -159,5 +160,5 @@ def test_a_stale_repeat_and_uneven_power_readings_change_no_day(tmp_path):
             Feed("power", ("",)),
             [Reading("b", "", Moment(midnight + at, 0), 2.0) for at in range(-90, 86_600, 45)],
         )
-    (batch,) = Meters(path, Data()).batches()
+    (batch,) = Meters(Source(path)).batches()
     assert np.nansum(batch.values, axis=1) == pytest.approx([24, 48])

@@ -15,6 +15,7 @@ from wattveil_edge.readings.live.listener import Listener
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.signals import HEATING, POWER, SIGNALS
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_edge.readings.store.reading import Feed, Moment, Reading
 from wattveil_firmware_sim.replay import publish_all
@@ -84,7 +85,7 @@ def hourly(name, first_s, days, offset=0):
 
 def days_of(path, name):
     """The kWh of each day that is no gap."""
-    (batch,) = (each for each in Meters(path, Data()).batches() if name in each.ids)
+    (batch,) = (each for each in Meters(Source(path)).batches() if name in each.ids)
     row = batch.values[batch.ids.index(name)].tolist()
     return {batch.first_day + at: kwh for at, kwh in enumerate(row) if not np.isnan(kwh)}
 
@@ -161,7 +162,7 @@ def test_a_setpoint_outlasts_the_expiry_of_the_message_that_set_it(site, path):
     power = [Reading("gw0", "hvac_power_w", Moment(MARCH + 900 * at, 0), 1.0) for at in range(96 * 20)]
     add(path, SIGNAL, [Reading("gw0", SIGNALS[HEATING].name, Moment(MARCH, 0), 21.0), *power])
     expire(site, path, 5)
-    series, _ = read_series(path, Data())
+    series, _ = read_series(Source(path))
     assert series.values[:, [HEATING, POWER]].tolist() == [[21, 1]] * (96 * 6)
 
 

@@ -10,8 +10,8 @@ import pytest
 from wattveil_edge.readings.forgotten import Forgotten
 from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.meters import stored
-from wattveil_edge.readings.meters.hourly import read_hours
 from wattveil_edge.readings.meters.households import Meters, pin_meters
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.store.database import HistoryPin, ReadingStore
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
@@ -29,7 +29,7 @@ def imported(tmp_path):
         run.warnings = import_file(path, Data(**data), store := tmp_path / "readings.sqlite", None)
         return {
             household: days[~np.isnan(days)].tolist()
-            for batch in Meters(store, Data()).batches()
+            for batch in Meters(Source(store)).batches()
             for household, days in zip(batch.ids, batch.values, strict=True)
         }
 
@@ -90,25 +90,25 @@ def rows_of(name, values, step_minutes=60, first_minute=0):
 def test_every_meter_keeps_its_hours(imported, tmp_path, count):
     hours = {f"m{at}": [at % 7, 2] * 24 for at in range(count)}
     imported("id,time,kwh", *(row for name, kwh in hours.items() for row in rows_of(name, kwh)))
-    found = read_hours(tmp_path / "readings.sqlite", Data())
-    assert {name: each.kwh.tolist() for name, each in found.items()} == hours
+    found = Meters(Source(tmp_path / "readings.sqlite")).hours()
+    assert {name: each.values.tolist() for name, each in found.items()} == hours
 
 
 def test_a_stores_hours_are_in_memory_one_meter_at_a_time(imported, tmp_path):
     imported("id,time,kwh", *(row for at in range(21) for row in rows_of(f"m{at}", [1, 2] * 24)))
-    meters = read_hours(tmp_path / "readings.sqlite", Data())
+    meters = Meters(Source(tmp_path / "readings.sqlite")).hours()
     assert [weakref.ref(meters[name])() for name in meters] == [None] * 21
 
 
 def test_a_forgotten_meter_that_is_still_stored_has_no_hours(imported, tmp_path):
     imported("id,time,kwh", *rows_of("a", [1, 2] * 24), *rows_of("b", [1, 2] * 24))
     Forgotten().save_with("a", tmp_path)
-    assert list(read_hours(tmp_path / "readings.sqlite", Data())) == ["b"]
+    assert list(Meters(Source(tmp_path / "readings.sqlite")).hours()) == ["b"]
 
 
 def days_in_window(store):
     """Those of the third and fourth of March. The second is charged too, and no other."""
-    (batch,) = Meters(store, Data()).batches(Window(first_day=date(2026, 3, 3), last_day=date(2026, 3, 4)))
+    (batch,) = Meters(Source(store)).batches(Window(first_day=date(2026, 3, 3), last_day=date(2026, 3, 4)))
     return batch.values[~np.isnan(batch.values)].tolist()
 
 
@@ -163,8 +163,8 @@ def test_days_that_an_earlier_release_worked_out_from_the_whole_file_are_replace
     data, store = Data(values="register", least_coverage=1), tmp_path / "readings.sqlite"
     (path := tmp_path / "history.csv").write_text("\n".join(["id,time,value", *register([1] * 120)]))
     with contextlib.closing(ReadingStore(store, create=True)) as opened:
-        opened.pin_history(path.name, HistoryPin(data, pin_meters(path, data)))
-        stored.import_history(opened, Meters(path, data).batches())
+        opened.pin_history(path.name, HistoryPin(data, pin_meters(Source(path, data))))
+        stored.import_days(opened, Meters(Source(path, data)).batches())
     assert days_in_window(store) == [24, 24]
     import_file(path, data, store, None)
     assert days_in_window(store) == [24]  # The last half hour is known only from the day after.

@@ -14,6 +14,7 @@ from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.live.listener import Listener
 from wattveil_edge.readings.live.settings import Live
 from wattveil_edge.readings.signals import HEATING
+from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.store.coverage import coverage
 from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_edge.readings.store.reading import GAP, Feed, Moment, Reading
@@ -133,4 +134,4 @@ def test_a_setpoint_does_not_hold_while_its_sensor_is_unavailable(tmp_path):
     with contextlib.closing(ReadingStore(path := tmp_path / "readings.sqlite", create=True)) as store:
         store.add(Feed("signals", ("heating_setpoint_c",)), readings)
         assert coverage(store) == []
-    np.testing.assert_array_equal(read_series(path, Data())[0].values[:, HEATING], [21, np.nan, 19, 19])
+    np.testing.assert_array_equal(read_series(Source(path))[0].values[:, HEATING], [21, np.nan, 19, 19])

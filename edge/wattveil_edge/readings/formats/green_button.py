@@ -3,18 +3,20 @@
 import calendar
 import contextlib
 import functools
-import html
 import itertools
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
-from pathlib import Path
-from typing import IO, Any
-from xml.etree import ElementTree
+from typing import IO, TYPE_CHECKING, Any
 
-from wattveil_edge.readings.containers import Opener, as_csv, faulty_row
+from wattveil_edge.readings.formats.entries import Entry
+from wattveil_edge.readings.source import Fault, Source
 from wattveil_protocol.errors import InputError
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 _EPOCH = datetime(1970, 1, 1)
 # ESPI's codes for watt-hours, for energy that is delivered or net, and for the energy of an interval.
@@ -23,7 +25,8 @@ _NO_RULE = 0xFFFFFFFF
 # An entry is held whole. A year of quarter-hours takes about 9 MB, and lies six elements deep.
 _MAX_ENTRY_BYTES, _MAX_DEPTH, _MAX_RESOURCES = 32_000_000, 32, 20_000
 _DESCRIPTIONS = ("UsagePoint", "MeterReading", "ReadingType", "LocalTimeParameters")
-_HEADER = ("id", "timestamp", "kWh")
+# What XML that is not well formed raises, and what a field that makes no sense does.
+_DAMAGE = (SyntaxError, ValueError, LookupError, ArithmeticError)
 # The head is all that stands before the first entry. It is parsed again with each, for its namespaces.
 _MAX_HEAD_BYTES = _PIECE_BYTES = 1 << 16
 _PREFIX = rb"(?:[\w.-]{1,40}:)?"
@@ -33,7 +36,7 @@ _WHOLE_ENTRY = re.compile(rb".*</%bentry\s*>" % _PREFIX, re.DOTALL)
 _GARBLED_ENTRY = re.compile(rb"(.*?</%bentry\s*>)(.*<%blink\s.*)" % (_PREFIX, _PREFIX), re.DOTALL)
 _FEED_END = re.compile(rb"</%bfeed\s*>.*" % _PREFIX, re.DOTALL)
 _ODD_VALUE = re.compile(rb"(<(%bvalue)>)(?![-+.\w\s]*</\2>).{0,200}?(</\2>)" % _PREFIX, re.DOTALL)
-_KIND = re.compile(rf"<(?:[\w.-]+:)?({'|'.join(_DESCRIPTIONS)}|IntervalBlock)\b")
+_KIND = re.compile(rb"<%b(%b|IntervalBlock)\b" % (_PREFIX, "|".join(_DESCRIPTIONS).encode()))
 
 
 @dataclass(frozen=True)
@@ -58,22 +61,38 @@ class _Resource:
         return bool(other.related & {self.own, self.up}) or self.own.startswith(f"{other.own}/")
 
 
-def convert(path: Path, opener: Opener, tolerant: bool) -> Iterator[str]:
+def read_entries(source: Source, file: IO[bytes]) -> Iterator[Entry]:
     """The imported energy of each interval, stamped by the feed's own local time."""
+    has_readings = False
     try:
-        yield from as_csv(_HEADER, _rows(path, opener, tolerant))
-    except (ElementTree.ParseError, ValueError, LookupError, ArithmeticError) as error:
-        raise InputError(f"{path} is not valid Green Button XML: {str(error)[:200]}") from None
+        known = _descriptions(source, file)  # A block may come before what describes it.
+        for head, text in _atom_entries(source, file):
+            block, element = _mended(source, head, text)
+            if block.kind == "IntervalBlock":
+                for entry in _block_entries(source, known, block, element):
+                    has_readings = has_readings or entry.start is not None
+                    yield entry
+    except _DAMAGE as error:
+        raise _invalid(source, error).error() from None
+    if not has_readings:
+        raise InputError(f"{source.path} holds no Green Button readings of imported energy in watt-hours")
+
+
+def _invalid(source: Source, error: Exception, meter: str = "") -> Fault:
+    whose = f", in the readings of {meter[:64]!r}" if meter else ""
+    return Fault("", f"{source.path} is not valid Green Button XML: {str(error)[:200]}{whose}")
 
 
 class _Parser:
     """An XML parser that refuses deep nesting. `open` holds the elements that have not ended yet."""
 
     def __init__(self) -> None:
-        self.open: list[ElementTree.Element] = []
+        from xml.etree import ElementTree  # Few gateways need it, and their memory is small.
+
+        self.open: list[Element] = []
         self.events: Any = ElementTree.XMLPullParser(("start", "end"))
 
-    def feed(self, text: bytes) -> ElementTree.Element | None:
+    def feed(self, text: bytes) -> "Element | None":
         """Takes more of the document, and returns the last element that ended in it."""
         ended = None
         for at in range(0, len(text), _PIECE_BYTES):
@@ -91,6 +110,7 @@ class _Parser:
 def _segments(file: IO[bytes]) -> Iterator[bytes]:
     """The file, cut before each entry. Of a segment that is too long, the middle is missing."""
     held = bytearray()
+    file.seek(0)
     while piece := file.read(_PIECE_BYTES):
         searched = max(len(held) - 64, 0)
         held += piece
@@ -102,57 +122,73 @@ def _segments(file: IO[bytes]) -> Iterator[bytes]:
     yield bytes(held)
 
 
-def _entries(path: Path, opener: Opener, tolerant: bool) -> Iterator[tuple[_Resource, ElementTree.Element]]:
-    """The feed's entries. Each is parsed by itself, so that no household's text can spoil another's."""
-    with opener(path, "rb") as file:
-        segments, feed = _segments(file), _Parser()
-        if b"<!DOCTYPE" in (head := next(segments)):  # Its entities could expand to any size.
-            raise ValueError("it has a DOCTYPE")
-        if len(head) > _MAX_HEAD_BYTES:
-            raise ValueError(f"it has no entry in its first {_MAX_HEAD_BYTES:,} bytes")
-        feed.feed(between := head)
-        segment, is_comment = b"", False
-        for segment in segments:
-            if (opened := between.rfind(b"<!--")) != (closed := between.rfind(b"-->")):
-                is_comment = opened > closed
-            if is_comment:
-                head = head.rpartition(b"<!--")[0] if between is head else head
-                between = segment
-            else:
-                end = whole.end() if (whole := _WHOLE_ENTRY.match(segment)) else len(segment)
-                texts = two.groups() if (two := _GARBLED_ENTRY.match(segment, 0, end)) else (segment[:end],)
-                yield from (_entry(head, text, tolerant) for text in texts)
-                between = b"<entry/>" + segment[end:]
-            if not tolerant:
-                feed.feed(between)
-            for element in feed.open:
-                element.clear()
-        if tolerant:  # What lies between entries is nobody's, so only the feed's end must be sound.
-            feed = _Parser()
-            feed.feed(head + b"<entry/>" + b"".join(_FEED_END.findall(segment)))
-        feed.events.close()
+def _atom_entries(source: Source, file: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """The feed's head with each entry's text. Each is parsed alone, so no household's can spoil another's."""
+    segments, frame = _segments(file), _Parser()
+    if b"<!DOCTYPE" in (head := next(segments)):  # Its entities could expand to any size.
+        raise ValueError("it has a DOCTYPE")
+    if len(head) > _MAX_HEAD_BYTES:
+        raise ValueError(f"it has no entry in its first {_MAX_HEAD_BYTES:,} bytes")
+    frame.feed(between := head)
+    segment, is_comment, is_sound = b"", False, True
+    for segment in segments:
+        if (opened := between.rfind(b"<!--")) != (closed := between.rfind(b"-->")):
+            is_comment = opened > closed
+        if is_comment:
+            head = head.rpartition(b"<!--")[0] if between is head else head
+            between = segment
+        else:
+            end = whole.end() if (whole := _WHOLE_ENTRY.match(segment)) else len(segment)
+            texts = two.groups() if (two := _GARBLED_ENTRY.match(segment, 0, end)) else (segment[:end],)
+            yield from ((head, text) for text in texts)
+            between = b"<entry/>" + segment[end:]
+        is_sound = is_sound and _takes(source, frame, between)
+    if not (is_sound and _takes(source, frame, None)):
+        # What lies between entries is nobody's, so for a gateway only the feed's end must be sound.
+        frame = _Parser()
+        frame.feed(head + b"<entry/>" + b"".join(_FEED_END.findall(segment)))
+        frame.events.close()
 
 
-def _entry(head: bytes, text: bytes, tolerant: bool) -> tuple[_Resource, ElementTree.Element]:
-    """If `tolerant`, a value that breaks the XML is only a bad value. Other damage costs the entry."""
+def _takes(source: Source, frame: _Parser, text: bytes | None) -> bool:
+    """Whether what lies around the entries is still well formed after this text, or with None at its end."""
+    try:
+        if text is None:
+            frame.events.close()
+        else:
+            frame.feed(text)
+    except _DAMAGE as error:
+        source.doubt(_invalid(source, error))
+        return False
+    for element in frame.open:
+        element.clear()
+    return True
+
+
+def _mended(source: Source, head: bytes, text: bytes) -> tuple[_Resource, "Element | None"]:
+    """An entry, in which a value that breaks the XML is only a bad value. Other damage costs the entry."""
     try:
         return _parsed(head, text)
-    except (ElementTree.ParseError, ValueError):
-        if not tolerant:
-            raise
-    with contextlib.suppress(ElementTree.ParseError, ValueError):
+    except _DAMAGE as error:
+        source.doubt(_invalid(source, error))
+    with contextlib.suppress(*_DAMAGE):
         return _parsed(head, _ODD_VALUE.sub(rb"\1?\3", text))
+    from html import unescape
+
     # Its links still say whose it is, or its readings could pass for another household's.
-    start = text[:_PIECE_BYTES].decode(errors="replace")
     links = [
-        {name: html.unescape(value) for name, _, value in re.findall(r"""\b(rel|href)=(["'])(.*?)\2""", tag)}
-        for tag in re.findall(r"<(?:[\w.-]+:)?link\s[^<>]*", start)
+        {name: unescape(value) for name, _, value in re.findall(r"""\b(rel|href)=(["'])(.*?)\2""", tag)}
+        for tag in re.findall(r"<(?:[\w.-]+:)?link\s[^<>]*", text[:_PIECE_BYTES].decode(errors="replace"))
     ]
-    kind = match[1] if (match := _KIND.search(start)) else ""
-    return _resource(kind, links, None), ElementTree.Element("entry")
+    return _resource(_kind_of(text), links, None), None
 
 
-def _parsed(head: bytes, text: bytes) -> tuple[_Resource, ElementTree.Element]:
+def _kind_of(text: bytes) -> str:
+    """An entry's kind, at a glance."""
+    return match[1].decode() if (match := _KIND.search(text, 0, _PIECE_BYTES)) else ""
+
+
+def _parsed(head: bytes, text: bytes) -> tuple[_Resource, "Element"]:
     if len(text) > _MAX_ENTRY_BYTES:
         raise ValueError(f"an entry has over {_MAX_ENTRY_BYTES:,} bytes. Export a shorter period")
     parser = _Parser()
@@ -164,7 +200,7 @@ def _parsed(head: bytes, text: bytes) -> tuple[_Resource, ElementTree.Element]:
     return _resource(_name(body), [link.attrib for link in entry.findall("{*}link")], fields), entry
 
 
-def _name(element: ElementTree.Element) -> str:
+def _name(element: "Element") -> str:
     return element.tag.rpartition("}")[2]
 
 
@@ -174,10 +210,10 @@ def _resource(kind: str, links: list[dict[str, str]], fields: dict[str, str] | N
     return _Resource(kind, dict(targets).get("self", ""), dict(targets).get("up", ""), related, fields)
 
 
-@functools.lru_cache(maxsize=1)
-def _resources(path: Path, opener: Opener, tolerant: bool, changed: tuple[int, int]) -> list[_Resource]:
-    """A block may come before what describes it. The file is opened several times, so this is kept."""
-    described = (each for each, _ in _entries(path, opener, tolerant) if each.kind in _DESCRIPTIONS)
+def _descriptions(source: Source, file: IO[bytes]) -> list[_Resource]:
+    entries = (each for each in _atom_entries(source, file) if _kind_of(each[1]) != "IntervalBlock")
+    resources = (_mended(source, head, text)[0] for head, text in entries)
+    described = (each for each in resources if each.kind in _DESCRIPTIONS)
     if len(found := list(itertools.islice(described, _MAX_RESOURCES + 1))) > _MAX_RESOURCES:
         raise ValueError(f"it describes over {_MAX_RESOURCES:,} meters and kinds of reading. Split it")
     return found
@@ -202,51 +238,36 @@ def _find(
     return found[0] if found else _Resource(kind, "", "", frozenset(), {})
 
 
-def _rows(path: Path, opener: Opener, tolerant: bool) -> Iterator[Sequence[object]]:
-    found, has_rows = path.stat(), False
-    known = _resources(path, opener, tolerant, (found.st_mtime_ns, found.st_size))
-    for block, entry in _entries(path, opener, tolerant):
-        if block.kind != "IntervalBlock":
-            continue
-        name = ""
-        try:
-            reading = _find(known, "MeterReading", parent_of=block)
-            point = _find(known, "UsagePoint", parent_of=reading)
-            name = point.own.rpartition("/")[2] or path.name.split(".")[0]
-            kind = _find(known, "ReadingType", child_of=reading)
-            is_energy = (kind.number("uom", _WH), kind.number("accumulationBehaviour", _OF_INTERVAL))
-            if is_energy != (_WH, _OF_INTERVAL) or kind.number("flowDirection", 1) not in _IMPORTED:
-                continue
-            clock = _find(known, "LocalTimeParameters", child_of=point)
-            factor = 10.0 ** (kind.number("powerOfTenMultiplier", 0) - 3)
-            if block.fields is None:
-                raise ValueError("a block is not well formed")
-            for each in entry.iterfind(".//{*}IntervalReading"):
-                has_rows = True
-                yield _row(name, each, clock, factor, tolerant)
-        except (ValueError, ArithmeticError):
-            if not tolerant:
-                raise
-            yield faulty_row(name, "", "invalid Green Button block", len(_HEADER))
-    if not has_rows:
-        raise InputError(f"{path} holds no Green Button readings of imported energy in watt-hours")
-
-
-def _row(
-    name: str, reading: ElementTree.Element, clock: _Resource, factor: float, tolerant: bool
-) -> list[str]:
-    stamp = ""
+def _block_entries(
+    source: Source, known: list[_Resource], block: _Resource, element: "Element | None"
+) -> Iterator[Entry]:
+    name = ""
     try:
-        stamp = _local(int(reading.findtext("{*}timePeriod/{*}start", "")), clock)
-        value = reading.findtext("{*}value")
-        return [name, stamp, f"{float(value) * factor:.7f}" if value else ""]
-    except (ValueError, ArithmeticError):
-        if not tolerant:
-            raise
-        return faulty_row(name, stamp, "invalid Green Button reading", len(_HEADER))
+        reading = _find(known, "MeterReading", parent_of=block)
+        point = _find(known, "UsagePoint", parent_of=reading)
+        name = point.own.rpartition("/")[2] or source.path.name.split(".")[0]
+        kind = _find(known, "ReadingType", child_of=reading)
+        measure = (kind.number("uom", _WH), kind.number("accumulationBehaviour", _OF_INTERVAL))
+        if measure != (_WH, _OF_INTERVAL) or kind.number("flowDirection", 1) not in _IMPORTED:
+            return
+        clock = _find(known, "LocalTimeParameters", child_of=point)
+        factor = 10.0 ** (kind.number("powerOfTenMultiplier", 0) - 3)
+        if element is None:
+            raise ValueError("a block is not well formed")
+    except _DAMAGE as error:
+        yield Entry(name, None, math.nan, fault=_invalid(source, error, name))
+        return
+    for each in element.iterfind(".//{*}IntervalReading"):
+        start = None
+        try:
+            start = _local(int(each.findtext("{*}timePeriod/{*}start", "")), clock)
+            value = each.findtext("{*}value")
+            yield Entry(name, start, round(float(value) * factor, 7) if value else math.nan)
+        except _DAMAGE as error:
+            yield Entry(name, start, math.nan, fault=_invalid(source, error, name))
 
 
-def _local(unix_s: int, clock: _Resource) -> str:
+def _local(unix_s: int, clock: _Resource) -> datetime:
     offset_s, shift_s = clock.number("tzOffset", 0), clock.number("dstOffset", 0)
     standard = _EPOCH + timedelta(seconds=unix_s + offset_s)
     rules = [clock.number(name, _NO_RULE, 16) for name in ("dstStartRule", "dstEndRule")]
@@ -255,11 +276,8 @@ def _local(unix_s: int, clock: _Resource) -> str:
         end -= timedelta(seconds=shift_s)
         # South of the equator, summer spans the new year.
         offset_s += shift_s * (start <= standard < end if start < end else not end <= standard < start)
-    return (
-        (_EPOCH + timedelta(seconds=unix_s + offset_s))
-        .replace(tzinfo=timezone(timedelta(seconds=offset_s)))
-        .isoformat()
-    )
+    offset = timedelta(seconds=offset_s)
+    return (_EPOCH + timedelta(seconds=unix_s) + offset).replace(tzinfo=timezone(offset))
 
 
 @functools.lru_cache

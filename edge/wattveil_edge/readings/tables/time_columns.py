@@ -1,18 +1,15 @@
-"""Which columns of a long meter file hold its times, and how those are written."""
+"""Which columns of a table hold its times, and how those are written."""
 
-import contextlib
-import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from wattveil_edge.readings.tables.blocks import read_blocks
-from wattveil_edge.readings.tables.columns import listed, take_named
-from wattveil_edge.readings.tables.sheet import Sheet
+from wattveil_edge.readings.tables.columns import Columns, mostly
+from wattveil_edge.readings.tables.table import Table
 from wattveil_edge.readings.tables.times import (
     has_dashed_ranges,
     is_timestamp,
@@ -25,99 +22,84 @@ from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 
-Sample: TypeAlias = list[list[str]]
 _HOURS = re.compile(r"\d{1,3}(?:[.,]\d+)?", re.ASCII)
 _NUMBERED = re.compile(r"(?:[a-z]{1,8}[ _]?)?(\d{1,3}(?:[.,]\d+)?)", re.ASCII | re.IGNORECASE)
+_MIDNIGHT = re.compile(r"[ T]00?:00(:00)?$")
 _PERIODS = (24, 48, 96, 288)
-_SCANNED_BLOCKS, _MAX_COUNTED = 200, 10_000
 
 
-def mostly(votes: Iterable[object]) -> bool:
-    """Whether there are votes, and at least half of them are true."""
-    cast = list(map(bool, votes))
-    return any(cast) and 2 * sum(cast) >= len(cast)
+def take_time_columns(
+    columns: Columns, data: Data, *, has_ids: bool = False, any_will_do: bool = False
+) -> tuple[int, ...]:
+    """Takes the column of dates, and that of the times of day if there is one. A feature table has neither.
 
-
-def find_time_columns(sheet: Sheet, rows: Sample, free: dict[int, str], data: Data) -> tuple[int, ...]:
-    """Finds the columns of time, and takes them out of `free`. There are none in a feature table."""
+    If the file `has_ids`, digits alone are a time only under a heading that says so. Of several columns of
+    dates, the one that is headed as a start is taken or, if `any_will_do`, the first.
+    """
     if data.time_column:
-        return take_named(sheet, free, data.time_column, "data.time_column")
-    named = [column for column, name in free.items() if is_heading(name, "time")]
-    dated = [column for column in free if mostly(_is_date(row[column], column in named) for row in rows)]
-    dated = [column for column in dated if column in named] or dated or named[:1]
-    dated = [column for column in dated if not has_word(free[column], "bookkeeping")] or dated
-    if len(dated) > 1:
-        starts = [column for column in dated if re.search("start|from|begin", letters_of(free[column]))]
-        starts = starts or [column for column in dated if has_word(free[column], "start")]
+        return columns.take_named(data.time_column, "data.time_column")
+    names = columns.free
+    named = columns.headed("time")
+    dated = [at for at in names if mostly(_is_date(cell, at in named, has_ids) for cell in columns.cells(at))]
+    dated = [at for at in dated if at in named] or dated or named[:1]
+    dated = [at for at in dated if not has_word(names[at], "bookkeeping")] or dated
+    if not dated:
+        return ()
+    if len(dated) > 1 and not any_will_do:
+        starts = [at for at in dated if re.search("start|from|begin", letters_of(names[at]))]
+        starts = starts or [at for at in dated if has_word(names[at], "start")]
         if len(starts) != 1 or data.stamp == "end":
             raise InputError(
-                f"{sheet.path}: which of {listed(free, dated)} is a reading's time? Set data.time_column"
+                f"{columns.path}: which of {columns.listed(dated)} is a reading's time? Set data.time_column"
             )
         dated = starts
-    if dated:
-        others = [column for column in free if column != dated[0]]
-        clocks = [column for column in others if mostly(_clock_in(row[column]) for row in rows)]
-        hours = [
-            column
-            for column in others
-            if is_heading(free[column], "hour")
-            and mostly(_HOURS.fullmatch(row[column].strip()) for row in rows)
-            and len({(row[dated[0]], row[column]) for row in rows}) + (len(rows) > 99)
-            > len({row[dated[0]] for row in rows})
-        ]
-        # A spreadsheet may save a bare date with the time of midnight.
-        has_clock = mostly(":" in row[dated[0]] for row in rows) and not (
-            (clocks or hours) and all(re.search(r"[ T]00?:00(:00)?$", row[dated[0]]) for row in rows)
-        )
-        if not has_clock:
-            dated += sorted(clocks, key=lambda column: has_word(free[column], "end"))[:1] or hours[:1]
-    for column in dated:
-        del free[column]
-    return tuple(dated)
+    dates = columns.take(dated[:1])
+    return dates + columns.take(_time_of_day(columns, columns.cells(dates[0])))
 
 
-def with_time_form(sheet: Sheet, rows: Sample, times: tuple[int, ...], data: Data) -> Data:
+def _time_of_day(columns: Columns, dates: list[str]) -> list[int]:
+    """The column of clocks or of numbered hours that these dates need, if there is one."""
+    # A spreadsheet may save a bare date with the time of midnight.
+    if mostly(":" in cell for cell in dates) and not all(map(_MIDNIGHT.search, dates)):
+        return []
+    clocks = [at for at in columns.free if mostly(map(_is_clock, columns.cells(at)))]
+    hours = [
+        at
+        for at in columns.headed("hour")
+        if mostly(_HOURS.fullmatch(cell.strip()) for cell in columns.cells(at))
+        # A long sample may be of one hour, if the file is sorted by time.
+        and (len(dates) > 99 or len(set(zip(dates, columns.cells(at), strict=True))) > len(set(dates)))
+    ]
+    return sorted(clocks, key=lambda at: has_word(columns.free[at], "end"))[:1] or hours[:1]
+
+
+def with_time_form(columns: Columns, times: tuple[int, ...], data: Data) -> Data:
     """The settings, with how the times of day are written, and which end of its interval each stamps."""
-    cells, form = [row[times[-1]].strip() for row in rows], data.times
+    cells, form = [cell.strip() for cell in columns.cells(times[-1])], data.times
     if form == "auto" and len(times) == 2 and mostly(map(_HOURS.fullmatch, cells)):
-        form = _numbering(sheet, times[1])
+        form = _numbering(columns.table, times[1])
     elif form == "auto" and has_dashed_ranges(cells):
         form = "ranges"
-    if form not in ("auto", "plain", "hours") or mostly(
-        len(start_of(cell)) < len(cell) - 3 for cell in cells
-    ):
+    are_ranges = mostly(len(start_of(cell)) < len(cell) - 3 for cell in cells)
+    if are_ranges or form not in ("auto", "plain", "hours"):
         return replace(data, times=form, stamp="start")
     clocks = {match[1] for cell in cells if (match := re.search(r"(\d\d?:\d\d)", cell))}
     ends_days = "24:00" in clocks and not clocks & {"0:00", "00:00"}
-    is_end = ends_days or any(
-        re.search("end(ing)?(time|date|utc|local)*$", letters_of(sheet.header[at])) for at in times
-    )
+    headings = [letters_of(columns.table.header[at]) for at in times]
+    is_end = ends_days or any(re.search("end(ing)?(time|date|utc|local)*$", each) for each in headings)
     return replace(data, times=form, stamp="end" if is_end else data.stamp)
 
 
-def count_cells(sheet: Sheet, column: int) -> Counter[str]:
-    """How often each text is in a column. A sorted file's first rows may all be alike, so this reads on."""
-    counts = Counter[str]()
-    with contextlib.closing(read_blocks(replace(sheet, needed=column + 1))) as blocks:
-        for block in itertools.islice(blocks, _SCANNED_BLOCKS):
-            found = block.distinct([column])
-            for (cell,), count in zip(found.texts, np.bincount(found.places).tolist(), strict=True):
-                counts[cell.strip()] += count
-            if len(counts) > _MAX_COUNTED:
-                break
-    return counts
-
-
-def _numbering(sheet: Sheet, column: int) -> Any:
+def _numbering(table: Table, column: int) -> Any:
     counts = Counter[float]()
-    for cell, count in count_cells(sheet, column).items():
+    for cell, count in table.count_cells(column).items():
         if _HOURS.fullmatch(cell):
             counts[float(cell.replace(",", "."))] += count
     usual = [number for number, count in counts.items() if 4 * count >= np.median([*counts.values()])]
     if form := _form_of(usual):
         return form
     raise InputError(
-        f"{sheet.path}: how does {sheet.header[column]!r} count the day? Set data.times to hours if it "
+        f"{table.path}: how does {table.header[column]!r} count the day? Set data.times to hours if it "
         "counts hours from 0, or to 1-24, 1-48 or 1-96"
     )
 
@@ -170,7 +152,7 @@ def stamp_of(cells: tuple[str, ...], form: str) -> tuple[str, int]:
         cells = (*cells[:-1], start_of(cells[-1].strip(), is_dashed=True))
     if len(cells) == 1:
         return cells[0], 0
-    day = re.sub(r"[ T]00?:00(:00)?$", "", cells[0].strip())
+    day = _MIDNIGHT.sub("", cells[0].strip())
     if form not in ("auto", "plain", "ranges") and _HOURS.fullmatch(number := cells[1].strip()):
         minutes = minutes_of(float(number.replace(",", ".")), form)
         if 0 <= minutes < DAY_MINUTES + 60:
@@ -178,12 +160,11 @@ def stamp_of(cells: tuple[str, ...], form: str) -> tuple[str, int]:
     return " ".join((day, *cells[1:])), 0
 
 
-def _clock_in(cell: str) -> bool:
+def _is_clock(cell: str) -> bool:
     return bool(parse_clock(start_of(cell.strip(), is_dashed=True)))
 
 
-def _is_date(cell: str, named_as_one: bool) -> bool:
-    """Digits alone may as well be an id."""
-    if named_as_one:
+def _is_date(cell: str, is_named_as_one: bool, may_be_id: bool) -> bool:
+    if is_named_as_one:
         return bool(serial_time(cell.strip())) or is_timestamp(cell)
-    return is_timestamp(cell) and not cell.strip().isdigit()
+    return is_timestamp(cell) and not (may_be_id and cell.strip().isdigit())

@@ -1,4 +1,4 @@
-"""A series of readings: for how long each holds, and whether it is a register's.
+"""Values that have one timestamp each: for how long each holds, and whether they are a register's.
 
 Times are in minutes, in order, and each comes once.
 """
@@ -83,21 +83,6 @@ def _shorten_over_lost_rows(lengths: Doubles, steady_steps: Doubles, energies: D
             if energies[near_coarse].mean() < math.sqrt(long / short) * energies[near_fine].mean():
                 stretch = lengths[edges[at] : edges[at + 1]]
                 stretch[stretch > LATE * short] = short
-
-
-def totals_between(bounds: Doubles, starts: Doubles, stops: Doubles, amounts: ArrayLike) -> Doubles:
-    """Amounts over stretches of time, summed between other bounds.
-
-    Each amount is spread evenly over its stretch of time.
-
-    These are the sums from each bound to the next.
-    """
-    edges, totals = np.zeros((2, 2 * starts.size))
-    edges[::2], edges[1::2] = starts, stops
-    totals[1::2] = np.cumsum(amounts)
-    totals[2::2] = totals[1:-1:2]
-    np.maximum.accumulate(edges, out=edges)
-    return np.asarray(np.diff(np.interp(bounds, edges, totals)))
 
 
 @dataclass

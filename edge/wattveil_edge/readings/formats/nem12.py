@@ -1,0 +1,95 @@
+"""NEM12, the interval data of Australia's electricity market, by AEMO's Meter Data File Format.
+
+A record 200 opens a channel, a 300 holds one day of it, and a 400 gives the quality of some of that day.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from datetime import datetime, time, timedelta
+from typing import IO
+
+from wattveil_edge.readings.formats.entries import Entry
+from wattveil_edge.readings.source import Fault, Source
+from wattveil_edge.readings.tables.dates import find_date_order, parse_day
+from wattveil_edge.readings.tables.files import open_text
+from wattveil_edge.readings.tables.zones import DAY_MINUTES
+
+_KWH = {"wh": 1e-3, "kwh": 1.0, "mwh": 1e3}
+# The first letter of the suffix of a channel that holds imported energy, and the quality of null data.
+_IMPORT, _NULL = "E", "N"
+_SUFFIX, _REACTIVE = re.compile(r"(?i)[a-z][a-z\d]"), re.compile(r"(?i)[km]?va(h|rh?)?")
+_KINDS = ("100", "200", "300", "400", "500", "900")
+# A spreadsheet may write 200 as 200.0.
+_WHOLE = re.compile(r"(\d+)[.,]0+")
+_MAX_LINE = 100_000
+
+
+def read_entries(source: Source, file: IO[bytes]) -> Iterator[Entry]:
+    """The imported energy of each interval, with a tariff for each channel."""
+    channel, day, date, has_ended = list[str](), list[Entry](), "", False
+    for number, record in enumerate(_records(file), 2):
+        if not any(record):
+            continue
+        kind, *cells = (match[1] if (match := _WHOLE.fullmatch(cell)) else cell for cell in record[:9])
+        cells += record[9:]
+        has_ended = kind == "900" if kind in _KINDS else has_ended
+        if kind != "400":
+            yield from day
+            day, date = [], "".join(cells[:1])
+        if kind not in ("300", "400", "500"):  # The days below a garbled 200 are not the last meter's.
+            channel = cells if kind == "200" else []
+        try:
+            if kind not in _KINDS and not has_ended:
+                raise ValueError("the record is of no known kind")
+            if kind == "400" and cells[2].upper().startswith(_NULL):
+                nulls = slice(int(cells[0]) - 1, int(cells[1]))
+                day[nulls] = [each._replace(kwh=math.nan) for each in day[nulls]]
+            elif kind == "300" and _is_import(channel):
+                day = _day(channel, cells)
+        except (ValueError, LookupError, ArithmeticError):
+            fault = Fault(f"{source.path}, record {number}", "this is not valid NEM12", "Export it again")
+            yield Entry("".join(channel[:1]), _midnight(date), math.nan, fault=fault)
+    yield from day
+
+
+def _records(file: IO[bytes]) -> Iterator[list[str]]:
+    """The cells of each record below the first."""
+    with open_text(file, errors="replace") as text:
+        lines = filter(str.strip, iter(lambda: text.readline(_MAX_LINE), ""))
+        separator = re.findall("(?i)([,;\t|])\\W*NEM12|$", next(lines, ""))[0] or ","
+        # No field that is read holds a separator, and an open quote must not run on into another meter.
+        yield from ([cell.strip('" \r\n') for cell in line.split(separator)] for line in lines)
+
+
+def _midnight(date: str) -> datetime | None:
+    try:
+        day = parse_day(date, find_date_order([date]))
+    except ValueError:
+        return None
+    return datetime.combine(day, time()) if day else None
+
+
+def _is_import(channel: list[str]) -> bool:
+    """Only a channel that says it is something else is left out. Garbled words might hide an import."""
+    suffix, unit = channel[3], channel[6]
+    if _REACTIVE.fullmatch(unit):
+        return False
+    if suffix.upper().startswith(_IMPORT):
+        return True
+    if not _SUFFIX.fullmatch(suffix):
+        raise ValueError("the suffix is garbled")
+    return False
+
+
+def _day(channel: list[str], cells: list[str]) -> list[Entry]:
+    factor, minutes = _KWH[channel[6].lower()], int(channel[7])
+    date, *values, quality = cells[: 2 + DAY_MINUTES // minutes]
+    midnight, step = _midnight(date), timedelta(minutes=minutes)
+    if midnight is None or len(values) * minutes != DAY_MINUTES or not quality[0].isalpha():
+        raise ValueError("the day has no date, or the wrong number of intervals")
+    is_null = quality[0].upper() == _NULL
+    kwh = (float(each.replace(",", ".")) * factor if each and not is_null else math.nan for each in values)
+    return [
+        Entry(channel[0], midnight + at * step, round(each, 7), channel[3]) for at, each in enumerate(kwh)
+    ]

@@ -1,0 +1,193 @@
+"""Households in batches of a bounded size, so that memory does not grow with a file."""
+
+import contextlib
+import sqlite3
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wattveil_edge.readings.intervals import RegisterWatch
+from wattveil_edge.readings.labels import no_id, parse_label
+from wattveil_edge.readings.meters.layout import Layout
+from wattveil_edge.readings.meters.meter import Request
+from wattveil_edge.readings.meters.quantities import refuse_register, without_failures
+from wattveil_edge.readings.series import Series
+from wattveil_edge.readings.source import Fault, Source
+from wattveil_edge.readings.tables.blocks import RowBlock
+from wattveil_edge.readings.tables.output import from_text
+from wattveil_edge.readings.tables.table import Table, first_in_each_row
+from wattveil_edge.readings.tables.times import EPOCH_DAY
+from wattveil_edge.readings.units import FACTORS
+from wattveil_protocol.arrays import Doubles, Flags, Floats, Integers
+
+_BATCH_CELLS, _LARGE_BATCH_CELLS, _MAX_BATCH_ROWS = 8_000, 64_000, 512
+_WATCHED_ROWS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some households' ids, labels and values. NaN is a gap, and a label is 1, 0 or NaN.
+
+    `values` has a column for each day from the ordinal `first_day`, or with 0 for each of a table's.
+    """
+
+    ids: list[str]
+    labels: Floats
+    values: Doubles
+    first_day: int = 0
+
+    @property
+    def empty(self) -> Flags:
+        return np.asarray(np.isnan(self.values).all(axis=1))
+
+    @property
+    def spans(self) -> tuple[Integers, Integers]:
+        """The first and the last day that was read, as ordinals, of each household that has any."""
+        read = ~np.isnan(self.values[~self.empty])
+        last = read.shape[1] - 1 - read[:, ::-1].argmax(axis=1)
+        return self.first_day + read.argmax(axis=1), self.first_day + last
+
+    def without(self, ids: Container[str]) -> "Batch":
+        rows = [at for at, name in enumerate(self.ids) if name not in ids]
+        return Batch([self.ids[at] for at in rows], self.labels[rows], self.values[rows], self.first_day)
+
+
+def _batch_rows(columns: int, rows_done: int) -> int:
+    """A gateway's file is small, and so is its memory. A large file is worth larger batches."""
+    cells = min(max(rows_done * columns // 128, _BATCH_CELLS), _LARGE_BATCH_CELLS)
+    return min(cells // columns + 1, _MAX_BATCH_ROWS)
+
+
+def batched(households: Iterable[tuple[str, float, Series]]) -> Iterator[Batch]:
+    """Households' ids, labels and days, in batches that one household's odd dates cannot swell."""
+    held: list[tuple[str, float, Series]] = []
+    span: tuple[int, ...] = ()
+    done = 0
+    for household in households:
+        days = household[2]
+        own = (days.first, days.stop) if days.values.size else ()
+        wider = (min(both), max(both)) if (both := span + own) else ()
+        if len(held) >= _batch_rows(wider[1] - wider[0] if wider else 1, done):
+            yield _batch(held, *span)
+            held, wider, done = [], own, done + len(held)
+        held.append(household)
+        span = wider
+    if held:
+        yield _batch(held, *span)
+
+
+def _batch(households: list[tuple[str, float, Series]], first: int = 0, stop: int = 1) -> Batch:
+    ids, labels, days = zip(*households, strict=True)
+    values = np.array([each.over(first, stop) for each in days])
+    return Batch(list(ids), np.array(labels, np.float32), values, EPOCH_DAY + first)
+
+
+def read_plain(layout: Layout, request: Request, *, detect_register: bool) -> Iterator[Batch]:
+    """The households of a file that has a row for each, and so is streamed. One with a fault has only gaps.
+
+    If `detect_register` is true, it raises when the values look cumulative.
+    """
+    source, done, register = layout.source, 0, RegisterWatch()
+    first_day = layout.days[0].toordinal() if layout.days else 0
+    places = np.array([day.toordinal() - first_day for day in layout.days] or range(len(layout.values)))
+    unseen = [at for at, day in enumerate(layout.days) if not request.first_day <= day <= request.last_day]
+    with layout.table.reopened() as table, contextlib.closing(_SeenIds(source)) as seen:
+        # A first row is handed on before the second is met, so to leave out both takes a look ahead.
+        looks_ahead = source.gathers_faults and layout.id_column is not None
+        for block, ids in identified_blocks(table, layout) if looks_ahead else ():
+            seen.add(ids, block.lines.tolist())
+        for block, ids in identified_blocks(table, layout):
+            lines = block.lines.tolist()
+            labels, numbers = _parsed(layout, block, ids, set(unseen), labelled=request.labelled)
+            if detect_register and first_day:
+                for row in numbers[: max(_WATCHED_ROWS - done, 0)]:
+                    register.see(row.clip(-1e300, 1e300))
+            if done >= _WATCHED_ROWS:
+                refuse_register(register, source.path)
+            if not source.gathers_faults:
+                seen.add(ids, lines)
+            rows = [at for at, name in enumerate(ids) if seen.repeated.get(name, lines[at]) == lines[at]]
+            twice = [at for at in rows if ids[at] in seen.repeated]
+            labels[twice], numbers[twice] = np.nan, np.nan
+            numbers[np.isinf(numbers)] = np.nan
+            numbers *= FACTORS[layout.unit]
+            if first_day:
+                numbers[:, unseen] = np.nan
+                numbers = without_failures(numbers, layout.unit)
+            while rows:
+                count = -(-len(rows) // max(round(len(rows) / _batch_rows(places[-1] + 1, done)), 1))
+                part, rows = rows[:count], rows[count:]
+                done += len(part)
+                values = np.full((len(part), places[-1] + 1), np.nan)
+                values[:, places] = numbers[part]
+                yield Batch([ids[at] for at in part], labels[part], values, first_day)
+    refuse_register(register, source.path)
+
+
+def identified_blocks(table: Table, layout: Layout) -> Iterator[tuple[RowBlock, list[str]]]:
+    """A plain file's rows that have an id, with those ids. With no id column, a row's id is its place."""
+    for block in table.blocks():
+        if layout.id_column is None:
+            yield block, list(map(str, block.places.tolist()))
+            continue
+        ids = list(map(from_text, block.texts(layout.id_column)))
+        if not all(ids):
+            is_named = np.array(list(map(bool, ids)))
+            for line in block.lines[~is_named].tolist():
+                table.source.report(no_id(table.path, line))
+            block, ids = block.where(is_named), list(filter(None, ids))
+        yield block, ids
+
+
+def _parsed(
+    layout: Layout, block: RowBlock, ids: list[str], unseen: Container[int], *, labelled: bool
+) -> tuple[Floats, Doubles]:
+    """The rows' labels and values. A row has neither if it has a fault outside the `unseen` columns."""
+    labels = np.full(len(block), np.nan, np.float32)
+    values, by_cell = layout.table.numbers(block, layout.values, layout.decimal)
+    faults, spoilt = first_in_each_row(by_cell), [row for row, column in by_cell if column not in unseen]
+    if labelled and layout.label_column is not None:
+        for row, (cell, line) in enumerate(
+            zip(block.texts(layout.label_column), block.lines.tolist(), strict=True)
+        ):
+            if isinstance(label := parse_label(cell, layout.source.path, line), Fault):
+                faults[row] = label
+                spoilt.append(row)
+            else:
+                labels[row] = label
+    for row in sorted(faults):
+        layout.source.report(replace(faults[row], household=ids[row]))
+    labels[spoilt], values[spoilt] = np.nan, np.nan
+    return labels, values
+
+
+class _SeenIds:
+    """Notices an id that comes twice. SQLite moves them to a temporary file once they outgrow its cache.
+
+    `repeated` has the first line of each id that has several.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.repeated: dict[str, int] = {}
+        self._source, self._database = source, sqlite3.connect("", check_same_thread=False)
+        self._database.executescript(
+            "PRAGMA cache_size = -500; CREATE TABLE ids (id TEXT PRIMARY KEY, line INTEGER) WITHOUT ROWID"
+        )
+
+    def add(self, ids: list[str], lines: list[int]) -> None:
+        pairs = list(zip(ids, lines, strict=True))
+        if self._database.executemany("INSERT OR IGNORE INTO ids VALUES (?, ?)", pairs).rowcount == len(ids):
+            return
+        for name, line in pairs:
+            (first,) = self._database.execute("SELECT line FROM ids WHERE id = ?", (name,)).fetchone()
+            if first != line:
+                problem, remedy = (
+                    f"the id {name[:64]!r} is also on line {first}",
+                    "Give each household one row",
+                )
+                self._source.report(Fault(self._source.path, problem, remedy, line, household=name))
+                self.repeated[name] = first
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,199 @@
+"""A meter's values to readings, and so to its energy in each day or hour. No other meter has a say."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from wattveil_edge.readings.intervals import LATE, held_minutes, usual_interval
+from wattveil_edge.readings.meters.meter import Channel, Findings, Meter
+from wattveil_edge.readings.series import (
+    HOUR_MINUTES,
+    Readings,
+    Series,
+    SiteClock,
+    merged_clock,
+    resample,
+    unzoned,
+)
+from wattveil_edge.readings.tables.zones import DAY_MINUTES, Zone
+from wattveil_protocol.arrays import Doubles, Flags
+
+_MIN_DAILY_MINUTES = 18 * 60
+# A register's step is a swapped meter if it is this large, and this many times as fast as usual.
+_MIN_SWAP_KWH, _SWAP_RATIO = 100.0, 25.0
+# A step across a rollover may be this many times as fast. Any more, and the register was reset.
+_ROLLOVER_RATIO = 5.0
+# A register that stood still moves on by at most this many times a large step. Any more, and readings were
+# lost.
+_HELD_RATIO = 3.0
+_STEP_DECIMALS = 7
+_COUNTED = ("scaled_days", "partial_days", "rollovers", "restarts")
+
+
+def energy(meter: Meter, step: int, findings: Findings) -> Series:
+    """A meter's kWh in each day or, from its first whole hour to its last, in each hour."""
+    counts, clocks = findings.counts, list[SiteClock]()
+    for name in _COUNTED:
+        counts.setdefault(name, 0)
+    nothing = total = unzoned(0, step, np.zeros(0))
+    read_kwh = 0.0
+    for channels in meter.feeds:
+        parts, feed_kwh = [], 0.0
+        for channel in channels:
+            if (readings := readings_of(channel, step, counts)) is None:
+                parts.append(nothing)
+                continue
+            parts.append(resample(readings, step, channel.feed.least_coverage, counts))
+            feed_kwh += float(readings.values[~np.isnan(readings.values)].sum())
+            if readings.starts.size:
+                clocks.append(readings.clock)
+        if not any(each.values.size for each in parts):
+            continue
+        if total.values.size:
+            total = _laid_over(total, _summed(parts))
+            read_kwh = float(np.nansum(total.values))
+        else:
+            total, read_kwh = _summed(parts), feed_kwh
+    findings.read_kwh = (findings.read_kwh or 0.0) + read_kwh
+    return total if step == DAY_MINUTES else _by_the_clock(total, clocks, findings)
+
+
+def _aligned(parts: Sequence[Series]) -> tuple[int, list[Doubles]]:
+    """The start of the earliest of some series, and each one's values over the steps of them all."""
+    filled = [each for each in parts if each.values.size]
+    earliest, stop = min(filled, key=lambda each: each.start), max(each.stop for each in filled)
+    return earliest.start, [each.over(earliest.first, stop) for each in parts]
+
+
+def _summed(tariffs: Sequence[Series]) -> Series:
+    """A step that one of them lacks is a gap."""
+    if len(tariffs) == 1:
+        return tariffs[0]
+    start, values = _aligned(tariffs)
+    return unzoned(start, tariffs[0].step, np.sum(values, axis=0))
+
+
+def _laid_over(under: Series, over: Series) -> Series:
+    start, (below, above) = _aligned([under, over])
+    return unzoned(start, under.step, np.where(np.isnan(above), below, above))
+
+
+def _by_the_clock(hours: Series, clocks: Sequence[SiteClock], findings: Findings) -> Series:
+    """The hours without the gaps at either end, and with their UTC offsets."""
+    if not (known := np.flatnonzero(~np.isnan(hours.values))).size:
+        return unzoned(0, hours.step, np.zeros(0))
+    hours, time_zone = hours.part(int(known[0]), int(known[-1]) + 1), findings.settings.time_zone
+    offsets = (Zone(time_zone) if time_zone else merged_clock(clocks)).offsets_at(hours.instants)
+    # Hours are differences of a running total, whose rounding would make a flat series uneven.
+    return replace(hours, values=hours.values.round(7), offsets=offsets, zoned=findings.zoned)
+
+
+def readings_of(channel: Channel, step: int, counts: Counter[str]) -> Readings | None:
+    """Gives each value its start, its end and its kWh. None if they can say nothing of such steps.
+
+    A value that is NaN still shows the interval.
+    """
+    feed, instants, known = channel.feed, channel.instants, ~np.isnan(channel.values)
+    interval = feed.interval_minutes or usual_interval(instants)
+    if not known.any() or math.isnan(interval) or (step < DAY_MINUTES and interval > LATE * step):
+        return None
+    if feed.values == "register":
+        return _from_register(_steadied(channel.where(known)), min(interval, DAY_MINUTES), step, counts)
+    if step == DAY_MINUTES:  # A day is the energy imported: no export offsets it.
+        channel = replace(channel, values=np.maximum(channel.values, 0))
+    if interval >= _MIN_DAILY_MINUTES:
+        return _from_daily(channel.where(known), counts)
+    is_power = feed.values == "power"
+    lengths = held_minutes(
+        instants,
+        interval,
+        at_end=feed.stamped_at_end,
+        slack=1 if is_power else 0,
+        longest=0 if feed.interval_minutes else step,
+        energies=None if is_power else channel.values,
+    )
+    starts = instants - lengths if feed.stamped_at_end else instants
+    kwh = channel.values * (lengths / 60) if is_power else channel.values
+    return Readings(
+        starts[known], (starts + lengths)[known], kwh[known], SiteClock(instants, channel.offsets)
+    )
+
+
+def _from_daily(channel: Channel, counts: Counter[str]) -> Readings:
+    """A value belongs to the day in which most of its 24 hours lie. A day that has two is a gap.
+
+    Each is that day's level in kWh a day, and so is neither shared out nor rounded.
+    """
+    half_day = DAY_MINUTES / 2 * (-1 if channel.feed.stamped_at_end else 1)
+    days = (channel.instants + channel.offsets + half_day) // DAY_MINUTES
+    places = (days - days.min()).astype(np.intp)  # On 32-bit ARM, bincount refuses int64.
+    repeats, totals = np.bincount(places), np.bincount(places, channel.values)
+    kwh = np.where(repeats == 1, totals * (24 if channel.feed.values == "power" else 1), np.nan)
+    counts["partial_days"] += int(np.count_nonzero(repeats > 1))
+    starts = DAY_MINUTES * (days.min() + np.arange(kwh.size))
+    return Readings(starts, starts + DAY_MINUTES, kwh, SiteClock(starts[:1], np.zeros(1, np.int64)), True)
+
+
+def _steadied(channel: Channel) -> Channel:
+    """Without the register's false readings: zeros or a short dip that it comes back from, or a spike."""
+    if (is_zero := channel.values == 0).any() and not is_zero.all():
+        shown, after = channel.values[~is_zero], np.cumsum(~is_zero)
+        comes_back = np.concatenate([[False], shown[1:] >= shown[:-1], [False]])
+        channel = channel.where(~(is_zero & comes_back[after]))
+    for sign, reach in ((1, 2), (-1, 1)):
+        values = np.pad(channel.values, 2, constant_values=np.nan)
+        own, false = values[2:-2], np.zeros(channel.values.size, np.bool_)
+        for back, ahead in itertools.product(range(1, reach + 1), repeat=2):
+            before, after = np.roll(values, back)[2:-2], np.roll(values, -ahead)[2:-2]
+            false |= (before <= after) & (own < before if sign > 0 else own > after)
+        channel = channel.where(~false)
+    return channel
+
+
+def _from_register(channel: Channel, interval: float, step: int, counts: Counter[str]) -> Readings:
+    """Each reading is the difference from one of the register's values to the next."""
+    before, after = channel.values[:-1], channel.values[1:]
+    # The last bits of a difference follow the register's level, which is the use of all earlier days.
+    kwh, minutes = (after - before).round(_STEP_DECIMALS), np.diff(channel.instants)
+    rates = np.sort((kwh / minutes)[kwh > 0])
+    usual_kwh = minutes * (rates[(rates.size - 1) * 9 // 10] if rates.size else 0.0)
+    wrapped_kwh = (kwh + 10.0 ** np.floor(np.log10(np.maximum(before, 1)) + 1)).round(_STEP_DECIMALS)
+    rolled = (kwh < 0) & (after >= 0) & (wrapped_kwh <= _ROLLOVER_RATIO * usual_kwh) & (2 * after < before)
+    restarted = ((kwh < 0) & ~rolled) | (kwh > np.maximum(_MIN_SWAP_KWH, _SWAP_RATIO * usual_kwh))
+    counts.update(rollovers=int(rolled.sum()), restarts=int(restarted.sum()))
+    # Within one day, the register gives the energy of a gap exactly.
+    local = channel.instants + channel.offsets
+    in_one_day = local[1:] <= (local[:-1] // DAY_MINUTES + 1) * DAY_MINUTES
+    known = ~restarted & (in_one_day | (minutes <= max(LATE * interval, 120)))
+    if step < DAY_MINUTES:
+        known &= minutes <= LATE * step
+    held = ~restarted & _held_steps(kwh, minutes, interval)
+    starts, ends, kwh = channel.instants[:-1], channel.instants[1:], np.where(rolled, wrapped_kwh, kwh)
+    if held.any():  # Each becomes two readings: one with no energy, and a last interval with all of it.
+        at = np.flatnonzero(held)
+        cuts = ends[at] - interval
+        starts, ends = np.insert(starts, at + 1, cuts), np.insert(ends, at, cuts)
+        kwh, known = np.insert(kwh, at, 0.0), np.insert(known | held, at, True)
+    return Readings(starts[known], ends[known], kwh[known], SiteClock(channel.instants, channel.offsets))
+
+
+def _held_steps(kwh: Doubles, steps: Doubles, interval: float) -> Flags:
+    """The long steps over which a register stood still, if its file logs only changes.
+
+    Such a file has no unchanged value, and has long steps on many days, with the energy of a short one.
+    """
+    is_long, days = steps > max(LATE * interval, 2 * HOUR_MINUTES), steps.sum() / DAY_MINUTES
+    usual = np.sort(kwh[~is_long])
+    if (
+        is_long.sum() < max(days / 3, 2)
+        or usual.size < is_long.sum()
+        or (kwh == 0).sum() > 2 + kwh.size / 100
+    ):
+        return np.zeros_like(is_long)
+    is_small = kwh <= _HELD_RATIO * usual[(usual.size - 1) * 9 // 10]
+    is_typical = np.median(kwh[is_long]) <= usual[(usual.size - 1) * 9 // 10]
+    return np.asarray(is_long & is_small & is_typical)

@@ -1,0 +1,156 @@
+"""Which columns hold the readings, the channels and the ids, in a meter file whose time runs down."""
+
+import re
+
+from wattveil_edge.readings.meters.channels import is_left_out, tells_channels
+from wattveil_edge.readings.tables.columns import Columns, mostly
+from wattveil_edge.readings.tables.header import is_twin, stated_unit
+from wattveil_edge.readings.tables.numbers import is_number, parse_number
+from wattveil_edge.readings.tables.time_columns import clock_headings
+from wattveil_edge.readings.tables.vocabulary import UNIT_CELL, has_part, has_word, is_heading
+from wattveil_edge.readings.units import unit_in
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
+from wattveil_protocol.settings.tasks import tasks_reading
+
+_MANY_METERS = 8
+_NOT_AN_ID = re.compile(r"|-?\d*[.,]\d+|yes|no|true|false|.*\d:\d\d.*|\d+[-/.]\d+[-/.]\d+", re.IGNORECASE)
+
+
+def are_meters(columns: Columns, times: tuple[int, ...]) -> bool:
+    """Whether there are several free columns, and each can only be a meter."""
+    names = columns.free.values()
+    if len(names) < 2 or _headed_by_clocks(columns, times)[0]:
+        return False
+    if any(has_part(name, "no_meter") or is_heading(name, "value") for name in names):
+        return False
+    # A few columns that differ in unit or direction are one meter's quantities.
+    kinds = {(unit_in(name), has_word(name, "import"), _is_no_import(name)) for name in names}
+    has_codes = all(any(has_word(name, kind) for name in names) for kind in ("import_code", "export_code"))
+    if len(names) < _MANY_METERS and (len(kinds) > 1 or has_codes):
+        return False
+    has_text = any(
+        mostly(parse_number(cell, "point") is None and not is_number(cell) for cell in columns.cells(at))
+        for at in columns.free
+    )
+    return 3 * len(set(_stamps(columns, times))) > 2 * len(columns.sample) and not has_text
+
+
+def _stamps(columns: Columns, times: tuple[int, ...]) -> list[tuple[str, ...]]:
+    return [tuple(row[at] for at in times) for row in columns.sample]
+
+
+def _is_no_import(heading: str) -> bool:
+    """Above a column, a code such as B1 could be anything."""
+    return len(heading) > 2 and is_left_out([heading])
+
+
+def _is_power(heading: str) -> bool:
+    return unit_in(heading) in ("W", "kW", "MW")
+
+
+def _headed_by_clocks(columns: Columns, times: tuple[int, ...]) -> tuple[dict[int, int], str]:
+    """Numbers above the columns name meters, not hours, if each row has a time of day of its own."""
+    clocks, form = clock_headings(columns.free)
+    hours = {cell.partition(":")[0][-2:] for cell in columns.cells(times[0]) if ":" in cell}
+    is_timed = len(times) > 1 or len(hours) > 1
+    return ({}, "") if is_timed and form not in ("plain", "ranges") else (clocks, form)
+
+
+def take_value_columns(columns: Columns, times: tuple[int, ...], data: Data) -> tuple[dict[int, int], str]:
+    """Takes the columns of readings.
+
+    One that is headed by a time of day has those minutes to add to its row's time, and their form comes too.
+    """
+    if data.value_column:
+        return dict.fromkeys(columns.take_named(data.value_column, "data.value_column"), 0), ""
+    clocks, form = _headed_by_clocks(columns, times)
+    clocks = clocks or dict.fromkeys(_imports(columns, data), 0)
+    columns.take(clocks)
+    return clocks, form
+
+
+def _imports(columns: Columns, data: Data) -> list[int]:
+    names = columns.free
+    numeric = [at for at in names if any(map(is_number, columns.cells(at)))]
+    numeric = [at for at in numeric if not is_heading(names[at], "index", "meter")] or numeric
+    named = columns.headed("value")
+    if numeric or len(named) > 1:
+        named = [at for at in named if at in numeric]
+    wanted = [at for at in numeric or names if not _is_no_import(names[at])]
+    with_unit = [at for at in wanted if unit_in(names[at]) or has_word(names[at], "import")]
+    # Power beside energy says the same again.
+    with_unit = [at for at in with_unit if unit_in(names[at]) not in ("W", "kW")] or with_unit
+    found = named or with_unit or numeric or wanted
+    if len(found) == 1:  # A column that may hold more of the same energy is never dropped in silence.
+        alike = (at for at in wanted if _is_power(names[at]) == _is_power(names[found[0]]))
+        siblings = [
+            at for at in alike if at in with_unit or is_twin(names[at]) or has_word(names[at], "tariff")
+        ]
+        found = sorted({*found, *siblings})
+    are_tariffs = all(has_word(names[at], "tariff") and at in with_unit for at in found)
+    is_one = len(found) == 1 or (are_tariffs and len({unit_in(names[at]) for at in found}) == 1)
+    # The power of a building's plant is no meter's reading.
+    if is_one and (named or not any(re.search("(?i)setpoint|indoor", name) for name in columns.table.header)):
+        return found
+    raise _unclear_values(columns, found, data)
+
+
+def _unclear_values(columns: Columns, candidates: list[int], data: Data) -> InputError:
+    header, titles = columns.table.header, columns.table.titles
+    advice = ["Set data.value_column to one of them, or to several that are to be summed"]
+    if len(candidates) > 1 and not any(is_heading(name, "id") for name in header):
+        advice.append("if each is a meter, set data.layout to columns instead")
+    if data.unit == "auto" and not (stated_unit(titles) or any(map(unit_in, header))):
+        advice.append("no unit is stated, so also set data.unit unless it is kWh")
+    if any(re.search("(?i)temp|setpoint", name) for name in header):
+        advice.append(f"for a building's signals, use the task {tasks_reading('building')}")
+    names = columns.listed(candidates) or "its columns"
+    return InputError(f"{columns.path}: which of {names} holds the readings? {'; '.join(advice)}")
+
+
+def take_channel_columns(columns: Columns, data: Data) -> tuple[int, ...]:
+    """Takes the columns that tell channels apart."""
+    found = columns.take([at for at in columns.free if _tells_channels(columns, at)])
+    for column in found:
+        heading, cells = columns.table.header[column], set(columns.cells(column))
+        texts = {cell for cell in cells if not is_left_out([cell])}
+        is_unit = is_heading(heading, "unit") and data.unit == "auto"
+        if is_unit and texts and len(cells) > 1 and not any(map(unit_in, texts)):
+            raise InputError(
+                f"{columns.path}: {heading!r} holds no unit of energy. Name it in data.id_column "
+                "if it tells households apart, or else in data.ignore_columns"
+            )
+        if len(texts) > 1 and (summaries := [each for each in texts if has_word(each, "summary")]):
+            raise InputError(
+                f"{columns.path}: the rows with {min(summaries)[:40]!r} in {heading!r} repeat the other "
+                "rows' energy. Remove them"
+            )
+    return found
+
+
+def _tells_channels(columns: Columns, column: int) -> bool:
+    """If the first rows would all be left out, the rest of the column decides."""
+    heading, cells = columns.free[column], list(set(columns.cells(column)))
+    if not tells_channels(heading, cells):
+        return False
+    is_all_left_out = bool(cells) and all(is_left_out([cell]) for cell in cells)
+    return not is_all_left_out or tells_channels(heading, list(columns.table.count_cells(column)))
+
+
+def id_candidates(columns: Columns, times: tuple[int, ...]) -> list[int]:
+    """The free columns that start like ids: the same in every row, or what tells rows of one time apart."""
+    stamps = _stamps(columns, times)
+    are_enough = mostly if columns.table.source.gathers_faults else any
+
+    def may_be(column: int, name: str) -> bool:
+        cells = [cell.strip() for cell in columns.cells(column)]
+        if is_heading(name, "index", "time", "hour", "total") or has_part(name, "no_id"):
+            return False
+        if unit_in(name) or UNIT_CELL.fullmatch(name.split()[-1].strip("()[]")) or has_word(name, "export"):
+            return False
+        if are_enough(map(_NOT_AN_ID.fullmatch, cells)):
+            return False
+        return len(set(cells)) <= 1 or len(set(zip(cells, stamps, strict=True))) > len(set(stamps))
+
+    return [column for column, name in columns.free.items() if may_be(column, name)]

@@ -1,0 +1,83 @@
+"""What every source of meter data gives: each meter's values, as they are stamped."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date
+
+import numpy as np
+
+from wattveil_edge.readings.store.reading import Feed
+from wattveil_edge.readings.tables.times import EPOCH_DAY
+from wattveil_edge.readings.tables.zones import DAY_MINUTES
+from wattveil_protocol.arrays import Doubles, Flags, Integers
+from wattveil_protocol.settings.data import Data
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """Values in kWh or kW, which mean what their `feed` says. They are in time order, with each instant once.
+
+    Times are in minutes since 1970, and the site's clock is `offsets` ahead. Only a register has a channel
+    for each tariff.
+    """
+
+    feed: Feed
+    instants: Doubles
+    offsets: Integers
+    values: Doubles
+    tariff: str = "0"
+
+    def where(self, chosen: Flags) -> "Channel":
+        return Channel(
+            self.feed, self.instants[chosen], self.offsets[chosen], self.values[chosen], self.tariff
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Meter:
+    """A household's meter, with the `number` of its first mention. Its label is 1, 0 or NaN.
+
+    Each of its `feeds` is some channels that add up. Where two feeds cover one step, the later prevails.
+    """
+
+    number: int
+    id: str
+    label: float = math.nan
+    feeds: Sequence[Sequence[Channel]] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is wanted of a source. A value on any other day is unseen, and so has no bearing on these.
+
+    If each value must be `judged_alone`, none of these days has a bearing on another either.
+    """
+
+    first_day: date = date.min
+    last_day: date = date.max
+    labelled: bool = True
+    judged_alone: bool = False
+
+    def sees(self, local: Doubles | Integers, feed: Feed, days_before: int) -> Flags:
+        """Which of these times are seen. A value that closes its interval at midnight is the day before's."""
+        start = (self.first_day.toordinal() - EPOCH_DAY - days_before) * DAY_MINUTES
+        end = (self.last_day.toordinal() - EPOCH_DAY + 1) * DAY_MINUTES
+        within = local - (feed.values == "register" or feed.stamped_at_end)
+        return np.asarray((start <= within) & (within < end))
+
+
+@dataclass
+class Findings:
+    """What one pass over a source has shown, beside its values.
+
+    The `settings` gain what only the rows can settle. `intervals` counts the meters that have each interval.
+    `read_kwh` is the energy before any scaling, if it had to be resampled.
+    """
+
+    settings: Data
+    counts: Counter[str] = field(default_factory=Counter)
+    intervals: Counter[float] = field(default_factory=Counter)
+    read_kwh: float | None = None
+    zoned: bool = False

@@ -1,0 +1,261 @@
+"""From a meter file's rows or entries to records of household, time and value, ready to be sorted."""
+
+import itertools
+import math
+import struct
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from wattveil_edge.readings.formats import EntryFormat
+from wattveil_edge.readings.formats.entries import Entry
+from wattveil_edge.readings.labels import no_id, parse_label
+from wattveil_edge.readings.meters.channels import channel_factor, names_tariff, tariff_number
+from wattveil_edge.readings.meters.layout import Layout
+from wattveil_edge.readings.meters.spool import FAULT, RECORD, Records
+from wattveil_edge.readings.source import Fault, Source
+from wattveil_edge.readings.tables.blocks import Distinct, RowBlock
+from wattveil_edge.readings.tables.files import open_bytes
+from wattveil_edge.readings.tables.header import stated_id
+from wattveil_edge.readings.tables.output import from_text
+from wattveil_edge.readings.tables.time_columns import stamp_of
+from wattveil_edge.readings.tables.times import Stamps, names_utc
+from wattveil_edge.readings.units import FACTORS
+from wattveil_protocol.arrays import Doubles, Flags, Integers
+from wattveil_protocol.errors import InputError
+
+MAX_HOUSEHOLDS = 5_000_000
+_NOBODY = -1
+_LARGEST_VALUE = 1e15
+_ENTRIES_AT_ONCE = 2000
+_STAMP, _MAX_KNOWN_STAMPS = struct.Struct("4q"), 40_000
+
+
+class Households:
+    """The households that a source names, numbered in the order of first mention.
+
+    Those that are `faulty` are left out on every day.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.ids: list[str] = []
+        self.numbers: dict[str, int] = {}
+        self.labels: dict[int, float] = {}
+        self.faulty: set[int] = set()
+
+    def number(self, name: str) -> int:
+        if name and name not in self.numbers:
+            if len(self.ids) == MAX_HOUSEHOLDS:
+                raise InputError(
+                    f"{self.source.path} has more than {MAX_HOUSEHOLDS:,} ids: check data.id_column"
+                )
+            self.numbers[name] = len(self.ids)
+            self.ids.append(name)
+        return self.numbers.get(name, _NOBODY)
+
+    def where(self, household: int) -> str:
+        """What begins a fault that is on no one line."""
+        return f"{self.source.path}: {self.ids[household][:64]!r}"
+
+    def report(self, household: int, fault: Fault) -> None:
+        self.source.report(fault if household == _NOBODY else replace(fault, household=self.ids[household]))
+
+    def leave_out(self, household: int, fault: Fault) -> None:
+        self.report(household, fault)
+        self.faulty.add(household)
+
+    def lose_undated(self, *households: int) -> None:
+        """Leaves out households that have a value of no known day. In a study it spoils none of theirs."""
+        if not self.source.pinned:
+            self.faulty.update(households)
+
+
+class FileRecords:
+    """One pass over a file. If it names no household, all of it is that of `name`.
+
+    `clocks` counts its stamps by their time of day, and `counts` gains what was missing or left out.
+    """
+
+    def __init__(self, layout: Layout, name: str, households: Households, counts: Counter[str]) -> None:
+        self.layout, self._name, self._households, self._counts = layout, name, households, counts
+        is_utc = any(names_utc(layout.table.header[at]) for at in layout.time_columns)
+        self.stamps = Stamps(layout.source, str(layout.source.path), utc=is_utc)
+        self.clocks = Counter[int]()
+        self._known_stamps, self._rows = dict[tuple[str, ...], bytes](), 0
+
+    def read(self, *, labelled: bool) -> Iterator[Records]:
+        source, content = self.layout.source, self.layout.content
+        if isinstance(content, EntryFormat):
+            with open_bytes(source.path) as file:
+                entries = content.read_entries(source, file)
+                while part := list(itertools.islice(entries, _ENTRIES_AT_ONCE)):
+                    yield self._of_entries(part)
+            return
+        self._name = from_text(stated_id(content.titles)) or self._name
+        with content.reopened() as table:
+            for block in table.blocks():
+                yield self._of_block(block, labelled=labelled)
+
+    def _of_entries(self, entries: list[Entry]) -> Records:
+        households, factor, rows = self._households, FACTORS[self.layout.unit], []
+        for (name, tariff), alike in itertools.groupby(entries, lambda each: (each.household, each.tariff)):
+            owner, channel = households.number(from_text(name)), tariff_number(tariff)
+            for entry in alike:
+                if entry.fault or owner == _NOBODY:
+                    households.report(owner, entry.fault or no_id(self.layout.source.path, 0))
+                if entry.start is None:
+                    households.lose_undated(owner)
+                elif owner != _NOBODY:
+                    day, clock, offset, second = self.stamps.add(entry.start)
+                    kwh = entry.kwh * factor if abs(entry.kwh) < _LARGEST_VALUE else math.nan
+                    rows.append((owner, channel, second, day, clock, offset, FAULT if entry.fault else kwh))
+        records = np.array(rows, RECORD)
+        self.clocks.update(records["clock"].tolist())
+        self._counts["missing_values"] += int(np.isnan(records["value"]).sum())
+        return records
+
+    def _of_block(self, block: RowBlock, *, labelled: bool) -> Records:
+        owners = self._owners(block)
+        records = np.zeros((len(block), len(self.layout.values)), RECORD)
+        records["household"] = owners
+        factors, records["channel"] = self._channels(block, owners[:, 0])
+        is_kept = (owners[:, 0] != _NOBODY) & ~np.isnan(factors)
+        if not is_kept.all():
+            self._counts["rows_left_out"] += int(np.isnan(factors).sum())
+            block, records, factors = block.where(is_kept), records[is_kept], factors[is_kept]
+        if not len(block):
+            return records.ravel()
+        if labelled and self.layout.label_column is not None:
+            self._note_labels(block, self.layout.label_column, records["household"][:, 0])
+        records["value"] = self._values(block, records["household"], factors)
+        is_timed = self._fill_times(block, records)
+        return (records if is_timed.all() else records[is_timed]).ravel()
+
+    def _owners(self, block: RowBlock) -> Integers:
+        """With no id column, a long file is one household, and each row of a wide one is."""
+        layout, households = self.layout, self._households
+        if layout.has_meter_columns:
+            numbers = [households.number(layout.table.header[at]) for at in layout.values]
+            return np.broadcast_to(np.array(numbers, np.int64), (len(block), len(numbers)))
+        if layout.id_column is not None:
+            found, known = block.distinct([layout.id_column]), households.numbers
+            numbers = [
+                known[text] if text in known else households.number(from_text(text))
+                for (text,) in found.texts
+            ]
+            owners = np.array(numbers, np.int64)[found.places]
+        elif layout.is_long:
+            owners = np.full(len(block), households.number(self._name))
+        else:
+            owners = np.array([households.number(str(place)) for place in block.places.tolist()], np.int64)
+        for line in block.lines[owners == _NOBODY].tolist():
+            households.report(_NOBODY, no_id(layout.source.path, line))
+        return owners[:, None]
+
+    def _channels(self, block: RowBlock, owners: Integers) -> tuple[Doubles, Integers]:
+        """Each row's factor to kWh or kW, and each of its cells' channel.
+
+        The factor is NaN for a row that is left out, and `FAULT` for one whose unit cannot be read.
+        """
+        layout = self.layout
+        are_tariffs = layout.settings.layout == "long" and not any(layout.clocks)
+        columns = np.arange(len(layout.values) if are_tariffs else 1, dtype=np.int64)
+        if not layout.channel_columns:
+            return np.full(len(block), FACTORS[layout.unit]), columns
+        found = block.distinct(layout.channel_columns)
+        factors, tariffs = np.full(len(found.texts), np.nan), np.zeros(len(found.texts), np.int64)
+        units: dict[int, str] = {}
+        for at, cells in enumerate(found.texts):
+            texts = tuple(map(str.strip, cells))
+            try:
+                factor = channel_factor(texts, layout.unit, reads_units=layout.reads_units)
+            except ValueError as unit:
+                factor, units[at] = FAULT, str(unit)
+            if factor is not None:
+                factors[at], tariffs[at] = factor, self._tariff(texts)
+        for row in np.flatnonzero(factors[found.places] == FAULT).tolist():
+            problem = f"{units[found.places[row]]} is not {layout.unit}"
+            fault = Fault(layout.source.path, problem, "Keep one unit in a file", int(block.lines[row]))
+            self._households.report(int(owners[row]), fault)
+        return factors[found.places], tariffs[found.places][:, None] + columns
+
+    def _tariff(self, texts: tuple[str, ...]) -> int:
+        """Rows in unknown words share one tariff, so that they clash where they might be summed in error."""
+        words = (
+            text if column in self.layout.tariff_columns or names_tariff(text) else ""
+            for column, text in zip(self.layout.channel_columns, texts, strict=True)
+        )
+        return tariff_number("\0".join(words))
+
+    def _note_labels(self, block: RowBlock, column: int, owners: Integers) -> None:
+        path, households, found = self.layout.source.path, self._households, block.distinct([column])
+        _, firsts = np.unique(owners.astype(np.int64) * len(found.texts) + found.places, return_index=True)
+        for row in np.sort(firsts).tolist():
+            owner, line = int(owners[row]), int(block.lines[row])
+            if isinstance(label := parse_label(found.texts[found.places[row]][0], path, line), Fault):
+                households.leave_out(owner, label)
+            elif not math.isnan(label) and households.labels.setdefault(owner, label) != label:
+                households.leave_out(
+                    owner, Fault(path, "this household has the other label too", "Keep one", line)
+                )
+
+    def _values(self, block: RowBlock, owners: Integers, factors: Doubles) -> Doubles:
+        """In kWh or kW."""
+        values, faults = self.layout.table.numbers(block, self.layout.values, self.layout.decimal)
+        values[~(np.abs(values) < _LARGEST_VALUE)] = np.nan
+        is_readable = factors != FAULT
+        values *= np.where(is_readable, factors, 1)[:, None]
+        values[~is_readable] = FAULT
+        for cell, fault in faults.items():
+            self._households.report(int(owners[cell]), fault)
+            values[cell] = FAULT
+        self._counts["missing_values"] += int(np.isnan(values).sum())
+        return values
+
+    def _fill_times(self, block: RowBlock, records: Records) -> Flags:
+        """Fills in the records' times, and tells which rows have one."""
+        layout = self.layout
+        if layout.is_long:
+            found = block.distinct(layout.time_columns)
+            stamps, is_timed = self._row_stamps(block, found, records["household"][:, 0])
+            clocks, places = np.unique(stamps[:, 1], return_inverse=True)
+            rows = np.bincount(places, np.bincount(found.places)).astype(int)
+            self.clocks.update(dict(zip(clocks.tolist(), rows.tolist(), strict=True)))
+            parts = stamps.T[:, found.places, None]
+        else:
+            parts, is_timed = self._header_stamps().T, np.ones(len(block), np.bool_)
+            self.clocks.update(parts[1].tolist())
+        records["stamp"], records["clock"], records["offset"], records["second"] = parts
+        records["clock"] += np.array(layout.clocks or 0, np.int16)
+        return is_timed
+
+    def _header_stamps(self) -> Integers:
+        table, stamps = self.layout.table, []
+        for column in self.layout.values:
+            if isinstance(stamp := self.stamps.parse(table.header[column], table.header_line), Fault):
+                raise stamp.error()
+            stamps.append(stamp)
+        return np.array(stamps, np.int64)
+
+    def _row_stamps(self, block: RowBlock, found: Distinct, owners: Integers) -> tuple[Integers, Flags]:
+        """The stamp of each distinct time, and which rows have one. Each is parsed once, and kept packed."""
+        known, is_timed = self._known_stamps, np.ones(len(block), np.bool_)
+        self._rows += len(block)
+        room = min(6000 + self._rows // 4, _MAX_KNOWN_STAMPS)  # A small file is not worth more.
+        packed = list(map(known.get, found.texts))
+        for at in [at for at, each in enumerate(packed) if each is None] if None in packed else ():
+            text, minutes = stamp_of(found.texts[at], self.layout.settings.times)
+            if isinstance(stamp := self.stamps.parse(text, int(block.lines[found.firsts[at]])), Fault):
+                self._households.report(int(owners[found.firsts[at]]), stamp)
+                packed[at], is_timed[found.places == at] = bytes(_STAMP.size), False
+                continue
+            day, clock, offset, second = stamp
+            packed[at] = new = _STAMP.pack(day, clock + minutes, offset, second)
+            if len(known) < room:
+                known[found.texts[at]] = new
+        if not self.layout.has_meter_columns:
+            self._households.lose_undated(*set(owners[~is_timed].tolist()))
+        return np.frombuffer(b"".join(filter(None, packed)), np.int64).reshape(-1, 4), is_timed

@@ -1,0 +1,50 @@
+"""A table of one site, in which each row has a time and some numbers."""
+
+import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wattveil_edge.readings.tables.numbers import DecimalMark
+from wattveil_edge.readings.tables.table import Table, first_in_each_row
+from wattveil_edge.readings.tables.times import Times, names_utc, parse_times
+from wattveil_protocol.arrays import Doubles, Integers
+from wattveil_protocol.errors import InputError
+
+MAX_ROWS = 3_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class TimedRows:
+    """The rows that have a time, in the file's order, with their lines. A faulty row's values are NaN."""
+
+    lines: Integers
+    times: Times
+    values: Doubles
+
+
+def read_timed_rows(
+    table: Table, time_columns: Sequence[int], columns: Sequence[int], mark: DecimalMark
+) -> TimedRows:
+    """The times, and the numbers in these columns."""
+    lines, numbers, stamps = array.array("q"), array.array("d"), list[str]()
+    for block in table.blocks():
+        if len(lines) + len(block) > MAX_ROWS:
+            raise InputError(f"{table.path} has more than {MAX_ROWS:,} rows: keep the latest years")
+        values, by_cell = table.numbers(block, columns, mark)
+        for row, fault in sorted(first_in_each_row(by_cell).items()):
+            table.source.report(fault)
+            values[row] = np.nan
+        lines.extend(block.lines.tolist())
+        numbers.frombytes(values.tobytes())
+        cells = zip(*map(block.texts, time_columns), strict=True)
+        stamps += (" ".join(map(str.strip, each)) for each in cells)
+    heading = table.header[time_columns[0]]
+    times = parse_times(
+        table.source, stamps, lines, f"{table.path}, column {heading!r}", utc=names_utc(heading)
+    )
+    # To choose rows makes a copy, which a sound file is spared.
+    timed = times.rows if times.rows.size < len(lines) else slice(None)
+    values = np.frombuffer(numbers, np.float64).reshape(-1, len(columns))
+    return TimedRows(np.frombuffer(lines, np.int64)[timed], times, values[timed])
