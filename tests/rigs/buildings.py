@@ -35,13 +35,7 @@ def hvac_settings(overrides=None, preset="hvac"):
 
 
 def series_of(values):
-    return Series(
-        START,
-        STEP_MINUTES,
-        STEP_MINUTES,
-        np.array(values, dtype=np.float64),
-        np.zeros(len(values), dtype=np.int64),
-    )
+    return Series(START, STEP_MINUTES, np.array(values, np.float64), np.zeros(len(values), np.int64))
 
 
 @functools.cache

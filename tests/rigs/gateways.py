@@ -4,7 +4,7 @@ import numpy as np
 
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
-from wattveil_edge.gateway.site_files import SiteFiles
+from wattveil_edge.gateway.site_files import Site, SiteFiles
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
@@ -27,16 +27,8 @@ class Gateway:
         return self
 
     def restart(self):
-        self.files = SiteFiles(
-            self.path.parent,
-            self.path,
-            self.path,
-            self.labels,
-            self.data,
-            self.declared_rows,
-            self.store,
-            self.notes.append,
-        )
+        site = Site(self.path.parent, self.path, self.data, self.labels, self.declared_rows)
+        self.files = SiteFiles(site, self.store, self.notes.append)
         self.contributor = TaskContributor(TASKS, self.files.load, "", self.store.memory)
         return self
 

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from wattveil_edge.engine.device import Device, ModelHeldBack, ModelReceived
 from wattveil_edge.gateway.erasure import finish_erasures
+from wattveil_edge.gateway.file_watch import FileWatch, wait_while_copied
 from wattveil_edge.gateway.folder import DeviceFolder
 from wattveil_edge.gateway.joining import PacedContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
-from wattveil_edge.gateway.site_files import SiteFiles
+from wattveil_edge.gateway.site_files import Site, SiteFiles
+from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, read_forgotten
 from wattveil_edge.readings.source import STORE
 from wattveil_edge.tasks.registry import TASKS
 from wattveil_protocol.errors import InputError
@@ -65,18 +67,21 @@ class Housekeeping:
             raise InputError(
                 f"publish_forecasts needs the site's own broker: set live.url in {folder.path / SETTINGS}"
             )
-        self._files = SiteFiles(
+        scores = folder.path / settings.scoring.file
+        if scores.resolve() in [path.resolve() for path in given.paths]:
+            raise InputError(f"scoring.file would overwrite {scores}, which is an input: change it")
+        self._site = site = Site(
             folder.path,
             readings,
-            given.readings,
-            given.labels,
             settings.data,
-            folder.policy.declared_rows,
-            ledger,
-            logger.write,
-            folder.path / settings.scoring.file,
-            name,
+            labels=given.labels,
+            declared_rows=folder.policy.declared_rows,
+            scores=scores,
+            gateway=name,
         )
+        self._given, self._files = given, SiteFiles(site, ledger, logger.write)
+        self._given_watch = FileWatch(given.readings, given.labels)
+        self._forgotten_watch = FileWatch(folder.path / FORGOTTEN_FILE)
         self.models = Models(folder, self._files, ledger, logger.write)
         self.contributor = PacedContributor(TASKS, self._files.load, name, ledger.memory)
         self._started_at = time.monotonic()
@@ -92,7 +97,8 @@ class Housekeeping:
             self._attempt(check, "the data has a fault")
             self._attempt(self._make_room, "the declared size stays as it was")
         else:
-            self._files.wait_while_copied(stop)
+            if not (self._site.scores and self._site.scores.exists()):  # Scores would say what to expect.
+                wait_while_copied(self._given.readings, stop)
             self._import_history()
             check()
 
@@ -125,7 +131,7 @@ class Housekeeping:
     def run(self, device: Device) -> None:
         """Takes in changed files or new live readings, and scores if that is due."""
         now, models = time.monotonic(), self.models
-        if self._files.changed(now):
+        if self._given_watch.changed_and_rested(now):
             self._score_at = 0.0
             self._attempt(lambda: self._reread(device), "still training on the readings as they were")
         elif now > self._refresh_at:
@@ -160,19 +166,19 @@ class Housekeeping:
         return now + min(self._folder.settings.live.refresh_s, max(now - self._started_at, _FIRST_REFRESH_S))
 
     def _forget(self) -> None:
-        if forgotten := self._files.newly_forgotten():
+        if self._forgotten_watch.changed() and (forgotten := read_forgotten(self._folder.path)):
             self._status.clear_last_error()  # It may name the household.
             self.models.flags, self._score_at = [], 0.0
             self.contributor.forget(forgotten)
             self._ledger.erase_learning()  # A round may have stored it again since the command ran.
 
     def _import_history(self) -> None:
-        if self.live and (source := self._files.source):
+        if self.live and (history := self._given.readings):
             from wattveil_edge.readings.live.history import import_file
 
             is_building = self._folder.settings.live.resolved().values == "signals"
             building = self._folder.enrolment.name if is_building else None
-            for warning in import_file(source, self._files.data, self._files.readings, building):
+            for warning in import_file(history, self._site.data, self._site.readings, building):
                 self._logger.warning(warning)
 
     def _make_room(self) -> None:

@@ -50,8 +50,6 @@ class Models:
         self.forecast: list[Publish] = []
         self._warned: tuple[str, ...] = ()
         self._sound, self.is_waiting = (0, 0, 0), False
-        if self._scores.resolve() in [path.resolve() for path in (files.source, files.labels) if path]:
-            raise InputError(f"scoring.file would overwrite {self._scores}, which is an input: change it")
 
     def held(self) -> FinishedStudy | None:
         """The study whose finished model it holds, unless that file is damaged or gone."""

@@ -1,19 +1,19 @@
-"""A device's files of readings and labels, which may change while it runs."""
+"""What a gateway reads for a study, and what it pins and declares of that."""
 
 import contextlib
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from wattveil_edge.engine.budget import charged_days
 from wattveil_edge.engine.contributor import UnreadableError, default_declared_rows
 from wattveil_edge.engine.seats import are_seated, fill_seats
+from wattveil_edge.gateway.file_watch import STALL_S, age_s
 from wattveil_edge.gateway.ledger import DeviceLedger, Pin
 from wattveil_edge.gateway.scores_file import count_households
 from wattveil_edge.learning.task import DataReader, Examples, PredictionRequest, TaskPlugin
-from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, Forgotten, read_forgotten
+from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.labels import read_labels
 from wattveil_edge.readings.source import Source, is_store
 from wattveil_edge.readings.store.database import ReadingStore
@@ -26,51 +26,40 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 
 T = TypeVar("T")
-# A file that changed more recently than this may be half written.
-_SETTLE_S = 1.0
-# A writer may stall for this long, and a file that never rests is taken in this often.
-_STALL_S = 600.0
-# A file that grows by this factor in this time is being copied. Readings that are appended add less.
-_COPY_GROWTH, _COPY_CHECK_S = 1.01, 3.0
 # Older scores no longer say how many households the file should have.
 _SCORES_TRUSTED_S = 2 * 86_400.0
 
 
-class SiteFiles:
-    """A gateway's files of readings and labels, read as each study has pinned them.
+@dataclass(frozen=True)
+class Site:
+    """Where a gateway's files are, and what its owner has said of them.
 
     Only the owner's `data` settings decide how they are read: a study's are for simulations.
-
-    `source` is the file or folder of readings. With live readings it is history, if there is any.
-    `scores` is the gateway's file of scores, which remembers how many households the readings had.
-    `gateway` is its name, by which it knows its own rows in a fleet's labels.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        readings: Path,
-        source: Path | None,
-        labels: Path | None,
-        data: Data,
-        declared_rows: int | None,
-        store: DeviceLedger,
-        note: Callable[[LogMessage], None],
-        scores: Path | None = None,
-        gateway: str = "",
-    ) -> None:
-        self._folder, self.readings, self.source, self.data = folder, readings, source, data
-        self.labels, self._declared_rows, self._store = labels, declared_rows, store
-        self._note, self._warned, self._scores = note, set[str](), scores
-        self._gateway, self._may_grow = gateway, set[bytes]()
-        self._taken = self._seen = _fingerprint(source, labels)
-        self._rested_at = self._overdue_at = 0.0
-        self._forgotten = _fingerprint(folder / FORGOTTEN_FILE)
+    folder: Path
+    # A file, a folder, or the store of live readings.
+    readings: Path
+    data: Data
+    labels: Path | None = None
+    declared_rows: int | None = None
+    # Its file of scores, which remembers how many households the readings had.
+    scores: Path | None = None
+    # Its name, by which it knows its own rows in a fleet's labels.
+    gateway: str = ""
+
+
+class SiteFiles:
+    """A gateway's files of readings and labels, read as each study has pinned them."""
+
+    def __init__(self, site: Site, store: DeviceLedger, note: Callable[[LogMessage], None]) -> None:
+        self.readings, self._site, self._store, self._note = site.readings, site, store, note
+        self._warned, self._may_grow = set[str](), set[bytes]()
 
     def check(self, *, variants: bool) -> None:
         """Raises at the first fault in the files that is not a forgotten household's."""
         # A forgotten household's fault, or another gateway's label, must not stop it.
-        gathers = bool(read_forgotten(self._folder) or self.labels)
+        gathers = bool(read_forgotten(self._site.folder) or self._site.labels)
 
         def strictly(path: Path, read: Callable[[Source], T]) -> T:
             found = read(source := replace(self._source(), path=path, faults=[] if gathers else None))
@@ -78,13 +67,13 @@ class SiteFiles:
             return found
 
         def read(task: DataReader, settings: Settings) -> Examples:
-            return strictly(self.readings, lambda source: task.read(source, settings, self.labels))
+            return strictly(self.readings, lambda source: task.read(source, settings, self._site.labels))
 
         try:
             self._warn(read_by_any_task(read, variants=variants).warnings)
         except InputError:
-            if self.labels:  # A fault in that file is said once, and not for each task.
-                strictly(self.labels, read_labels)
+            if self._site.labels:  # A fault in that file is said once, and not for each task.
+                strictly(self._site.labels, read_labels)
             raise
 
     def query(self, model_name: str, last_days: int | None = None) -> PredictionRequest:
@@ -93,16 +82,18 @@ class SiteFiles:
 
     def _source(self, pinned: Data | None = None) -> Source:
         """The readings, for one reading that goes on past their faults."""
-        return Source(self.readings, self.data, [], pinned, read_forgotten(self._folder), self._gateway)
+        return Source(
+            self.readings, self._site.data, [], pinned, read_forgotten(self._site.folder), self._site.gateway
+        )
 
     def load(self, study: bytes, task: TaskPlugin, settings: Settings) -> tuple[Examples, Declaration]:
         """The rows for a study, and what is declared to it. The first call for a study pins that."""
-        settings, stored = settings.with_data(self.data), self._store.pinned(study)
+        settings, stored = settings.with_data(self._site.data), self._store.pinned(study)
         pin = stored or self._survey(task, settings)
         try:
             if pin.seats is None:
                 pin = self._completed(pin)
-            self._check_source(pin.data, settings)
+            self._check_isolation(pin.data, settings)
             as_now = replace(pin.declaration, baseline_days=self._baseline_days(pin.data))
             if charged_days(settings, as_now)[0] < charged_days(settings, pin.declaration)[0]:
                 raise InputError(
@@ -145,7 +136,7 @@ class SiteFiles:
 
         The file may have been half written when the gateway joined.
         """
-        if not (self._declared_rows or is_store(self.readings)):
+        if not (self._site.declared_rows or is_store(self.readings)):
             self._may_grow.add(study)
 
     def _grown(self, study: bytes, pin: Pin, task: TaskPlugin, settings: Settings, examples: Examples) -> Pin:
@@ -168,15 +159,15 @@ class SiteFiles:
                 raise
             self._note(LogMessage(f"the data is read as it was for the last study: {error}", warning=True))
             data = earlier.data
-        self._check_source(data, settings)
+        self._check_isolation(data, settings)
         examples = self._read_whole(task, settings, data)
         # A forecast's schema only repeats which inputs the study asks for.
         schema = task.usual_schema(settings) if task.histories else examples.schema
-        rows = self._declared_rows or self._count(examples)
+        rows = self._site.declared_rows or self._count(examples)
         return Pin(Declaration(rows, schema, self._baseline_days(data)), data, frozenset())
 
     def _read_whole(self, task: TaskPlugin, settings: Settings, pinned: Data) -> Examples:
-        defaults = load_settings(preset=preset_for(settings.task_key)).with_data(self.data)
+        defaults = load_settings(preset=preset_for(settings.task_key)).with_data(self._site.data)
         return self._read(task, defaults, pinned)[0]
 
     def _count(self, examples: Examples) -> int:
@@ -186,7 +177,7 @@ class SiteFiles:
         # It does not wait for the file to be whole, because when it speaks must not depend on its readings.
         return default_declared_rows(max(count, self.expected_households()))
 
-    def _check_source(self, pinned: Data, settings: Settings) -> None:
+    def _check_isolation(self, pinned: Data, settings: Settings) -> None:
         """Refuses households that share their lines: a stray separator in one's cell would cost them all."""
         if settings.privacy.unit != "household":
             return
@@ -214,7 +205,7 @@ class SiteFiles:
         return int(pinned.values == "register" or is_store(self.readings))
 
     def _read(self, task: DataReader, settings: Settings, pinned: Data) -> tuple[Examples, tuple[str, ...]]:
-        examples = task.read(source := self._source(pinned), settings, self.labels)
+        examples = task.read(source := self._source(pinned), settings, self._site.labels)
         return examples, (*source.warnings, *examples.warnings)
 
     def _warn(self, warnings: Sequence[str]) -> None:
@@ -224,63 +215,12 @@ class SiteFiles:
                 self._note(LogMessage(warning, warning=True))
         self._warned = set(warnings)
 
-    def changed(self, now: float) -> bool:
-        """True once for each change, when the files have come to rest or have gone on changing for long."""
-        if self._seen == self._taken:
-            self._overdue_at = now + _STALL_S
-        if (fingerprint := _fingerprint(self.source, self.labels)) != self._seen:
-            self._seen, self._rested_at = fingerprint, now + _SETTLE_S
-        if self._seen == self._taken or now < min(self._rested_at, self._overdue_at):
-            return False
-        self._taken = self._seen
-        return True
-
-    def newly_forgotten(self) -> Forgotten | None:
-        """The forgotten households, once after each `forget`."""
-        before, self._forgotten = self._forgotten, _fingerprint(self._folder / FORGOTTEN_FILE)
-        return None if self._forgotten == before else read_forgotten(self._folder)
-
     def may_be_half_written(self) -> bool:
         """Whether the readings changed so lately that their writer may only have stalled."""
-        return not is_store(self.readings) and _age_s(self.readings) < _STALL_S
+        return not is_store(self.readings) and age_s(self.readings) < STALL_S
 
     def expected_households(self) -> int:
         """How many households were last scored, while the readings may be half written. Otherwise 0."""
-        if self._scores and self.may_be_half_written() and _age_s(self._scores) < _SCORES_TRUSTED_S:
-            return count_households(self._scores)
+        if self._site.scores and self.may_be_half_written() and age_s(self._site.scores) < _SCORES_TRUSTED_S:
+            return count_households(self._site.scores)
         return 0
-
-    def wait_while_copied(self, stop: Callable[[], bool]) -> None:
-        """Waits while the readings grow quickly, unless scores already say what to expect of them."""
-        if self._scores and self._scores.exists():
-            return
-        size, pause_s = _size(self.source), _SETTLE_S - _age_s(self.source)
-        while pause_s > 0 and not stop():
-            time.sleep(pause_s)
-            before, size = size, _size(self.source)
-            pause_s = _COPY_CHECK_S if size > _COPY_GROWTH * before else 0.0
-
-
-class _Stat(NamedTuple):
-    inode: int
-    size: int
-    changed_s: float
-
-
-def _fingerprint(*paths: Path | None) -> list[_Stat]:
-    """The state of these files, and of the files in these folders. It is empty if one is missing."""
-    try:
-        inside = sorted(each for path in paths if path and path.is_dir() for each in path.iterdir())
-        found = [path.stat() for path in (*paths, *inside) if path]
-    except OSError:
-        return []
-    return [_Stat(each.st_ino, each.st_size, each.st_mtime) for each in found]
-
-
-def _size(path: Path | None) -> int:
-    return sum(each.size for each in _fingerprint(path))
-
-
-def _age_s(path: Path | None) -> float:
-    """How far the latest change is from now. A wrong clock may have put it in the future."""
-    return abs(time.time() - max((each.changed_s for each in _fingerprint(path)), default=0.0))

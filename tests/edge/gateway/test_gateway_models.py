@@ -9,7 +9,7 @@ from tests.rigs.buildings import building
 from wattveil_edge.gateway.folder import MODEL, open_device_folder
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
-from wattveil_edge.gateway.site_files import SiteFiles
+from wattveil_edge.gateway.site_files import Site, SiteFiles
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import WorklistRequest
@@ -27,7 +27,7 @@ def models(trial, notes):
     folder, data = open_device_folder(trial.create(1).device("gw0")), trial.data("gw0")
     folder = replace(folder, policy=replace(folder.policy, publish_forecasts=True, send_worklist=True))
     ledger = DeviceLedger(None)
-    files = SiteFiles(folder.path, data, data, None, folder.settings.data, None, ledger, notes.append)
+    files = SiteFiles(Site(folder.path, data, folder.settings.data), ledger, notes.append)
     return Models(folder, files, ledger, notes.append)
 
 

@@ -9,6 +9,7 @@ from tests.rigs.buildings import BuildingStudy, building
 from tests.rigs.gateways import STUDY, Gateway, long, used, wide
 from tests.rigs.small_studies import OpenStudy
 from wattveil_edge.engine.budget import Joined
+from wattveil_edge.gateway.file_watch import FileWatch
 from wattveil_edge.gateway.ledger import Pin
 from wattveil_edge.learning.task import PredictionRequest
 from wattveil_edge.readings.live.history import import_file
@@ -164,10 +165,11 @@ def test_a_gateway_that_restarts_with_an_unreadable_file_rejoins_and_takes_it_in
 
 def test_a_file_that_never_rests_is_still_taken_in(tmp_path):
     gateway, taken = Gateway(tmp_path, wide("abc")), []
+    watch = FileWatch(gateway.path)
     for half_s in range(2, 2000):
         with gateway.path.open("a") as file:
             file.write("\n")
-        taken += [half_s / 2] * gateway.files.changed(half_s / 2)
+        taken += [half_s / 2] * watch.changed_and_rested(half_s / 2)
     assert taken == [601]
 
 
