@@ -86,8 +86,9 @@ class Table:
             if isinstance(found, tuple):
                 kept.append(found)
                 places.append(position.place)
-            # The rows above a fault go first, as one of them may have a fault too.
-            if kept and (isinstance(found, Fault) or len(kept) > _CELLS_AT_ONCE // width):
+            # The rows above the first fault go before it, as one of them may have a fault too.
+            is_first_fault = isinstance(found, Fault) and not self.source.faults
+            if kept and (is_first_fault or len(kept) > _CELLS_AT_ONCE // width):
                 yield block_of(kept, places)
                 kept, places = [], []
             if isinstance(found, Fault):
