@@ -133,6 +133,13 @@ def test_an_unnamed_first_column_is_the_id_unless_it_counts_rows(write):
     assert read(write(",2024-01-01\n0,1\n0,2\n"))[1] == ["1", "2"]
 
 
+def test_a_quoted_cell_may_have_a_line_that_looks_like_a_row(write):
+    assert read(write('id,2024-01-01,note\na,1,"seal cut\nbypass, 2 wires, reported"\nb,2,\n'))[1] == [
+        "a",
+        "b",
+    ]
+
+
 def test_a_cut_gzip_file_and_a_workbook_are_named(write, tmp_path):
     path = write(HEADER + "".join(f"{row},0,1,2\n" for row in range(5000)), "cut.csv.gz")
     path.write_bytes(path.read_bytes()[:-20])

@@ -101,6 +101,8 @@ def _filled(rows: Iterable[Row | Fault]) -> Iterator[Row]:
 
 def _read_blocks(table: Table) -> Iterator[RowBlock]:
     position, above = Position(table.header_line), table.header_line
+    # A command stops at a stray quote anyway, so it may trust a quoted cell whose lines look like rows.
+    width = len(table.header) if table.source.gathers_faults else 0
     chunks = _chunks(table.source, table.file)
     for chunk in chunks:
         if above:
@@ -115,7 +117,7 @@ def _read_blocks(table: Table) -> Iterator[RowBlock]:
         lines = _lines_of(chunk)
         later = itertools.chain.from_iterable(map(_lines_of, rest))
         numbered = enumerate(itertools.chain(lines, later), position.line + 1)
-        yield from table.sifted(_rows(table.path, numbered, table.separator, len(table.header)), position)
+        yield from table.sifted(_rows(table.path, numbered, table.separator, width), position)
         position.line += len(lines)
 
 
