@@ -133,15 +133,21 @@ def throttling(port, up_bits_per_s, down_bits_per_s, counts=None):
 
 @contextlib.contextmanager
 def client_with(port, authority, certificate=None, key=None):
-    """A plain MQTT client over TLS. `seen` holds what it receives, and `connected` is set if it got in."""
+    """A plain MQTT client over TLS. `seen` holds what it receives.
+
+    `connected` is set if it got in, and `turned_away` if its connection failed or ended.
+    """
     client = paho.Client(paho.CallbackAPIVersion.VERSION2, reconnect_on_failure=False)
-    client.seen, client.connected = [], threading.Event()
+    client.seen, client.connected, client.turned_away = [], threading.Event(), threading.Event()
     client.on_message = lambda _, __, message: client.seen.append((message.topic, bytes(message.payload)))
     client.on_connect = lambda *_: client.subscribe("#")
     client.on_subscribe = lambda *_: client.connected.set()
     client.tls_set(authority, certificate, key)
-    with contextlib.suppress(OSError):
+    client.on_disconnect = lambda *_: client.turned_away.set()
+    try:
         client.connect("127.0.0.1", port)
+    except OSError:
+        client.turned_away.set()
     client.loop_start()
     try:
         yield client

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import tempfile
-import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -152,8 +151,8 @@ def test_the_broker_turns_away_strangers_and_the_revoked(trial, tmp_path):
         as_device(trial, trial.device("gw0")) as enrolled,
     ):
         assert enrolled.connected.wait(PATIENCE_S)
-        time.sleep(0.5)
-        assert not any(client.connected.is_set() for client in (nameless, stranger, revoked))
+        for client in (nameless, stranger, revoked):
+            assert client.turned_away.wait(PATIENCE_S) and not client.connected.is_set()
 
 
 def test_a_revocation_holds_from_the_next_round(trial):

@@ -20,6 +20,16 @@ pytestmark = pytest.mark.real_time
 
 NAMES = [f"gw{number}" for number in range(5)]
 THEFT = ["--task", "theft", "--set", "model.hidden=[8, 4]"]
+# The server sends itself SIGTERM as it logs this line, so that it stops there on a machine of any speed.
+STOPPING_HALFWAY = """
+import click, signal
+echo = click.echo
+def stopping(line="", **options):
+    echo(line, **options)
+    if "trained 2 of 4" in line:
+        signal.raise_signal(signal.SIGTERM)
+click.echo = stopping
+"""
 
 
 @pytest.fixture(scope="module")
@@ -49,12 +59,11 @@ class OldTrial:
         trial = self.trial
         for name in NAMES:
             trial.edge_process(name, env=self.environment)
-        # The pause between rounds leaves time to stop the old server once it has trained.
-        trial.command(
-            "old server", "serve", trial.study, "--set", "rounds.interval_s=2", env=self.environment
+        pause = ["--set", "rounds.interval_s=0.5"]
+        server = trial.command(
+            "old server", "serve", trial.study, *pause, prelude=STOPPING_HALFWAY, env=self.environment
         )
-        trial.await_log("old server", "trained 2 of 4", seconds=120)
-        self.end("old server")
+        assert server.wait() == 0
         assert wattveil.status(trial.study)["state"] == "stopped"
 
     def end(self, *names):
