@@ -62,6 +62,12 @@ def test_a_buildings_file_and_a_sites_hours_and_weather_are_opened_twice_at_most
         wattveil.inspect(meter, task="load", settings={"data.weather": str(weather)})
 
 
+def test_the_theft_papers_table_is_opened_at_most_three_times(tmp_path):
+    (path := tmp_path / "table.csv").write_text("note,mean,kind\nx,1.5,honest\ny,2.5,bypass\n")
+    with opened_at_most(3, path):
+        assert list(wattveil.features(path, preset="paper-a"))[1:] == [["1", "1.5"], ["2", "2.5"]]
+
+
 @pytest.mark.parametrize("form", [wide, long])
 def test_a_gateway_reads_a_changed_file_once_to_make_room_and_to_train(tmp_path, form):
     gateway = Gateway(tmp_path, form("abc"), "id,label\na,1\n")

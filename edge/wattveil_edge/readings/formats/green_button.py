@@ -1,6 +1,5 @@
 """Green Button XML: an Atom feed of NAESB's ESPI resources, which links join."""
 
-import calendar
 import contextlib
 import functools
 import itertools
@@ -291,6 +290,8 @@ def _change(rule: int, year: int) -> datetime:
         for first, bits in ((0, 12), (12, 5), (17, 3), (20, 5), (25, 3), (28, 4))
     )
     if operator:
+        import calendar
+
         days = range(day if operator == 1 else 1, calendar.monthrange(year, month)[1] + 1)
         fitting = [each for each in days if calendar.weekday(year, month, each) + 1 == weekday] or [0]
         day = fitting[min(max(operator - 2, 0), len(fitting) - 1)]

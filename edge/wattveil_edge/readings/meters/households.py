@@ -31,13 +31,14 @@ _SAMPLED_HOUSEHOLDS = 200
 class Meters:
     """The surveyed households of a source. With `wanted`, the data must be what that model takes.
 
+    A lone file is not surveyed again if its `layout` is given.
     `layouts` has each file's, by its name. The `findings` are those of the latest pass over the values.
     """
 
-    def __init__(self, source: Source, wanted: Schema | None = None) -> None:
+    def __init__(self, source: Source, wanted: Schema | None = None, layout: Layout | None = None) -> None:
         self.source, path = source, source.path
         files = _files_of(source)
-        self.layouts = _surveyed(source, files, wanted)
+        self.layouts = {name_of(path): layout} if layout else _surveyed(source, files, wanted)
         layouts = list(self.layouts.values())
         self.schema = layouts[0].schema if layouts else Schema("readings")
         self.named = all(each.id_column is not None or each.is_long for each in layouts)

@@ -45,11 +45,10 @@ class PaperReader(TheftReader):
     def read(self, source: Source, settings: Settings, labels: Path | None = None) -> Examples:
         if labels:
             raise InputError("paper-a takes its labels from a column beside the readings: leave out --labels")
-        layout = _layout(source)
-        labelled = _labels(layout)
+        layout, labelled = _surveyed(source)
         classes = layout.settings.classes or _find_classes(source, labelled)
         schema = replace(layout.schema, standardized=True, classes=classes)
-        meters = Meters(replace(source, data=layout.settings))
+        meters = Meters(replace(source, data=layout.settings), layout=layout)
         # A gateway must not fail for want of readings in a window that the server chose.
         read_batches = meters.batches if source.gathers_faults else meters.filled_batches
         batches = read_batches(settings.window, labelled=False)
@@ -64,15 +63,15 @@ class PaperReader(TheftReader):
 
     def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
         """A table's are its own numbers, with a gap left empty."""
-        layout = _layout(Source(path, settings.data))
+        layout, _ = _surveyed(Source(path, settings.data))
         yield ["id", *map(as_text, layout.schema.columns or feature_names(layout.schema))]
-        for batch in Meters(Source(path, layout.settings)).filled_batches(labelled=False):
+        for batch in Meters(Source(path, layout.settings), layout=layout).filled_batches(labelled=False):
             for name, row in zip(batch.ids, raw_features(batch).tolist(), strict=True):
                 yield [as_text(name), *("" if math.isnan(value) else f"{value:.7g}" for value in row)]
 
     def pinned(self, source: Source) -> Data:
-        layout = _layout(source := replace(source, faults=[]))
-        return replace(layout.settings, classes=source.data.classes or _find_classes(source, _labels(layout)))
+        layout, labelled = _surveyed(source := replace(source, faults=[]))
+        return replace(layout.settings, classes=source.data.classes or _find_classes(source, labelled))
 
 
 def count_inputs(schema: Schema) -> int:
@@ -80,18 +79,21 @@ def count_inputs(schema: Schema) -> int:
     return len(schema.columns) if schema.layout == "table" else len(feature_names(schema))
 
 
-def _layout(source: Source) -> Layout:
-    """A table's columns of text are discarded. With no label named as one, it is the last column."""
+def _surveyed(source: Source) -> tuple[Layout, list[_Label]]:
+    """A file's layout and labels.
+
+    A table's columns of text are discarded. With no label named as one, it is the last column.
+    """
     layout, data = survey(source), source.data
     if not layout.is_plain:
         raise InputError(f"{source.path}: paper-a takes a row a household, with a column a day or a feature")
-    if layout.schema.layout != "table" or source.pinned:
-        return layout
     with layout.table.reopened() as table:
-        if layout.label_column is None:
-            layout = survey_table(table, data := replace(data, label_column=table.header[-1]))
-        ignored = (*data.ignore_columns, *_text_columns(table, layout))
-        return survey_table(table, replace(data, ignore_columns=ignored))
+        if layout.schema.layout == "table" and not source.pinned:
+            if layout.label_column is None:
+                layout = survey_table(table, data := replace(data, label_column=table.header[-1]))
+            ignored = (*data.ignore_columns, *_text_columns(table, layout))
+            layout = survey_table(table, replace(data, ignore_columns=ignored))
+        return layout, list(_labels(table, layout))
 
 
 def _text_columns(table: Table, layout: Layout) -> list[str]:
@@ -111,15 +113,10 @@ def raw_features(batch: Batch) -> Floats:
     return batch.values.clip(-_LARGEST_VALUE, _LARGEST_VALUE).astype(np.float32)
 
 
-def _labels(layout: Layout) -> list[_Label]:
-    labels, column = list[_Label](), layout.label_column
-    with layout.table.reopened() as table:
-        for block, ids in identified_blocks(table, layout):
-            texts = (
-                [""] * len(ids) if column is None else [each.strip().lower() for each in block.texts(column)]
-            )
-            labels += map(_Label, block.lines.tolist(), ids, texts)
-    return labels
+def _labels(table: Table, layout: Layout) -> Iterator[_Label]:
+    for block, ids in identified_blocks(table, layout):
+        cells = [""] * len(ids) if layout.label_column is None else block.texts(layout.label_column)
+        yield from map(_Label, block.lines.tolist(), ids, (cell.strip().lower() for cell in cells))
 
 
 def _find_classes(source: Source, labels: list[_Label]) -> tuple[str, ...]:
