@@ -43,6 +43,7 @@ from wattveil_protocol.secure_sum.custodian.masks import mask
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.transport.frames import Channel, cut, read_label
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_protocol.transport.reliable import Client
 from wattveil_server.fleet.machine import FleetMachine
 from wattveil_server.fleet.members import EnrolledCustodian, Study
 from wattveil_server.record.store import Record
@@ -84,7 +85,7 @@ def start_server(folder, publics):
 
 def start_custodian(folder):
     store = CustodianStore(folder / "custodian.sqlite")
-    machine = Custodian(KEEPER, identity(KEEPER), identity(SERVER).public, TOPICS, store.recall)
+    machine = Custodian(Client(KEEPER, identity(KEEPER), identity(SERVER).public, TOPICS), store.recall)
     party["node"] = Node(KEEPER, machine, store.keep)
 
 
@@ -207,10 +208,7 @@ def over_mosquitto(count):
             folder = open_device_folder(trial.device(name))
             broker, server_key = folder.settings.broker, PublicIdentity.from_hex(folder.enrolment.server)
             device = Device(
-                name,
-                folder.identity(),
-                server_key,
-                broker.topics,
+                Client(name, folder.identity(), server_key, broker.topics),
                 Home(),
                 DeviceBudget(folder.policy.binding()),
             )

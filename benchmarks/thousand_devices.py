@@ -32,6 +32,7 @@ from wattveil_protocol.model import Schema
 from wattveil_protocol.secure_sum.pairwise.sizing import size_round
 from wattveil_protocol.transport.frames import read_label
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_protocol.transport.reliable import Client
 
 MEASURED, MAX_MEGABYTES = 3, 600
 
@@ -88,7 +89,7 @@ def measure(devices):
             folder = open_device_folder(trial.device(each))
             broker, server_key = folder.settings.broker, PublicIdentity.from_hex(folder.enrolment.server)
             budget = DeviceBudget(folder.policy.binding(), [])
-            device = Device(each, folder.identity(), server_key, broker.topics, update, budget)
+            device = Device(Client(each, folder.identity(), server_key, broker.topics), update, budget)
             device = DroppingDevice(
                 each,
                 device,

@@ -7,8 +7,8 @@ from wattveil_edge.learning.task import Examples, TaskPlugin
 from wattveil_edge.readings.source import Source
 from wattveil_firmware_sim.partition import deal
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.mechanism import objection_to_fleet
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.sums.choice import sum_scheme
 
 DEFAULT_DEVICES = 50
 
@@ -50,7 +50,7 @@ def _check_count(devices: int, settings: Settings, cause: str) -> None:
     minimum = settings.rounds.least_cohort
     if devices < minimum:
         raise InputError(f"{cause}, and a study takes at least {minimum} (rounds.least_cohort)")
-    if reason := objection_to_fleet(devices, settings):
+    if reason := sum_scheme(settings.privacy).objection_to_fleet(devices):
         raise InputError(f"{cause}, and {reason}")
     if devices == minimum and settings.gate.rule == "majority":
         raise InputError(

@@ -25,10 +25,12 @@ from wattveil_protocol.randomness import Randomness, seeded_randomness, system_r
 from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES
 from wattveil_protocol.settings.simulation import Faults
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.memory_link import MemoryLink, Route
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_protocol.transport.reliable import Client
 from wattveil_server.fleet.machine import FleetMachine
 from wattveil_server.fleet.members import EnrolledCustodian, Study
 from wattveil_server.record.store import Record
@@ -84,10 +86,10 @@ class VirtualFleet:
     def __init__(self, simulated: FleetSpec) -> None:
         self._simulated = simulated
         settings = simulated.settings
-        self.identities = {
-            name: Identity(os.urandom(32))
-            for name in (SERVER, *simulated.contributors, *[CUSTODIAN] * settings.has_custodian)
-        }
+        names = [SERVER, *simulated.contributors]
+        if sum_scheme(settings.privacy).needs_custodian:
+            names.append(CUSTODIAN)
+        self.identities = {name: Identity(os.urandom(32)) for name in names}
         self.custodian_store = CustodianStore(None)
         keeper = self.identities.get(CUSTODIAN)
         custodian = EnrolledCustodian(CUSTODIAN, keeper.public, independent=False) if keeper else None
@@ -178,17 +180,11 @@ class VirtualFleet:
         return machine
 
     def _boot_custodian(self) -> Machine:
-        study, recall = self.study, self.custodian_store.recall
-        frame_bytes, randomness = study.settings.link.chunk_bytes, self._randomness(CUSTODIAN)
-        return Custodian(
-            CUSTODIAN,
-            self.identities[CUSTODIAN],
-            study.identity.public,
-            study.topics,
-            recall,
-            frame_bytes,
-            randomness,
-        )
+        frame_bytes, randomness = self.study.settings.link.chunk_bytes, self._randomness(CUSTODIAN)
+        return Custodian(self._client(CUSTODIAN), self.custodian_store.recall, frame_bytes, randomness)
+
+    def _client(self, name: str) -> Client:
+        return Client(name, self.identities[name], self.study.identity.public, self.study.topics)
 
     def _enrolled(self, state: StudyState | None) -> dict[str, PublicIdentity]:
         trained, waits = state.trained_rounds if state else 0, self._simulated.enters_after
@@ -196,10 +192,7 @@ class VirtualFleet:
 
     def _boot_device(self, name: str) -> Machine:
         device = Device(
-            name,
-            self.identities[name],
-            self.study.identity.public,
-            self.study.topics,
+            self._client(name),
             self._simulated.contributors[name],
             self.stores[name].budget(self.policy),
             self._randomness(name),

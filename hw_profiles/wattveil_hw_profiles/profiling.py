@@ -36,6 +36,7 @@ from wattveil_protocol.machine import SERVER
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import DenseModel, count_parameters
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_server.study.rounds.training import TrainingRound
 
@@ -244,7 +245,7 @@ class _Profiler:
             )
         ]
         parties = {"device_round": WATCHED, "server_round": SERVER}
-        if self._request.settings.has_custodian:
+        if sum_scheme(self._request.settings.privacy).needs_custodian:
             parties["custodian_round"] = CUSTODIAN
         for step, name in parties.items():
             rows.append(_row(step, "wall_time", "s", spread_of([each.wall_s[name] for each in rounds])))

@@ -18,13 +18,14 @@ from wattveil_export.runtimes import runtime_for
 from wattveil_firmware_sim.sample_inputs import made_up_inputs
 from wattveil_hw_profiles.watched_study import WATCHED, WatchedStudy
 from wattveil_protocol.arrays import Doubles, Floats
-from wattveil_protocol.custodian_terms import CustodianTerms
-from wattveil_protocol.mechanism import MECHANISMS, size_sum
+from wattveil_protocol.mechanism import MECHANISMS
 from wattveil_protocol.messages import Plan, Roster, Shares
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import seeded_randomness
 from wattveil_protocol.secure_sum.custodian import masks
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
+from wattveil_protocol.sums.choice import sum_scheme
+from wattveil_protocol.sums.pairwise import size_sum
 from wattveil_protocol.transport.frames import cut, round_context
 
 Call: TypeAlias = Callable[[], object]
@@ -56,11 +57,8 @@ class Steps:
                 cut(message, study.fleet.study.id, number, channel, study.settings.link.chunk_bytes)
 
         train = functools.partial(study.contributor.contribute, plan, self._randomness("profile"))
-        if plan.custodian:
-            terms = CustodianTerms(study.fleet.study.id, number, plan.blocks, plan.custodian)
-            summing = self._with_custodian(train().blocks, terms)
-        else:
-            summing = self._pairwise(train().blocks)
+        steps_of_sum = {"pairwise": self._pairwise, "custodian": self._with_custodian}
+        summing = steps_of_sum[sum_scheme(study.settings.privacy).name](train().blocks)
         return {"train_and_clip": train, **summing, "framing": frame}
 
     def _pairwise(self, clipped: Sequence[Doubles]) -> dict[str, Call]:
@@ -82,7 +80,8 @@ class Steps:
         )
         return {"key_exchange": exchange_keys, "noise": noise, "secure_masks": hide}
 
-    def _with_custodian(self, clipped: Sequence[Doubles], terms: CustodianTerms) -> dict[str, Call]:
+    def _with_custodian(self, clipped: Sequence[Doubles]) -> dict[str, Call]:
+        terms = self.plan.custodian_terms(self._study.fleet.study.id, self._round.number)
         stream = self._randomness("noise")
         exchange_keys = functools.partial(masks.fresh_keys, terms.digest(), terms.plan.key, stream)
         noise = functools.partial(privatize.for_custodian, clipped, terms, stream)

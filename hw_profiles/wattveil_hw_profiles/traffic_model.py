@@ -10,18 +10,15 @@ from wattveil_edge.learning.task import TaskPlugin
 from wattveil_protocol import RELEASE, codec, messages
 from wattveil_protocol.fleet_messages import GatewayReport
 from wattveil_protocol.machine import Topics, packet_bytes
-from wattveil_protocol.mechanism import MECHANISMS, size_sum
 from wattveil_protocol.messages import KINDS, MAX_HEARTBEAT_S, PROTOCOL_VERSION, Declaration, Message, Plan
-from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES
-from wattveil_protocol.secure_sum.pairwise import keys, shamir
-from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
-from wattveil_protocol.secure_sum.ring import MAX_BITS, packed_bytes
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.sums.base import MessagePair
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_protocol.transport.broker_address import DEFAULT_KEEPALIVE_S
 from wattveil_protocol.transport.frames import frame_sizes
 from wattveil_server.study.budget import EVALUATION_TRIES
 from wattveil_server.study.budget_estimate import first_plans, training_turns
-from wattveil_server.study.groups import assign_groups
+from wattveil_server.study.groups import roster_sizes
 from wattveil_server.study.rounds.queries import EvaluationRound
 from wattveil_server.study.rounds.training import TrainingRound
 
@@ -110,7 +107,7 @@ def model_traffic(
         packets = _packets(message, settings)
         return sum(each + tls * _RECORD_OVERHEAD * math.ceil(each / _RECORD_BYTES) for each in packets)
 
-    def exchanges(pairs: Iterable[tuple[Message, Message | None]]) -> list[Exchange]:
+    def exchanges(pairs: Iterable[MessagePair]) -> list[Exchange]:
         return [Exchange(size(asked), size(answer) if answer else 0) for asked, answer in pairs]
 
     plans = {
@@ -119,16 +116,29 @@ def model_traffic(
             settings, task, devices, devices * declared.rows, declared.schema
         ).items()
     }
-    rounds = {kind: exchanges(_blank_round(plan, settings, declared.rows)) for kind, plan in plans.items()}
+    scheme, units_each = (
+        sum_scheme(settings.privacy),
+        1 if UNITS[settings.privacy.unit].whole_device else declared.rows,
+    )
+    rosters = {
+        kind: roster_sizes(len(plan.cohort) or devices, settings.groups) for kind, plan in plans.items()
+    }
+    rounds = {
+        kind: exchanges(scheme.blank_round(plan, rosters[kind][-1], units_each, settings))
+        for kind, plan in plans.items()
+    }
     training, token = plans[TrainingRound.kind], bytes(8)
     report = GatewayReport("", True, settings.task, _BUDGET)
-    hello = messages.Hello(token, token, 1, 1, RELEASE, declared, PROTOCOL_VERSION, token, report=report)
-    first_hello = messages.Hello(token, b"", 0, 0, RELEASE, None, PROTOCOL_VERSION, report=GatewayReport())
-    config = messages.StudyConfig(token, token, 0, 0, settings, PROTOCOL_VERSION)
+    first_hello = messages.Hello(token, version=RELEASE, revision=PROTOCOL_VERSION, report=GatewayReport())
+    hello = replace(
+        first_hello, session=token, beat=1, done_with=1, declaration=declared, instance=token, report=report
+    )
+    config = messages.StudyConfig(
+        token, token, beat=0, last_round=0, settings=settings, revision=PROTOCOL_VERSION
+    )
     rounds["joining"] = [Exchange(size(config), size(first_hello) + size(hello))]
     result = messages.Result(training.model, 0.0)
-    # With a custodian, the server acknowledges whatever a device sends.
-    acknowledged: list[Message] = [messages.Acknowledgement()] * settings.has_custodian
+    idle_hello: list[Message] = [hello, messages.Acknowledgement()] if scheme.is_acknowledged else [hello]
     rounds["result"] = exchanges([(result, messages.Kept(1, report)), (messages.Acknowledgement(), None)])
     turns = training_turns(training, settings, devices)
     counts = {TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES if settings.is_capped else 1}
@@ -137,8 +147,8 @@ def model_traffic(
         rounds,
         dict.fromkeys(rounds, 1.0) | counts,
         (settings.training.rounds - turns) * rounds[TrainingRound.kind][0].down,
-        0 if training.custodian else _sizing(training, settings).degree,
-        _idle([messages.Call(), hello, hello, *acknowledged, *acknowledged], settings),
+        scheme.sizing(training, rosters[TrainingRound.kind], settings).neighbours,
+        _idle([messages.Call(), *idle_hello, *idle_hello], settings),
     )
 
 
@@ -158,30 +168,3 @@ def _idle(hourly: list[Message], settings: Settings) -> Idle:
         packets * _RECORD_OVERHEAD,
         packets * 2 * _SEGMENT_OVERHEAD,
     )
-
-
-def _sizing(plan: Plan, settings: Settings) -> SumParameters:
-    return size_sum(len(assign_groups(plan.cohort, settings.groups.size)[-1]), plan.enrolled, settings)
-
-
-def _blank_round(plan: Plan, settings: Settings, rows: int) -> list[tuple[Message, Message | None]]:
-    if plan.custodian:
-        packed = bytes(packed_bytes(plan.values, plan.custodian.ring_bits))
-        return [(plan, messages.MaskedUpload(bytes(KEY_BYTES), packed)), (messages.Acknowledgement(), None)]
-    round_keys = keys.RoundKeys(bytes(32), bytes(32))
-    offer = messages.Offer(round_keys, (0.0,) * plan.offered_values)
-    if not plan.blocks:
-        return [(plan, offer), (messages.Deferral(), None)]
-    sizing = _sizing(plan, settings)
-    units = sizing.devices * (1 if UNITS[settings.privacy.unit].whole_device else rows)
-    enough = MECHANISMS[settings.privacy.noise].ring_bits(plan.blocks, sizing, units)
-    bits, sealed = settings.secure_sum.ring_bits or min(enough, MAX_BITS), (bytes(keys.SEALED_SHARES_BYTES),)
-    return [
-        (plan, offer),
-        (
-            messages.Roster(0, sizing.devices, bits, (round_keys,) * sizing.degree),
-            messages.Dealt(sealed * sizing.degree),
-        ),
-        (messages.Shares(sealed * sizing.degree), messages.Upload(bytes(packed_bytes(plan.values, bits)))),
-        (messages.Survivors(()), messages.Revealed((bytes(shamir.SHARE_BYTES),) * sizing.degree)),
-    ]

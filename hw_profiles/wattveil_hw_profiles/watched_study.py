@@ -109,7 +109,7 @@ class WatchedStudy:
 
     def _see(self, name: str, entry: Entry) -> None:
         if isinstance(entry, RoundOpened) and ROUND_TRAITS[entry.kind].trains:
-            is_invited = WATCHED in entry.cohort or self.settings.has_custodian
+            is_invited = WATCHED in entry.cohort or not entry.cohort  # A plan with no cohort is open to all.
             self._open = WatchedRound(entry.number) if is_invited else None
         elif isinstance(entry, RoundClosed):
             self.rounds += [self._open] if self._open and not entry.failure else []

@@ -14,9 +14,8 @@ from wattveil_accounting.ledger import Release
 from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.secure_sum.custodian.masks import MAX_FLEET
-from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES, SumParameters, size_round
-from wattveil_protocol.settings.study import Noise, Privacy, Settings
+from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
+from wattveil_protocol.settings.study import Noise, Privacy
 
 # A device's noise spans this many quantization steps, so that rounding after it costs no privacy.
 STEPS_PER_DEVIATION = 4
@@ -104,20 +103,6 @@ MECHANISMS: dict[Noise, Mechanism] = {
 }
 
 
-def objection_to_fleet(devices: int, settings: Settings) -> str | None:
-    """Why a study with these settings cannot have a fleet of this size."""
-    limit = MAX_FLEET if settings.has_custodian else MAX_DEVICES
-    if devices <= limit:
-        return None
-    text = f"a fleet of {devices:,} gateways is over the limit of {limit:,}"
-    if settings.has_custodian:
-        return text
-    return (
-        f"{text}, so it needs a custodian: begin a study with --set privacy.noise=custodian, and give a "
-        "real fleet its custodian with `wattveil enrol STUDY --custodian NAME --request FILE`"
-    )
-
-
 def full_noise(blocks: Sequence[Block], steps: Sequence[float], stream: Stream) -> Integers:
     """Each block's whole noise, in whole steps.
 
@@ -134,17 +119,3 @@ def study_cap(privacy: Privacy) -> float:
     if not mu:
         raise InputError("a Rényi ledger cannot reach this privacy.epsilon: raise it, or privacy.delta")
     return mu * mu
-
-
-def size_sum(devices: int, enrolled: int, settings: Settings) -> SumParameters:
-    """The secure sum of a roster of `devices`, from a fleet of `enrolled`.
-
-    The colluders are counted in the fleet, because a broker can choose the roster. Only a paper's preset,
-    which has no guarantee, counts them on the roster.
-    """
-    rates = settings.secure_sum
-    if devices == 2 and settings.paper_a.on:
-        return SumParameters(devices, dropouts=0, colluders=0, degree=1, threshold=1)
-    # A small group tolerates no dropout: it would leave too few to hide among.
-    dropout_rate = 0.0 if settings.groups.size else rates.dropout_rate
-    return size_round(devices, dropout_rate, rates.collusion_rate, 0 if settings.in_clear else enrolled)

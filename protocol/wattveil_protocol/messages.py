@@ -217,6 +217,12 @@ class Plan:
         bits = np.frombuffer(self.sparsity_mask, dtype=np.uint8)
         return np.unpackbits(bits, count=self.model.weights.size).view(np.bool_)
 
+    def custodian_terms(self, study: bytes, number: int) -> CustodianTerms:
+        """The terms of its sum, if it names a custodian."""
+        if self.custodian is None:
+            raise ValueError("the plan names no custodian")
+        return CustodianTerms(study, number, self.blocks, self.custodian)
+
     def sum_releases(self, noise: Noise) -> tuple[Release, ...]:
         return tuple(map(MECHANISMS[noise].release, self.blocks))
 

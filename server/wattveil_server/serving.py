@@ -17,6 +17,7 @@ from wattveil_protocol.storage.database import mark_used
 from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.storage.log import ServiceLogger
 from wattveil_protocol.storage.status_file import ServiceStatus, StatusFile
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_server.finishing import finish_study
 from wattveil_server.fleet.folder import STUDY_FILE, StudyFolder, check_real, split_overrides
@@ -33,7 +34,6 @@ from wattveil_server.study.events import RoundLog
 from wattveil_server.study.planner import Planner
 from wattveil_server.study.rounds.base import Optimizer
 from wattveil_server.study.state import RoundClosed, RoundOpened
-from wattveil_server.study.sums.custodian import MAX_DELIVERY_S
 from wattveil_server.views.fleet import affordability
 from wattveil_server.views.rehearsal import Rehearsal, view_rehearsal
 from wattveil_server.views.study import held_back_warning
@@ -116,7 +116,7 @@ def _real_settings(service: FleetService, options: ServiceOptions) -> Settings:
 
 
 def _described(service: FleetService, study: bytes, settings: Settings) -> Study:
-    custodian = service.register.custodian() if settings.has_custodian else None
+    custodian = service.register.custodian() if sum_scheme(settings.privacy).needs_custodian else None
     return Study(study, settings, service.identity, service.broker.topics, custodian=custodian)
 
 
@@ -207,7 +207,7 @@ class _ServedStudy:
     def _has_waited_enough(self) -> bool:
         """Writes the model as soon as it is final. Handing it out is not worth a long wait for a broker."""
         service, settings = self._service, self._study.settings
-        patience_s = MAX_DELIVERY_S * settings.has_custodian
+        patience_s = sum_scheme(settings.privacy).handout_wait_s
         if self._written_at is None:
             if self._finish() is None:
                 return False

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import flattened
 from wattveil_protocol.settings.tasks import DATA_KINDS
+from wattveil_protocol.sums.choice import sum_scheme
 
 _LOG = logging.getLogger("wattveil.settings")
 _READING = ("task", "data.*")
@@ -124,7 +125,10 @@ def _idle(command: str, settings: Settings) -> Iterator[tuple[Iterable[str], str
     yield ("simulation.alpha",) * (settings.simulation.partition == "iid"), "simulation.partition is iid"
     yield ("faults.wake_period_s",) * (settings.faults.awake_share == 1), "faults.awake_share is 1"
     yield ("privacy.epsilon", "privacy.accountant") * (noise == "none"), "privacy.noise is none"
-    yield ("secure_sum.*_rate",) * settings.has_custodian, "a custodian's sum needs no such limit"
+    yield (
+        ("secure_sum.*_rate",) * sum_scheme(settings.privacy).needs_custodian,
+        "a custodian's sum needs no such limit",
+    )
     yield ("attack.[!k]*",) * (settings.attack.kind == "none"), "attack.kind is none"
     yield ("groups.[!s]*", "groups.suspect_share") * (not settings.groups.size), "groups.size is not set"
     yield ("gate.[!r]*", "gate.ratio_limit") * (settings.gate.rule == "off"), "gate.rule is off"

@@ -5,13 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from wattveil_protocol.errors import PeerError
-from wattveil_protocol.identity import Identity, PublicIdentity
-from wattveil_protocol.machine import Effect, Entry, LogMessage, Topics, log_dropped
+from wattveil_protocol.machine import Effect, Entry, LogMessage, log_dropped
 from wattveil_protocol.messages import Message, Refusal, UnmaskAnswer, UnmaskRequest
 from wattveil_protocol.randomness import Randomness, system_randomness
 from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES, unmask
-from wattveil_protocol.transport.frames import Channel
-from wattveil_protocol.transport.reliable import ReliableChannel
+from wattveil_protocol.transport.reliable import Client
 
 # Small enough for any broker that Wattveil can use with its default settings.
 DEFAULT_FRAME_BYTES = 60_000
@@ -36,19 +34,15 @@ class Custodian:
 
     def __init__(
         self,
-        name: str,
-        identity: Identity,
-        server: PublicIdentity,
-        topics: Topics,
+        client: Client,
         recall: Callable[[bytes], Answered | None],
         frame_bytes: int = DEFAULT_FRAME_BYTES,
         randomness: Randomness = system_randomness,
     ) -> None:
-        self.subscriptions = (topics.to_device(name),)
+        self.subscriptions = (client.topics.to_device(client.name),)
         self.rejected_frames = 0
-        self._identity, self._recall, self._randomness = identity, recall, randomness
-        channel = Channel(identity, server, name, at_server=False)
-        self._channel = ReliableChannel(channel, topics.from_device(name), frame_bytes)
+        self._identity, self._recall, self._randomness = client.identity, recall, randomness
+        self._channel = client.channel(frame_bytes)
 
     def next_wake(self) -> float | None:
         return self._channel.next_wake()

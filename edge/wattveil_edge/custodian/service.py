@@ -24,6 +24,7 @@ from wattveil_protocol.storage.log import ServiceLogger
 from wattveil_protocol.storage.status_file import ServiceStatus, StatusFile
 from wattveil_protocol.transport.broker_settings import BrokerFile
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_protocol.transport.reliable import Client
 
 
 def is_custodian(folder: Path) -> bool:
@@ -56,7 +57,7 @@ def run_custodian(
 
         frame_bytes = min(broker.max_payload_bytes, DEFAULT_FRAME_BYTES)
         server = PublicIdentity.from_hex(enrolled.server)
-        machine = Custodian(name, identity, server, broker.topics, store.recall, frame_bytes)
+        machine = Custodian(Client(name, identity, server, broker.topics), store.recall, frame_bytes)
         link = MqttLink(broker.address(folder, name), {Node(name, machine, keep): broker.client_id_of(name)})
         logger.info(f"{name} has started, with the key whose fingerprint is {identity.public.fingerprint}")
         with link:

@@ -18,8 +18,7 @@ from wattveil_protocol.fleet_messages import (
     WorklistAnswer,
     WorklistRequest,
 )
-from wattveil_protocol.identity import Identity, PublicIdentity
-from wattveil_protocol.machine import Effect, Entry, LogMessage, Publish, Topics, earliest, log_dropped
+from wattveil_protocol.machine import Effect, Entry, LogMessage, Publish, earliest, log_dropped
 from wattveil_protocol.messages import (
     HEARTBEAT_S,
     MAX_HEARTBEAT_S,
@@ -41,10 +40,13 @@ from wattveil_protocol.messages import (
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Randomness, system_randomness
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.transport.frames import MIN_FRAME_BYTES, STUDY_BYTES, Channel, Label, greeting_number
-from wattveil_protocol.transport.reliable import ReliableChannel
+from wattveil_protocol.sums.base import SumName, SumScheme
+from wattveil_protocol.sums.choice import sum_scheme
+from wattveil_protocol.transport.frames import MIN_FRAME_BYTES, STUDY_BYTES, Label, greeting_number
+from wattveil_protocol.transport.reliable import Client
 
 _FIRST_HELLO_S = 1.0
+_EXCHANGES: dict[SumName, type[Exchange]] = {"pairwise": PairwiseExchange, "custodian": CustodianExchange}
 
 
 @dataclass(frozen=True)
@@ -109,30 +111,30 @@ class _Membership:
     def takes_part(self) -> bool:
         return self.declaration is not None
 
+    @property
+    def scheme(self) -> SumScheme:
+        return sum_scheme(self.settings.privacy)
+
 
 class Device:
     """One device's side of every study."""
 
     def __init__(
         self,
-        name: str,
-        identity: Identity,
-        server: PublicIdentity,
-        topics: Topics,
+        client: Client,
         contributor: Contributor,
         budget: DeviceBudget,
         randomness: Randomness = system_randomness,
         *,
         host: Host | None = None,
     ) -> None:
-        self.subscriptions = (topics.to_all, topics.to_device(name))
+        self.subscriptions = (client.topics.to_all, client.topics.to_device(client.name))
         self.rejected_frames, self.heard_at = 0, 0.0
-        self._name = name
+        self._name = client.name
         self._contributor = contributor
         self._budget = budget
         self._randomness = randomness
-        channel = Channel(identity, server, name, at_server=False)
-        self._channel = ReliableChannel(channel, topics.from_device(name), MIN_FRAME_BYTES)
+        self._channel = client.channel(MIN_FRAME_BYTES)
         self._member: _Membership | None = None
         self._round: Exchange | None = None
         self._challenge, self._instance = os.urandom(8), os.urandom(4)
@@ -327,8 +329,7 @@ class Device:
         """Its declaration to a study, or else its objection. It adds what is to be stored to `entries`."""
         settings, budget = config.settings, self._budget
         objection = budget.objection_to_study(study, settings)
-        if not objection and settings.has_custodian and not budget.policy.trusts(config.custodian):
-            objection = "its policy has pinned another custodian"
+        objection = objection or budget.policy.objection_to_custodian(config.custodian, settings.privacy)
         if not objection:
             entries += budget.pin(study, settings)
             declaration = self._contributor.join(study, settings)
@@ -364,7 +365,7 @@ class Device:
             entries.append(Refused(member.study, label.number, reply.reason))
         effects: list[Effect] = [*greeting, *entries]
         if reply is not None:
-            if isinstance(message, Result | WorklistRequest) or member.settings.has_custodian:
+            if isinstance(message, Result | WorklistRequest) or member.scheme.is_acknowledged:
                 member.reply = label.number, reply
             elif self._round is None:  # This is its last message of a round that has no acknowledgement.
                 member.acknowledged = label.number
@@ -384,8 +385,9 @@ class Device:
 
     def _consider(self, member: _Membership, number: int, plan: Plan, now: float) -> Answer:
         member.last_round, self._round = number, None
-        way = CustodianExchange if member.settings.has_custodian else PairwiseExchange
-        exchange = way(member.study, number, member.settings, plan, self._budget, self._randomness)
+        exchange = _EXCHANGES[member.scheme.name](
+            member.study, number, member.settings, plan, self._budget, self._randomness
+        )
         if not exchange.invites(self._name):
             self._say_hello_soon(now)  # The server may take this device for gone.
             return [], None

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from wattveil_accounting.gaussian import epsilon_for
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.secure_sum.pairwise.sizing import count_colluders
-from wattveil_protocol.settings.study import Noise, Settings, Unit
+from wattveil_protocol.settings.study import Noise, Privacy, Settings, Unit
+from wattveil_protocol.sums.choice import sum_scheme
 
 
 def exchange_rate(protected: str, released: Unit) -> float:
@@ -64,12 +65,18 @@ class Policy:
         if (noise := settings.privacy.noise) not in self.noise:
             line = f"noise = {json.dumps([*self.noise, noise])}"
             return with_remedy(f"its policy does not allow the noise mode {noise}", line)
-        if settings.has_custodian and self.custodian is None:
+        if sum_scheme(settings.privacy).needs_custodian and self.custodian is None:
             line = 'custodian = "KEYS", with the keys that the custodian\'s operator gives'
             return with_remedy("its policy has pinned no custodian", line)
         if settings.in_clear and not self.in_clear:
             reason = "its policy does not allow values to leave in clear, as a paper's preset has them"
             return with_remedy(reason, "paper_presets = true")
+        return None
+
+    def objection_to_custodian(self, key: bytes, privacy: Privacy) -> str | None:
+        """Why the owner allows no study whose server names a custodian with this key."""
+        if sum_scheme(privacy).needs_custodian and not self.trusts(key):
+            return "its policy has pinned another custodian"
         return None
 
     def objection_to_sum(self, cohort: int, enrolled: int, settings: Settings) -> str | None:

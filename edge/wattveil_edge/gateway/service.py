@@ -21,6 +21,7 @@ from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.storage.log import ServiceLogger
 from wattveil_protocol.storage.status_file import LiveLink, ServiceStatus, StatusFile
 from wattveil_protocol.transport.mqtt_link import MqttLink
+from wattveil_protocol.transport.reliable import Client
 from wattveil_protocol.transport.tls import expiry
 
 _FAULT_GAP_S = 2.0
@@ -65,10 +66,7 @@ class _Service:
         identity, address = folder.identity(), broker.address(folder.path, name)
         self._house = house = Housekeeping(folder, given, ledger, status, logger)
         self._device = Device(
-            name,
-            identity,
-            PublicIdentity.from_hex(folder.enrolment.server),
-            broker.topics,
+            Client(name, identity, PublicIdentity.from_hex(folder.enrolment.server), broker.topics),
             house.contributor,
             ledger.budget(folder.policy.binding()),
             host=Host(house.models.held, lambda: self._fault, house.models.shortlist),

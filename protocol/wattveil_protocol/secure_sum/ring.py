@@ -92,10 +92,15 @@ class RingVector:
 
     def signed_values(self) -> Integers | None:
         """The sum as signed integers, or None if it wrapped or a secure mask is still on it."""
+        values = self.unchecked_values()
+        return values if (checksum(values) - self._check) % 2**64 == 0 else None
+
+    def unchecked_values(self) -> Integers:
+        """The words as signed integers, whatever the checksum says."""
         self._carry()
         spare = np.int64(64 - self._bits)
-        values = (self._words.astype(np.int64) << spare) >> spare
-        return values if (checksum(values) - self._check) % 2**64 == 0 else None
+        values: Integers = (self._words.astype(np.int64) << spare) >> spare
+        return values
 
     def _carry(self) -> None:
         for shift, plane in self._planes.items():

@@ -535,11 +535,6 @@ class Settings:
         return self.is_capped and not self.in_clear
 
     @property
-    def has_custodian(self) -> bool:
-        """Whether it sums through a custodian, and so has no cohort."""
-        return self.privacy.noise == "custodian"
-
-    @property
     def in_clear(self) -> bool:
         """Whether values leave a device with no noise, as in the papers' presets."""
         return self.cold_start.in_clear or self.paper_a.on
@@ -559,7 +554,7 @@ class Settings:
         }
         return {
             f"{what} needs a cohort, and privacy.noise=custodian has none: leave one of them out": not (
-                used and self.has_custodian
+                used and self.privacy.noise == "custodian"
             )
             for what, used in need_a_cohort.items()
         }

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 
 from wattveil_protocol import codec
 from wattveil_protocol.errors import PeerError
-from wattveil_protocol.machine import Publish
+from wattveil_protocol.identity import Identity, PublicIdentity
+from wattveil_protocol.machine import Publish, Topics
 from wattveil_protocol.messages import BY_CODE, KINDS, Message, Probe, Receipt
 from wattveil_protocol.transport.frames import Channel, Frame, Label, cut
 
@@ -162,3 +163,18 @@ class ReliableChannel:
         return tuple(
             Publish(self._topic, frame) for index, frame in enumerate(out.frames) if index in missing
         )
+
+
+@dataclass(frozen=True)
+class Client:
+    """A gateway or a custodian in its fleet: its name, its keys, its server's public keys, and the topics."""
+
+    name: str
+    identity: Identity
+    server: PublicIdentity
+    topics: Topics
+
+    def channel(self, frame_bytes: int) -> ReliableChannel:
+        """Its end of a new channel to the server."""
+        channel = Channel(self.identity, self.server, self.name, at_server=False)
+        return ReliableChannel(channel, self.topics.from_device(self.name), frame_bytes)

@@ -11,7 +11,6 @@ from wattveil_edge.gateway.settings import READINGS_VARIABLE, DeviceSettings, Ow
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity, check_name
 from wattveil_protocol.machine import SERVER
-from wattveil_protocol.mechanism import objection_to_fleet
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import commented_toml, differences, load_settings
 from wattveil_protocol.storage import enrolment
@@ -19,6 +18,7 @@ from wattveil_protocol.storage.enrolment import Enrolment, Request
 from wattveil_protocol.storage.files import make_folder, write_file
 from wattveil_protocol.storage.keys import make_keys
 from wattveil_protocol.storage.lock import locked
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_protocol.transport.broker_address import parse_url
 from wattveil_protocol.transport.broker_settings import BrokerFile
 from wattveil_server.fleet import mosquitto
@@ -73,7 +73,7 @@ def enrol_devices(folder: StudyFolder, names: Sequence[str], requests: Sequence[
         enrolled = {name: each for name, each in drafts.unfinished.items() if brought.get(name, each) == each}
         new = [name for name in everyone if name not in enrolled]
         _check_new(folder, register, new, [each for each in requests if each.name not in enrolled])
-        if reason := objection_to_fleet(len(register.devices()) + len(new), settings):
+        if reason := sum_scheme(settings.privacy).objection_to_fleet(len(register.devices()) + len(new)):
             raise InputError(reason)
         files = _device_files(folder, settings, register.custodian())
         for name in new:
@@ -209,7 +209,7 @@ def _device_files(
     settings, policy = DeviceSettings(folder.broker(), study.data), OwnersPolicy().naming([study.task])
     active = ["epsilon", "unit", "delta", "least_cohort", "noise", "paper_presets", "publish_flags"]
     heading = _POLICY_HEADING
-    if study.has_custodian:
+    if sum_scheme(study.privacy).needs_custodian:
         if custodian is None:
             raise InputError(
                 f"each gateway pins the custodian's key, so enrol that first: "

@@ -10,6 +10,7 @@ from wattveil_protocol.as_json import Inline, Json, Omittable
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.model import Guarantee
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.fleet.members import EnrolledCustodian
 from wattveil_server.record.rounds import RoundRow, spent_by_device
 from wattveil_server.record.store import Record
@@ -118,9 +119,9 @@ def study_warnings(record: Record, settings: Settings) -> list[str]:
         warnings.append(NOT_INDEPENDENT)
     if shares and (shares.share if settings.rounds.cohort else shares.share_in_a_round) < _LOW_SHARE:
         remedy = (
-            "raise rounds.quorum"
-            if settings.has_custodian
-            else 'set rounds.quorum, or use privacy.noise = "custodian" if gateways sleep'
+            'set rounds.quorum, or use privacy.noise = "custodian" if gateways sleep'
+            if sum_scheme(settings.privacy).has_cohort
+            else "raise rounds.quorum"
         )
         warnings.append(
             f"only {shares.took_part:,} of {shares.enrolled:,} enrolled gateways took part, and "

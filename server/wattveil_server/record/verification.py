@@ -19,6 +19,7 @@ from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.storage.model_file import load_model
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.record import signatures
 from wattveil_server.record.privacy import (
     NOT_INDEPENDENT,
@@ -209,7 +210,7 @@ def _wrong_summary(
     is_early &= not any(event.event == signatures.MEASURED for event in record.signed())
     listed = [replace(row, invited=row.cohort) for row in counted if row.cohort]
     if is_early and witnessed_mu_squared <= max(spent_by_device(listed).values(), default=0.0) * (1 + 1e-9):
-        counted = listed if settings.has_custodian else counted
+        counted = counted if sum_scheme(settings.privacy).has_cohort else listed
     true = to_json(describe_privacy(state.model.guarantee, settings, counted))
     differing = [
         f"privacy.{name}" for name in {**claimed, **true} if not _agree(claimed.get(name), true.get(name))

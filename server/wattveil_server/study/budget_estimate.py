@@ -6,25 +6,23 @@ from dataclasses import dataclass, replace
 from wattveil_accounting.ledger import cost
 from wattveil_edge.learning.privacy_units import UNITS
 from wattveil_edge.learning.task import ServerTask
-from wattveil_protocol.custodian_terms import CustodianTerms, plan_for
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.mechanism import MECHANISMS, objection_to_fleet, size_sum, study_cap
+from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.messages import MAX_DECLARED_ROWS, Declaration, Plan
 from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import system_randomness
 from wattveil_protocol.round_kinds import RoundKind
-from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.study.budget import EVALUATION_TRIES, BudgetSchedule
 from wattveil_server.study.gate import rounds_to_detect
-from wattveil_server.study.groups import assign_groups, too_few_groups
+from wattveil_server.study.groups import roster_sizes, too_few_groups
 from wattveil_server.study.initial_model import state_guarantee
 from wattveil_server.study.planner import Planner
 from wattveil_server.study.rounds.base import RoundContext, no_step
 from wattveil_server.study.rounds.queries import EvaluationRound, StatisticsRound
 from wattveil_server.study.rounds.training import TrainingRound, gate_noise, noise_schedule
 from wattveil_server.study.schedules import turns_left
-from wattveil_server.study.sums.custodian_round import DEFAULT_QUORUM
 
 _USUAL_ROWS = 1000
 # A pairwise sum suits devices that are awake for at least this share of the time.
@@ -76,7 +74,7 @@ def check_fleet_size(settings: Settings, devices: int, minimum: int) -> None:
     """Raises InputError unless one round can take this many devices."""
     if devices < minimum:
         raise InputError(f"--devices must be at least {minimum}, the smallest cohort")
-    if reason := objection_to_fleet(devices, settings):
+    if reason := sum_scheme(settings.privacy).objection_to_fleet(devices):
         raise InputError(reason)
 
 
@@ -93,10 +91,14 @@ def first_plans(
         devices or settings.rounds.cohort or settings.rounds.least_cohort,
         _rows(devices, households),
     )
-    # With a custodian, the server plans for one device that answers every plan.
-    names = [f"gw{at}" for at in range(1 if settings.has_custodian else fleet)]
+    scheme, units_each = (
+        sum_scheme(settings.privacy),
+        1 if UNITS[settings.privacy.unit].whole_device else rows,
+    )
+    # With no cohort, the server plans for one gateway that answers every plan.
+    names = [f"gw{at}" for at in range(fleet if scheme.has_cohort else 1)]
     planner = _planner(settings, task, schema)
-    budget = BudgetSchedule(settings, {}, min_cohort=1 if settings.has_custodian else None)
+    budget = BudgetSchedule(settings, {}, min_cohort=None if scheme.has_cohort else 1)
     state = planner.first_state(schema)
     online = dict.fromkeys(names, Declaration(rows, state.model.schema))
     context, plans = RoundContext(state, budget, names, online, system_randomness("estimate")), {}
@@ -104,11 +106,7 @@ def first_plans(
         if allocation := each.allocate(context):
             plan = replace(each.plan(context, allocation), enrolled=fleet)
             budget.charge(names, cost(plan.releases(settings)))
-            if settings.has_custodian:
-                units = fleet * (1 if UNITS[settings.privacy.unit].whole_device else rows)
-                terms = plan_for(plan.blocks, bytes(KEY_BYTES), fleet, units, settings.secure_sum.ring_bits)
-                plan = replace(plan, cohort=(), custodian=terms)
-            plans[each.kind] = plan
+            plans[each.kind] = scheme.estimated_plan(plan, units_each, settings)
     return plans
 
 
@@ -149,7 +147,7 @@ def estimate_gate(
     noise = gate_noise(settings, cost(plan.releases(settings)), _rows(devices, households))
     return GateEstimate(
         on=plan.gate is not None,
-        available=not settings.has_custodian,
+        available=sum_scheme(settings.privacy).has_cohort,
         share=settings.gate.share,
         direction_noise=noise,
         rounds_to_detect_a_sign_flip=math.ceil(rounds_to_detect(noise, settings.privacy.unit)),
@@ -175,7 +173,7 @@ def custodian_advice(
     settings: Settings, devices: int | None, households: int | None, awake: float
 ) -> str | None:
     """Why this fleet would be better served by a custodian, if it would."""
-    if settings.has_custodian or settings.in_clear:
+    if sum_scheme(settings.privacy).needs_custodian or settings.in_clear:
         return None
     reasons = {
         "it has about one household a device": devices and households and households < 2 * devices,
@@ -195,20 +193,14 @@ def estimate_fleet(
     A pairwise sum has those that are `awake`, if none falls asleep in it. A custodian's waits for a quorum.
     """
     rounds = settings.rounds
-    quorum = rounds.quorum or (DEFAULT_QUORUM if settings.has_custodian else 0.0)
+    scheme = sum_scheme(settings.privacy)
+    quorum = rounds.quorum or scheme.default_quorum
     present = max(round(devices * max(awake, quorum)), rounds.least_cohort)
     plan = first_plans(settings, task, devices, households)[TrainingRound.kind]
     block, cohort = plan.blocks[0], min(len(plan.cohort) or devices, present)
-    if plan.custodian:
-        sums, dropouts, colluders = 1, None, None
-        in_sum = CustodianTerms(b"", 0, plan.blocks, plan.custodian).released_deviations(cohort)[0]
-    else:
-        groups = assign_groups(plan.cohort[:cohort], settings.groups.size)
-        sizing = size_sum(len(groups[-1]), devices, settings)
-        sums, dropouts, colluders = len(groups), sizing.dropouts, sizing.colluders
-        in_sum = MECHANISMS[settings.privacy.noise].device_deviation(block, sizing) * math.sqrt(cohort)
-        in_sum = in_sum or block.deviation * math.sqrt(sums)
-    in_sum /= block.bound
+    rosters = roster_sizes(cohort, settings.groups)
+    sizing = scheme.sizing(plan, rosters, settings)
+    in_sum = sizing.deviation / block.bound
     units: float = cohort
     if not UNITS[settings.privacy.unit].whole_device:
         if households is None:
@@ -225,10 +217,10 @@ def estimate_fleet(
         devices=devices,
         households=households,
         cohort=cohort,
-        groups=sums,
+        groups=len(rosters),
         awake=awake,
-        dropouts_tolerated=dropouts,
-        colluders_tolerated=colluders,
+        dropouts_tolerated=sizing.dropouts,
+        colluders_tolerated=sizing.colluders,
         noise_in_sum=in_sum,
         noise_in_mean_update=in_mean,
         too_small=warning is not None,

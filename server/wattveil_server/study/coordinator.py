@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from wattveil_protocol.machine import Effect, LogMessage
-from wattveil_protocol.mechanism import objection_to_fleet
 from wattveil_protocol.messages import HEARTBEAT_S, Declaration, Hello, Message, Result
 from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import Randomness, system_randomness
 from wattveil_protocol.round_kinds import DELIVERY
+from wattveil_protocol.sums.base import SumName
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_protocol.transport.frames import Label
 from wattveil_server.fleet.handout import StudyEnded
 from wattveil_server.fleet.machine import FleetMachine
@@ -24,10 +25,11 @@ from wattveil_server.study.rounds.base import ReleasedSum, RoundContext
 from wattveil_server.study.rounds.queries import has_concluded
 from wattveil_server.study.scheduler import RoundScheduler
 from wattveil_server.study.state import History, RoundClosed, RoundOpened, StudyState
-from wattveil_server.study.sums.base import Wait
+from wattveil_server.study.sums.base import Summation, Wait
 from wattveil_server.study.sums.custodian import CustodianSummation
 from wattveil_server.study.sums.pairwise import PairwiseSummation
 
+_SUMMATIONS: dict[SumName, type[Summation]] = {"pairwise": PairwiseSummation, "custodian": CustodianSummation}
 _GRACE_S = 30.0
 # Looking the fleet over takes time in proportion to its size, so a large one is looked at less often.
 _LOOK_GAP_S_PER_THOUSAND = 0.05
@@ -64,8 +66,7 @@ class Coordinator:
         self.scheduler = RoundScheduler(self.fleet.study.settings.rounds, history)
         self.oversized: dict[str, str] = {}
         self._planner, self._history, self._given = planner, history, given or Circumstances()
-        summation = CustodianSummation if self.fleet.study.settings.has_custodian else PairwiseSummation
-        self._summation = summation(
+        self._summation = _SUMMATIONS[sum_scheme(self.fleet.study.settings.privacy).name](
             self.fleet, history, self._given.randomness, patient=not self._given.rehearsal_only
         )
         self._last_round, self._opened = history.last_round, history.opened.copy()
@@ -120,8 +121,7 @@ class Coordinator:
 
     def fleet_changed(self) -> None:
         if not self.concluded:
-            settings = self.fleet.study.settings
-            self.stopped = self.stopped or objection_to_fleet(len(self.fleet.members), settings)
+            self.stopped = self.stopped or self._summation.scheme.objection_to_fleet(len(self.fleet.members))
         if self._driver:
             self._driver.fleet_changed()
         self.look_again()

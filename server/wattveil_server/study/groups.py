@@ -20,6 +20,11 @@ def assign_groups(roster: Sequence[str], size: int | None) -> list[Sequence[str]
     return [roster[start::count] for start in range(count)]
 
 
+def roster_sizes(devices: int, rules: Groups) -> list[int]:
+    """The size of each group that so many gateways would form."""
+    return [len(group) for group in assign_groups([""] * devices, rules.size)]
+
+
 def too_few_groups(devices: int, rules: Groups) -> str | None:
     """A warning. Of two sums, nothing can tell which one lies."""
     if rules.size is None or devices // rules.size >= _MIN_GROUPS:

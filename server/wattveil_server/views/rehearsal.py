@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.record.store import Record
 from wattveil_server.study.coordinator import Coordinator
 from wattveil_server.study.state import Attendance
 
-_PLAN_STEP, _UPLOAD_STEP, _STEPS = 0, 2, 4
+_PLAN_STEP, _UPLOAD_STEP = 0, 2
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def view_rehearsal(coordinator: Coordinator, record: Record, settings: Settings)
     """The view of the rehearsal that this coordinator has run."""
     row = next(iter(record.rounds()), None)
     attendance = dict(record.attendance()).get(1, Attendance())
-    steps = 1 if settings.has_custodian else _STEPS
+    steps = sum_scheme(settings.privacy).answers_per_round
     declares_rows = settings.privacy.unit == "household"
     gateways = {}
     for name, member in coordinator.fleet.members.items():

@@ -17,6 +17,7 @@ from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.lock import is_locked
 from wattveil_protocol.storage.status_file import LastError, ServiceStatus, read_status
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.fleet.folder import STUDY_FILE, open_study_folder
 from wattveil_server.fleet.locks import is_listening
 from wattveil_server.fleet.members import holder
@@ -123,7 +124,8 @@ def study_status(path: Path) -> StudyStatus:
     running, stored = is_locked(path), read_status(path)
     service = stored if running else ServiceStatus()
     # A server with a custodian still counts on a gateway that sleeps, but such a gateway is not online.
-    if fleet.listening and (finished or (running and study.settings.has_custodian)):
+    counts_on_sleepers = running and not sum_scheme(study.settings.privacy).has_cohort
+    if fleet.listening and (finished or counts_on_sleepers):
         service = replace(service, online=tuple(each.name for each in fleet.gateways if each.online))
     return StudyStatus(
         task=study.settings.task,
@@ -168,7 +170,11 @@ def _with_its_fleet(study: StudyView, path: Path, *, finished: bool) -> tuple[Fl
         served |= {each.name for each in fleet.gateways if (each.model_serial or 0) >= ended.serial}
     lacking = sorted(keys.keys() - served) if finished and not held_back else []
     return fleet, Standing(
-        len(keys), lacking, held_back, affordable, custodian if upcoming.has_custodian else None
+        len(keys),
+        lacking,
+        held_back,
+        affordable,
+        custodian if sum_scheme(upcoming.privacy).needs_custodian else None,
     )
 
 
@@ -231,7 +237,7 @@ def _budget(study: StudyView) -> StudyBudget:
     figures = describe_privacy(state_guarantee(settings), settings, rounds)
     if figures.epsilon is None:
         return StudyBudget(figures, None)
-    if settings.has_custodian:  # Every plan counts, as some device may have answered them all.
+    if not sum_scheme(settings.privacy).has_cohort:  # Some gateway may have answered every plan.
         spent = sum(cost(row.releases) for row in rounds)
     else:
         spent = max(spent_by_device(rounds).values(), default=0.0)

@@ -22,6 +22,7 @@ from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import INPUT_LIMIT, DenseModel, Guarantee, Schema, count_parameters
 from wattveil_protocol.randomness import Randomness, Stream
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.record.store import Record
 from wattveil_server.study.initial_model import state_guarantee
 from wattveil_server.study.planner import Planner
@@ -61,7 +62,7 @@ def send_canaries(
     }
     server = _CuriousServer(settings, task)
     with contextlib.closing(Record(None)) as record:
-        simulated = _FleetWithLyingServer if settings.has_custodian else VirtualFleet
+        simulated = _FleetWithLyingServer if sum_scheme(settings.privacy).needs_custodian else VirtualFleet
         simulated(FleetSpec(settings, server, fleet, record)).run()
     seen = np.array(server.sums).T[: task.side**2]
     return CanaryObservations(included, signs, seen[:count], seen[count:])

@@ -9,6 +9,7 @@ import numpy as np
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_studies.audit import bounds, membership
 from wattveil_studies.audit.canaries import scores_of, send_canaries
 
@@ -127,5 +128,5 @@ def audit(
         devices=devices,
         rounds=rounds,
         membership_auc=MembershipAucs(membership_auc(privacy.noise), membership_auc("none")),
-        limits=[*LIMITS, _WITH_CUSTODIAN] if given.has_custodian else list(LIMITS),
+        limits=[*LIMITS, _WITH_CUSTODIAN] if sum_scheme(given.privacy).needs_custodian else list(LIMITS),
     )

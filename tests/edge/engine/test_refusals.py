@@ -119,7 +119,8 @@ def test_a_roster_smaller_than_the_plans_cohort_is_judged_again():
 
 def test_a_device_stops_when_its_running_total_reaches_its_cap(monkeypatch):
     """Each plan is checked too, whatever the device concluded when it joined."""
-    monkeypatch.setattr(DeviceBudget, "_shortfall", lambda *_: None)
+    for check in ("objection_to_study", "objection_to_days"):
+        monkeypatch.setattr(DeviceBudget, check, lambda *_: None)
     study = with_policy(OpenStudy(), caps={"theft": Cap("household", 0.55 * CAP)}).run()
     assert uploads(study) == [1, 2, 4]  # 0.03 + 0.385, then not another 0.385, then 0.1, then not another.
 

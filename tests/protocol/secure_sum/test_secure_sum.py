@@ -161,11 +161,14 @@ def test_either_secret_alone_leaves_an_upload_uniform(known):
     upload = RingVector(values, 8)
     upload.add_packed(halves[0].hide(server.shares_for(0), np.zeros(values, np.int64), 8))
 
+    draws = stream(0)  # A half's two secrets are its first two draws.
+    self_secret, pair_secret = shamir.random_element(draws), shamir.random_element(draws)
+
     def remove_self_mask():
-        upload.add_secure_mask(keys.self_mask_key(halves[0]._self_secret, b"round"), -1)
+        upload.add_secure_mask(keys.self_mask_key(self_secret, b"round"), -1)
 
     def remove_pair_masks():
-        pairing = keys.pairing_key(halves[0]._pair_secret, b"round")
+        pairing = keys.pairing_key(pair_secret, b"round")
         for seat in sizing.neighbours(0):
             upload.add_secure_mask(keys.pair_mask_key(pairing, halves[seat].public.pairing, b"round"), -1)
 

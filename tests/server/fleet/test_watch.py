@@ -22,6 +22,7 @@ from wattveil_protocol.model import Guarantee, Schema
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.memory_link import MemoryLink, at_once
+from wattveil_protocol.transport.reliable import Client
 from wattveil_server.fleet.handout import ModelErrand
 from wattveil_server.fleet.machine import FleetMachine
 from wattveil_server.fleet.members import Study
@@ -47,7 +48,9 @@ class Gateway:
     def start(self):
         budget = DeviceBudget(Policy({"theft": Cap("household", 9.0)}), self.charges)
         host = Host(lambda: self.held, lambda: self.fault, self.shortlist)
-        self.device = Device(self.name, self.identity, SERVERS_KEYS.public, TOPICS, None, budget, host=host)
+        self.device = Device(
+            Client(self.name, self.identity, SERVERS_KEYS.public, TOPICS), None, budget, host=host
+        )
         return Node(self.name, self.device, self.keep)
 
     def shortlist(self, request):
@@ -213,7 +216,7 @@ def test_a_gateway_that_offers_the_inspected_again_and_again_is_not_asked_for_ev
 
 
 def test_a_gateway_that_never_admits_to_the_model_is_sent_it_once(monkeypatch):
-    monkeypatch.setattr(Device, "_report", lambda *_: GatewayReport())
+    monkeypatch.setattr("wattveil_edge.engine.device.GatewayReport", lambda *_: GatewayReport())
     watched = Watched([gateway := Gateway("gw0")])
     watched.link.run(lambda: gateway.device.is_done or gateway.count(ModelReceived) > 1)
     assert gateway.count(ModelReceived) == 1

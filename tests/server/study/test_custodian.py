@@ -74,9 +74,7 @@ class Listed:
 
     def noise_in(self, total, devices):
         """The noise in a sum of this many real devices, over the plan's σ. A liar ignores the checksum."""
-        total.pack()
-        spare = np.int64(64 - self.terms.plan.ring_bits)
-        steps = (total._words.astype(np.int64) << spare) >> spare
+        steps = total.unchecked_values()
         sizes = [block.values for block in self.plan.blocks]
         return self.noise_of(steps * np.repeat(self.terms.plan.steps, sizes), devices)
 
@@ -169,11 +167,10 @@ def test_another_ring_shown_to_the_custodian_unmasks_nothing(listed):
     answer = listed.ask(listed.keys[:1], replace(terms, plan=replace(terms.plan, ring_bits=bits - 1)))
     narrow, total = RingVector(terms.values, bits - 1), listed.total(listed.uploads[0])
     narrow.add_packed(answer.packed)
-    narrow.pack()
-    total.add_values(narrow._words.astype(np.int64))
-    total.pack()
-    listed.terms = replace(terms, plan=replace(terms.plan, ring_bits=bits - 1))
-    assert listed.noise_in(total, 1) > 4
+    total.add_values(narrow.unchecked_values() % 2 ** (bits - 1))
+    narrowed = RingVector(terms.values, bits - 1)
+    narrowed.add_values(total.unchecked_values())
+    assert listed.noise_in(narrowed, 1) > 4
 
 
 @pytest.mark.parametrize("factor", [1e-9, 1e3, 0, -1, math.nan, math.inf])

@@ -4,7 +4,6 @@ from wattveil_edge.engine import privatize
 from wattveil_edge.engine.budget import Uploaded
 from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_edge.engine.sums.base import Answer, Exchange
-from wattveil_protocol.custodian_terms import CustodianTerms
 from wattveil_protocol.messages import MaskedUpload
 from wattveil_protocol.secure_sum.custodian.masks import mask
 
@@ -21,7 +20,7 @@ class CustodianExchange(Exchange):
             return "the plan does not name the custodian that its policy has pinned"
         if plan.offered_values:
             return "the plan asks for values outside the sum"
-        self._terms = CustodianTerms(self._study, self._number, plan.blocks, plan.custodian)
+        self._terms = plan.custodian_terms(self._study, self._number)
         return self._terms.fault() or self._budget.objection(
             self._study, self._settings, plan.releases(self._settings)
         )

@@ -9,9 +9,10 @@ from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_edge.engine.sums.base import Answer, Exchange
 from wattveil_protocol import messages
 from wattveil_protocol.errors import PeerError
-from wattveil_protocol.mechanism import MECHANISMS, size_sum
+from wattveil_protocol.mechanism import MECHANISMS
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.ring import MAX_BITS
+from wattveil_protocol.sums.pairwise import size_sum
 from wattveil_protocol.transport.frames import round_context
 
 

@@ -28,7 +28,7 @@ class DeviceHalf:
     """
 
     def __init__(self, context: bytes, stream: Stream) -> None:
-        self._context = context
+        self.context = context
         self._stream = stream
         self._self_secret = shamir.random_element(stream)
         self._pair_secret = shamir.random_element(stream)
@@ -41,13 +41,13 @@ class DeviceHalf:
         """Each neighbour's shares of both secrets, sealed so that the server can only pass them on."""
         if not 0 <= seat < sizing.devices or len(publics) != sizing.degree:
             raise PeerError("the roster does not fit its graph")
-        self._seat, self._sizing = seat, sizing
-        self._publics = dict(zip(sizing.neighbours(seat), publics, strict=True))
+        self._seat, self.sizing = seat, sizing
+        self.neighbours = dict(zip(sizing.neighbours(seat), publics, strict=True))
         self._ciphers = [
-            ChaCha20Poly1305(derive(agree(self._sealing, public.sealing), b"shares " + self._context))
+            ChaCha20Poly1305(derive(agree(self._sealing, public.sealing), b"shares " + self.context))
             for public in publics
         ]
-        points = [keys.share_point(neighbour) for neighbour in self._publics]
+        points = [keys.share_point(neighbour) for neighbour in self.neighbours]
         self_shares = shamir.split(self._self_secret, sizing.threshold, points, self._stream)
         pair_shares = shamir.split(self._pair_secret, sizing.threshold, points, self._stream)
         return tuple(
@@ -57,15 +57,15 @@ class DeviceHalf:
 
     def hide(self, sealed: Sequence[bytes], values: Integers, ring_bits: int) -> bytes:
         """Add the secure masks. A neighbour that dealt nothing has an empty entry, and no pair mask."""
-        if len(sealed) != self._sizing.degree:
+        if len(sealed) != self.sizing.degree:
             raise PeerError("the shares do not fit the graph")
-        if sum(not entry for entry in sealed) > self._sizing.dropouts:
+        if sum(not entry for entry in sealed) > self.sizing.dropouts:
             raise PeerError("more neighbours are missing than the round tolerates")
         vector = RingVector(values.size, ring_bits)
         vector.add_values(values)
-        vector.add_secure_mask(keys.self_mask_key(self._self_secret, self._context), 1)
+        vector.add_secure_mask(keys.self_mask_key(self._self_secret, self.context), 1)
         for (neighbour, public), cipher, entry in zip(
-            self._publics.items(), self._ciphers, sealed, strict=True
+            self.neighbours.items(), self._ciphers, sealed, strict=True
         ):
             if not entry:
                 continue
@@ -74,17 +74,17 @@ class DeviceHalf:
             except InvalidTag:
                 # The neighbour adds its half of the pair mask regardless; only its shares are lost.
                 self._held[neighbour] = b""
-            key = keys.pair_mask_key(self._pairing, public.pairing, self._context)
+            key = keys.pair_mask_key(self._pairing, public.pairing, self.context)
             vector.add_secure_mask(key, keys.pair_sign(self._seat, neighbour))
         return vector.pack()
 
     def reveal(self, dropped: Sequence[int]) -> tuple[bytes, ...]:
         """For each neighbour, the share of one secret: a dropout's pair secret, a survivor's self secret."""
         gone = set(dropped)
-        if len(gone) > self._sizing.dropouts or self._seat in gone:
+        if len(gone) > self.sizing.dropouts or self._seat in gone:
             raise PeerError("the list of survivors is too short, or leaves this gateway out")
-        if any(neighbour not in self._held and neighbour not in gone for neighbour in self._publics):
+        if any(neighbour not in self._held and neighbour not in gone for neighbour in self.neighbours):
             raise PeerError("the list of survivors names a neighbour that dealt no shares")
         held, self._held = self._held, {}  # Whatever asks next finds nothing left to reveal.
         halves = {True: slice(shamir.SHARE_BYTES, None), False: slice(shamir.SHARE_BYTES)}
-        return tuple(held.get(neighbour, b"")[halves[neighbour in gone]] for neighbour in self._publics)
+        return tuple(held.get(neighbour, b"")[halves[neighbour in gone]] for neighbour in self.neighbours)

@@ -26,7 +26,7 @@ class ServerHalf:
     def __init__(
         self, context: bytes, sizing: SumParameters, publics: Sequence[RoundKeys], values: int, ring_bits: int
     ) -> None:
-        self._context = context
+        self.context = context
         self._sizing = sizing
         self._publics = publics
         self._total = RingVector(values, ring_bits)
@@ -70,13 +70,13 @@ class ServerHalf:
         """The survivors' sum, or None if it fails its checksum."""
         for seat in self._dealt:
             if seat in self._survivors:
-                self._total.add_secure_mask(keys.self_mask_key(self._secret(seat), self._context), -1)
+                self._total.add_secure_mask(keys.self_mask_key(self._secret(seat), self.context), -1)
             elif partners := self._survivors.intersection(self._sizing.neighbours(seat)):
-                pairing = keys.pairing_key(self._secret(seat), self._context)
+                pairing = keys.pairing_key(self._secret(seat), self.context)
                 if public_bytes(pairing) != self._publics[seat].pairing:
                     raise RecoveryError("the shares of a dropout's key do not match its public key")
                 for partner in partners:
-                    key = keys.pair_mask_key(pairing, self._publics[partner].pairing, self._context)
+                    key = keys.pair_mask_key(pairing, self._publics[partner].pairing, self.context)
                     self._total.add_secure_mask(key, keys.pair_sign(seat, partner))
         return self._total.signed_values()
 

@@ -11,6 +11,7 @@ from wattveil_protocol.arrays import Floats
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.settings.study import DESCRIBED_VALUES, DESCRIPTORS, Settings
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.study.budget import Allocation
 from wattveil_server.study.rounds.base import ReleasedSum, RoundContext, ServerRound, full_weight_bits
 from wattveil_server.study.rounds.queries import is_training
@@ -26,7 +27,7 @@ class ColdStartRound(ServerRound):
     """A round that may run between training rounds, for the sake of newcomers."""
 
     def is_due(self, context: RoundContext) -> bool:
-        return is_training(context, self.settings) and not self.settings.has_custodian
+        return is_training(context, self.settings) and sum_scheme(self.settings.privacy).has_cohort
 
     def _is_time_for_neighbours(self, context: RoundContext) -> bool:
         settings = self.settings

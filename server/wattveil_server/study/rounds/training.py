@@ -15,6 +15,7 @@ from wattveil_edge.learning.task import NoisedSum
 from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.messages import GatePlan, Plan
 from wattveil_protocol.settings.study import DIAGNOSTICS, Clip, Settings, Training
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.study import gate, sparsity
 from wattveil_server.study.budget import Allocation
 from wattveil_server.study.gate import GateDecision, Reports
@@ -109,7 +110,8 @@ class TrainingRound(ServerRound):
         useful = gate.is_worth_its_share(
             gate_noise(self.settings, mu_squared, rows), self.settings.privacy.unit
         )
-        if rules.rule == "off" or self.settings.has_custodian or (rules.rule == "auto" and not useful):
+        has_cohort = sum_scheme(self.settings.privacy).has_cohort
+        if rules.rule == "off" or not has_cohort or (rules.rule == "auto" and not useful):
             return None
         if self.settings.sparsity.order == "after-noise":
             # The direction is the last sum's, wherever that lay.

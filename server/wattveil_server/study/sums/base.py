@@ -9,6 +9,7 @@ from typing import TypeAlias
 from wattveil_protocol.machine import Effect
 from wattveil_protocol.messages import Declaration, Plan
 from wattveil_protocol.randomness import Randomness
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.fleet.members import Fleet
 from wattveil_server.study.budget import BudgetSchedule
 from wattveil_server.study.driver import Driver
@@ -38,7 +39,7 @@ class Summation(ABC):
     budget: BudgetSchedule
 
     def __init__(self, fleet: Fleet, history: History, randomness: Randomness, *, patient: bool) -> None:
-        self.sizes = DeclaredSizes(fleet)
+        self.scheme, self.sizes = sum_scheme(fleet.study.settings.privacy), DeclaredSizes(fleet)
         self._fleet, self._settings, self._history = fleet, fleet.study.settings, history
         self._randomness, self._patient = randomness, patient
         # The end of the deadline that absent gateways have to appear.

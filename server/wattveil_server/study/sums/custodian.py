@@ -28,8 +28,6 @@ from wattveil_server.study.sums.custodian_round import CustodianRound
 
 # The ring allows a gateway that has not yet declared its size this many times the largest that has.
 _UNKNOWN_SIZE = 4
-# The model is on offer for this long to a gateway that took part and has not come for it.
-MAX_DELIVERY_S = 2 * 86_400.0
 
 
 class CustodianSummation(Summation):
@@ -104,7 +102,7 @@ class CustodianSummation(Summation):
             and holder(name, member.public) not in self._history.served
         }
         deadline_s = self._settings.rounds.deadline_s
-        return Audience(expected, now + max(deadline_s, MAX_DELIVERY_S), now + deadline_s)
+        return Audience(expected, now + max(deadline_s, self.scheme.handout_wait_s), now + deadline_s)
 
     def _driver_for(self, progress: OpenRound) -> CustodianRound:
         return CustodianRound(

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from wattveil_protocol.custodian_terms import CustodianTerms
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.machine import Effect, LogMessage
 from wattveil_protocol.messages import Message, Refusal, UnmaskAnswer, UnmaskRequest
 from wattveil_protocol.randomness import Randomness
+from wattveil_protocol.sums.custodian import CustodianScheme
 from wattveil_protocol.transport.frames import Label
 from wattveil_server.fleet.members import Fleet, printable
 from wattveil_server.study.driver import Driver, Outcome
@@ -17,7 +17,6 @@ from wattveil_server.study.rounds.base import ReleasedSum
 from wattveil_server.study.state import OpenRound, SurvivorsFixed
 from wattveil_server.study.sums.custodian_uploads import Uploads
 
-DEFAULT_QUORUM = 0.8
 # The custodian has all of the list, and this long to answer before it is sent again.
 _ASK_AGAIN_S = 60.0
 
@@ -34,12 +33,10 @@ class CustodianRound(Driver):
         self, progress: OpenRound, fleet: Fleet, custodian: str, randomness: Randomness, *, patient: bool
     ) -> None:
         plan, number = progress.plan, progress.stored.number
-        if plan.custodian is None:
-            raise ValueError("the plan names no custodian")
         super().__init__(number, plan)
         self.has_cost = True
-        self.uploads = Uploads(progress, plan.custodian.ring_bits, fleet, self.attendance)
-        self._plan, self._terms = plan, CustodianTerms(fleet.study.id, number, plan.blocks, plan.custodian)
+        self._plan, self._terms = plan, plan.custodian_terms(fleet.study.id, number)
+        self.uploads = Uploads(progress, self._terms, fleet, self.attendance)
         self._fleet, self._rounds, self._custodian = fleet, fleet.study.settings.rounds, custodian
         self._randomness, self._patient = randomness, patient
         self._is_published = self._is_past_deadline = False
@@ -143,7 +140,7 @@ class CustodianRound(Driver):
 
     @property
     def _quorum(self) -> int:
-        share = self._rounds.quorum or DEFAULT_QUORUM
+        share = self._rounds.quorum or CustodianScheme.default_quorum
         return max(math.ceil(share * self.uploads.able - 1e-9), self._rounds.least_cohort)
 
     def _is_complete(self) -> bool:

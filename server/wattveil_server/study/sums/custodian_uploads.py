@@ -2,6 +2,7 @@
 
 import math
 
+from wattveil_protocol.custodian_terms import CustodianTerms
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.identity import agree
 from wattveil_protocol.machine import Effect, Publish
@@ -24,9 +25,11 @@ class Uploads:
     No step but `close` takes time in proportion to the fleet.
     """
 
-    def __init__(self, progress: OpenRound, ring_bits: int, fleet: Fleet, attendance: Attendance) -> None:
+    def __init__(
+        self, progress: OpenRound, terms: CustodianTerms, fleet: Fleet, attendance: Attendance
+    ) -> None:
         stored = progress.stored
-        self.total = RingVector(progress.plan.values, ring_bits)
+        self.total = RingVector(terms.values, terms.plan.ring_bits)
         if stored.packed:
             self.total.add_packed(stored.packed)
         self.keys, self.units = dict(stored.keys), stored.units

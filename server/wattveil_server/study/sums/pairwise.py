@@ -30,7 +30,7 @@ class PairwiseSummation(Summation):
 
     def wait_for_fleet(self, usable: int, now: float) -> Wait | None:
         rounds, accepting = self._settings.rounds, len(self._fleet.members) - len(self._fleet.objections())
-        quorum = math.ceil((rounds.quorum or 0.0) * accepting - 1e-9)
+        quorum = math.ceil((rounds.quorum or self.scheme.default_quorum) * accepting - 1e-9)
         if self._patient and usable < max(quorum, rounds.least_cohort):
             self._gathered_by = math.inf
             needed = f"{quorum} (rounds.quorum)" if quorum > rounds.least_cohort else rounds.least_cohort

@@ -7,11 +7,11 @@ from wattveil_edge.learning.task import NoisedSum
 from wattveil_protocol import messages
 from wattveil_protocol.arrays import Integers
 from wattveil_protocol.errors import PeerError
-from wattveil_protocol.mechanism import MECHANISMS, full_noise, size_sum
+from wattveil_protocol.mechanism import MECHANISMS, full_noise
 from wattveil_protocol.randomness import Randomness
 from wattveil_protocol.secure_sum.pairwise.server_half import RecoveryError, ServerHalf
 from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
-from wattveil_protocol.secure_sum.ring import MAX_BITS
+from wattveil_protocol.sums.pairwise import size_ring, size_sum
 from wattveil_protocol.transport.frames import round_context
 from wattveil_server.fleet.members import Study
 from wattveil_server.study.gate import GateDecision
@@ -143,11 +143,8 @@ class Round:
         groups, context = [], round_context(self._study, self.number)
         for names in assign_groups(roster, self._settings.groups.size):
             sizing = size_sum(len(names), self.plan.enrolled, self._settings)
-            enough = self._mechanism.ring_bits(self._blocks, sizing, self._count_units(names))
-            bits, keys = (
-                self._settings.secure_sum.ring_bits or min(enough, MAX_BITS),
-                [self._offers[name].keys for name in names],
-            )
+            bits = size_ring(self._blocks, sizing, self._count_units(names), self._settings)
+            keys = [self._offers[name].keys for name in names]
             groups.append(
                 _Group(names, sizing, bits, ServerHalf(context, sizing, keys, self.plan.values, bits))
             )

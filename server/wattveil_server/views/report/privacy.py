@@ -6,6 +6,7 @@ from wattveil_accounting.ledger import Release
 from wattveil_edge.html.charts import Curve, lines, stacked
 from wattveil_edge.html.page import Kind, Panel
 from wattveil_protocol.mechanism import study_cap
+from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.record.privacy import CustodianFacts
 from wattveil_server.record.rounds import RoundRow
 from wattveil_server.views.fleet import FleetView
@@ -54,7 +55,7 @@ def _on_the_guarantee(study: StudyView) -> str:
     if figures.noise == "distributed":
         sentences.append("It assumes that the server follows the protocol.")
     sentences.append(f"The study has spent ε = {figures.epsilon_spent:.2f}.")
-    if study.settings.has_custodian:
+    if sum_scheme(study.settings.privacy).needs_custodian:
         sentences.append(_on_the_custodian(study.custodian))
     return " ".join(sentences)
 

@@ -13,8 +13,9 @@ from wattveil_accounting.gaussian import RENYI_ORDERS
 from wattveil_edge.engine import privatize
 from wattveil_edge.engine.budget import Charged
 from wattveil_edge.tasks.registry import task_named
-from wattveil_protocol.mechanism import MECHANISMS, Block, size_sum
+from wattveil_protocol.mechanism import MECHANISMS, Block
 from wattveil_protocol.randomness import Stream
+from wattveil_protocol.sums.pairwise import size_sum
 from wattveil_server.record.privacy import describe_privacy
 from wattveil_server.study.budget import BudgetSchedule
 from wattveil_server.study.planner import Planner
