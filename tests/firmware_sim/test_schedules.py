@@ -1,9 +1,11 @@
 """Seeded faults of every kind together. `--schedules 1000` runs the full set, and `-n 2` shares it out."""
 
 import contextlib
+import copy
 import sqlite3
 from collections import Counter
 from dataclasses import replace
+from unittest import mock
 
 import networkx
 import numpy as np
@@ -20,13 +22,14 @@ from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_firmware_sim import fleet
 from wattveil_protocol.machine import Publish, device_of
 from wattveil_protocol.messages import Probe, Receipt, Refusal, Survivors
-from wattveil_protocol.secure_sum import ring
+from wattveil_protocol.secure_sum.pairwise import keys
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
 from wattveil_protocol.secure_sum.pairwise.sizing import size_round
+from wattveil_protocol.secure_sum.ring import RingVector
 from wattveil_server.fleet.members import Fleet
 from wattveil_server.record.store import Record
-from wattveil_server.study.state import RoundClosed, RoundOpened, SumCharged, SurvivorsFixed
+from wattveil_server.study.state import RoundOpened, SumCharged, SurvivorsFixed
 from wattveil_server.study.sums.custodian_round import CustodianRound
 
 SEEDS_IN_A_SHARE = 50
@@ -100,26 +103,22 @@ def forget_the_state_at_a_restart(patch):
 
 
 def store_the_state_apart_from_the_rounds_end(patch):
-    real = Record.keep
+    """As if the power went between the two: the state is stored, and round 2 is still open."""
 
-    def keep(self, entry):
-        real(self, entry)
-        if isinstance(entry, RoundClosed) and entry.number == 2:  # As if the power went between the two.
-            with self._database.transaction() as sql:
-                sql.execute("UPDATE rounds SET closed = NULL WHERE number = 2")
+    def reopen(_, rounds):
+        return [replace(row, closed=None) if row.number == 2 else row for row in rounds]
 
-    patch.setattr(Record, "keep", keep)
+    after(patch, Record, "rounds", reopen)
 
 
 def leave_a_dropouts_masks_on_unchecked(patch):
-    real = ServerHalf.unmask
+    real_unmask, real_key = ServerHalf.unmask, keys.pair_mask_key
 
     def unmask(self):
-        self._dealt = {seat: dealt for seat, dealt in self._dealt.items() if seat in self._survivors}
-        self._total._check = 0
-        return real(self)
+        with mock.patch.object(keys, "pair_mask_key", lambda *given: real_key(*given)[::-1]):
+            return real_unmask(self)
 
-    patch.setattr(ring, "checksum", lambda values: 0)
+    patch.setattr(RingVector, "signed_values", RingVector.unchecked_values)
     patch.setattr(ServerHalf, "unmask", unmask)
 
 
@@ -162,19 +161,17 @@ def draw_the_same_noise_every_round(patch):
 
 
 def answer_a_second_list_of_survivors(patch):
-    real = DeviceHalf.reveal
+    real_reveal, real_take = DeviceHalf.reveal, PairwiseExchange.take
 
-    def reveal(self, dropped):
-        held = self._held
-        shares, self._held = real(self, dropped), held
-        return shares
-
-    def stay(self, answer):
-        self.steps = {Survivors: self._reveal}
+    def take(self, message):
+        steps, answer = self.steps, real_take(self, message)
+        if isinstance(message, Survivors):
+            self.steps = steps
         return answer
 
-    patch.setattr(DeviceHalf, "reveal", reveal)
-    after(patch, PairwiseExchange, "_reveal", stay)
+    # A copy forgets the shares that it reveals, and the original keeps them.
+    patch.setattr(DeviceHalf, "reveal", lambda self, dropped: real_reveal(copy.copy(self), dropped))
+    patch.setattr(PairwiseExchange, "take", take)
 
 
 @pytest.mark.parametrize(
@@ -273,7 +270,7 @@ def test_a_sparser_graph_fails_the_audit(monkeypatch):
         sizing = size_round(*given)
         return replace(sizing, degree=sizing.degree - 8)
 
-    monkeypatch.setattr("wattveil_protocol.mechanism.size_round", sparser)
+    monkeypatch.setattr("wattveil_protocol.sums.pairwise.size_round", sparser)
     assert scheduled(9).faults() == ["colluders could split a sum"]
 
 

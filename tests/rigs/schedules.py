@@ -21,11 +21,11 @@ from wattveil_edge.engine.sums import custodian as device_side
 from wattveil_edge.gateway import ledger
 from wattveil_edge.tasks.theft.task import Theft
 from wattveil_firmware_sim import fleet
+from wattveil_firmware_sim.dropouts import STEPS
 from wattveil_firmware_sim.fleet import CUSTODIAN
 from wattveil_protocol import codec
 from wattveil_protocol.custodian_terms import CustodianTerms
 from wattveil_protocol.machine import SERVER, Publish, device_of
-from wattveil_protocol.mechanism import size_sum
 from wattveil_protocol.messages import (
     MaskedUpload,
     Offer,
@@ -40,6 +40,7 @@ from wattveil_protocol.messages import (
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.secure_sum.pairwise.device_half import DeviceHalf
 from wattveil_protocol.secure_sum.pairwise.server_half import ServerHalf
+from wattveil_protocol.sums.pairwise import size_sum
 from wattveil_protocol.transport import frames
 from wattveil_protocol.transport.frames import Channel, cut, read_label
 from wattveil_server.study.planner import Planner
@@ -99,6 +100,14 @@ def with_custodian(seed):
         return {}
     sleep = {"faults.awake_share": random.Random(seed).uniform(0.1, 0.7)} if seed % 2 else {}
     return {"privacy.noise": "custodian", "gate.rule": "off", **sleep}
+
+
+def mass_dropout(seed):
+    """In every sixth schedule, half of the fleet vanishes at one step of a round, which aborts it."""
+    if seed % 6 != 5 or large_fleet(seed):
+        return None
+    step, gone = random.Random(seed).choice(STEPS), ("gw0", "gw1", "gw2", "gw3")
+    return lambda name, number: step if number == 2 and name in gone else None
 
 
 def scheduled(seed):
@@ -166,7 +175,9 @@ class Schedule(ABC):
         with contextlib.ExitStack() as stack:
             for patch in (spying(Stream, "normal", self.normals), *shortcuts(), *self._patches()):
                 stack.enter_context(patch)
-            self.study = study = OpenStudy(schedule(seed) | large | with_custodian(seed), rows)
+            self.study = study = OpenStudy(
+                schedule(seed) | large | with_custodian(seed), rows, mass_dropout(seed)
+            )
             study.run(self._route, until=lambda: study.link.now > 1e6, deliver=True)
         self.rounds = {row.number: row for row in study.record.rounds()}
         self.sent = {name: self._messages(f"/from/{name}", name) for name in study.contributors}
@@ -312,8 +323,9 @@ class PairwiseSchedule(Schedule):
         }
 
     def _released(self):
-        sums = [half._context for half, _, steps in self.unmasked if steps is not None]
+        sums = [half.context for half, _, steps in self.unmasked if steps is not None]
         charged = [number for context in sums if self.plans[number := number_in(context)].charged]
+        charged = [number for number in charged if not self.rounds[number].failure]
         return {
             number: total for number, (_, total) in zip(charged, self.study.planner.absorbed, strict=False)
         }
@@ -330,10 +342,10 @@ class PairwiseSchedule(Schedule):
 
     def _sums_are_exact(self):
         owners = {m.keys: name for name, sent in self.sent.items() for _, m in sent if type(m) is Offer}
-        terms = {(number_in(half._context), owners[half.public]): args[1] for half, args, _ in self.hidden}
+        terms = {(number_in(half.context), owners[half.public]): args[1] for half, args, _ in self.hidden}
         lists = {entry.number: entry.survivors for entry in self.study.entries(SurvivorsFixed)}
-        sums = {number_in(half._context): steps for half, _, steps in self.unmasked}
-        noise = {number_in(half._context): steps for half, (steps,), _ in self.server_noise}
+        sums = {number_in(half.context): steps for half, _, steps in self.unmasked}
+        noise = {number_in(half.context): steps for half, (steps,), _ in self.server_noise}
         return set(self._completed()) <= sums.keys() and all(
             np.array_equal(steps, sum((terms[number, name] for name in lists[number]), noise.get(number, 0)))
             for number, steps in sums.items()
@@ -344,9 +356,9 @@ class PairwiseSchedule(Schedule):
         owners = {m.keys: name for name, sent in self.sent.items() for _, m in sent if type(m) is Offer}
         graphs, colluders = defaultdict(networkx.Graph), {}
         for half, _, _ in self.hidden:
-            number, name = number_in(half._context), owners[half.public]
-            graphs[number].add_edges_from((name, owners[keys]) for keys in half._publics.values())
-            colluders[number] = half._sizing.colluders
+            number, name = number_in(half.context), owners[half.public]
+            graphs[number].add_edges_from((name, owners[keys]) for keys in half.neighbours.values())
+            colluders[number] = half.sizing.colluders
         return all(
             survives_removing(graphs[each.number].subgraph(each.survivors).copy(), colluders[each.number])
             for each in self.study.entries(SurvivorsFixed)
