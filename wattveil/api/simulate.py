@@ -4,9 +4,7 @@ import contextlib
 import itertools
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -22,28 +20,14 @@ from wattveil.api.arguments import (
 )
 from wattveil.api.report import report
 from wattveil.api.results import returns_json
-from wattveil_edge.learning.site_folder import write_site
-from wattveil_edge.tasks.registry import TASKS
-from wattveil_firmware_sim.datasets import read_datasets
-from wattveil_firmware_sim.simulation import Scenario, Simulation
-from wattveil_firmware_sim.site_results import summarise_sites
+from wattveil_firmware_sim.study_run import RunRequest, run_study
 from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
-from wattveil_protocol.clock import with_window_closed
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.machine import SERVER, Entry
-from wattveil_protocol.model import DenseModel
-from wattveil_protocol.round_kinds import ROUND_TRAITS
-from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.storage.files import new_folder
-from wattveil_protocol.storage.model_file import save_model
+from wattveil_protocol.machine import SERVER
 from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_server.embedded_broker import embedded_broker
-from wattveil_server.finishing import finish_study
-from wattveil_server.record.store import FILE_NAME, MODEL_FILE, Record
-from wattveil_server.study.budget import planned_rounds
-from wattveil_server.study.state import RoundClosed, RoundOpened
-from wattveil_server.views.summary import StudyRun, Summary
+from wattveil_server.views.summary import Summary
 
 
 @returns_json
@@ -76,7 +60,7 @@ def run(
         raise InputError("the transport is mqtt or memory, and only mqtt takes a broker")
     resolved, warm = warm_start(resolve(task, preset, study, with_files(settings, weather, holidays)), start)
     with _opened(transport, broker) as address:
-        return _study(Path(data), Path(out), resolved, devices, warm, address, progress, synthetic=False)
+        return _run_and_report(RunRequest(Path(data), Path(out), resolved, address, devices, warm), progress)
 
 
 @returns_json
@@ -96,7 +80,7 @@ def demo(
         if resolved.task not in SYNTHETIC_DATA:
             raise InputError(f"only the tasks {', '.join(SYNTHETIC_DATA)} have a demo")
         data, unseen = SYNTHETIC_DATA[resolved.task].demo(Path(scratch), resolved.seed)
-        summary = _study(data, folder, resolved, None, None, address, progress, synthetic=True)
+        summary = _run_and_report(RunRequest(data, folder, resolved, address, is_synthetic=True), progress)
         shutil.copy(unseen, folder / "synthetic-readings.csv")
     return summary
 
@@ -111,61 +95,7 @@ def _opened(transport: str, broker: str | None) -> Iterator[BrokerAddress | None
             yield address
 
 
-def _study(
-    data: Path,
-    out: Path,
-    settings: Settings,
-    devices: int | None,
-    start: DenseModel | None,
-    address: BrokerAddress | None,
-    progress: Progress,
-    *,
-    synthetic: bool,
-) -> Summary:
-    started, task, settings = time.monotonic(), TASKS[settings.task_key], with_window_closed(settings)
-    # A timetable is for real devices.
-    settings = replace(settings, rounds=replace(settings.rounds, interval_s=0.0, hours=()))
-    completed, kinds = itertools.count(1), {}
-
-    def show(name: str, entry: Entry) -> None:
-        if isinstance(entry, RoundOpened):
-            kinds[entry.number] = entry.kind
-        elif isinstance(entry, RoundClosed) and entry.failure:
-            progress(f"a round was aborted, as {entry.failure}")
-        elif isinstance(entry, RoundClosed) and entry.state and ROUND_TRAITS[kinds[entry.number]].scheduled:
-            loss = f", loss {entry.health.loss:.3f}" if entry.health else ""
-            progress(f"round {next(completed)} of {planned_rounds(settings)} done{loss}")
-
-    with new_folder(out):
-        progress(f"reading {data.name}")
-        datasets = read_datasets(data, task, settings, devices)
-        from wattveil_server.torch_optimizer import torch_step
-
-        with contextlib.closing(Record(out)) as record:
-            simulation = Simulation(Scenario(settings, task, datasets, start), torch_step, record, show)
-            try:
-                state = simulation.fleet.run(address)
-            finally:
-                if not record.rounds():  # Nothing was released, so there is no study to keep.
-                    (out / FILE_NAME).unlink()
-            record.end(state)
-            save_model(state.model, out / MODEL_FILE)
-            accounts = {}
-            for name, site in simulation.site_models(state.model):
-                write_site(site, out / "sites" / name)
-                accounts[name] = site.account
-                progress(f"{len(accounts)} of {len(datasets)} sites have chosen their own model")
-            about = StudyRun(
-                sites=summarise_sites(accounts) if accounts else None,
-                attackers=simulation.attackers or None,
-                folder=str(out),
-                synthetic_data=synthetic,
-                seeded_noise=settings.simulation.seed_noise,
-                transport="mqtt" if address else "memory",
-                seconds=round(time.monotonic() - started, 2),
-            )
-            summary = finish_study(out, record, settings, state, lambda: about)
-    report(out)
-    # These are exact counts from the data, so they go to the caller and into no file.
-    found = [warning for each in datasets.values() for warning in dict.fromkeys(each.warnings)]
-    return replace(summary, warnings=[*found, *summary.warnings])
+def _run_and_report(request: RunRequest, progress: Progress) -> Summary:
+    summary = run_study(request, progress)
+    report(request.out)
+    return summary

@@ -1,1 +1,6 @@
-"""The lasting part of a server: who is enrolled and online, the fleet's model, and its worklists."""
+"""The lasting part of a server, which knows nothing of rounds.
+
+`machine` is the state machine: it keeps the `members`, and a study plugs into it. `delivery` brings each
+gateway up to date, and `service` runs the machine on a broker. `membership` enrols and revokes, in the
+`register`. The worklist's modules choose the households to inspect.
+"""

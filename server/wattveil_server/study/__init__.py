@@ -1,1 +1,1 @@
-"""The coordinator's state machine: the budget, the gate, and its side of each kind of round."""
+"""One study on a fleet: its coordinator, its planner and budget, and its side of each round and sum."""

@@ -1,1 +1,1 @@
-"""The server's side of each way to sum: with pairwise masks, or through a custodian."""
+"""The server's side of each secure sum: with pairwise masks, or through a custodian."""
