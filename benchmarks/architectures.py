@@ -19,7 +19,7 @@ import numpy as np
 import wattveil
 from tests.rigs.trials import RealTrial, replace_in
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.mechanism import ROUNDING_SHARE
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_server.study.planner import Planner
@@ -29,8 +29,8 @@ WHO = "import platform, numpy; print(platform.machine(), 'with numpy', numpy.__v
 
 
 def counted_steps(path, step):
-    examples = Theft().read(Source(path), load_settings())
-    labels = Theft().split(examples, load_settings()).training.targets
+    examples = THEFT.reader.read(Source(path), load_settings())
+    labels = THEFT.trainer.split(examples, load_settings()).training.targets
     return np.rint(np.array([(labels == 0).sum(), (labels == 1).sum()]) / step)
 
 

@@ -24,7 +24,7 @@ from opacus.optimizers import DPOptimizer, DPOptimizerFastGradientClipping
 from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
 
 from tests.rigs.small_studies import some_examples
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_hw_profiles.steps import Steps
 from wattveil_hw_profiles.watched_study import WatchedStudy
 from wattveil_protocol.randomness import system_randomness
@@ -63,13 +63,13 @@ def main():
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     examples = some_examples(ROWS)
-    study = WatchedStudy(load_settings(), Theft(), examples, 50, None)
+    study = WatchedStudy(load_settings(), THEFT.trainer, examples, 50, None)
     study.run(1)
     learner = study.contributor.learner
     learner.split = replace(
         learner.split, training=examples
     )  # None is held out, so that both train on as many.
-    ours = Steps(study, Theft()).of_a_round()
+    ours = Steps(study, THEFT.trainer).of_a_round()
     calls = {name: ours[name] for name in ("train_and_clip", "noise", "secure_masks")}
     calls["drawing noise"] = lambda: system_randomness("").normal(68_482)
     calls |= torch_calls(torch.tensor(examples.features), torch.tensor(examples.targets).long())

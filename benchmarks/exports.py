@@ -21,10 +21,10 @@ import wattveil
 from benchmarks.theft_quality import write_split
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.task import HVAC
 from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W, inputs_for
 from wattveil_edge.tasks.theft.features import from_readings
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_export.c_program import run_here
 from wattveil_export.exporting import FORMATS, Export
 from wattveil_export.graph import reference_outputs
@@ -55,7 +55,7 @@ def theft(data, folder):
     wattveil.run(train, folder / "study", transport="memory")
     model, unseen = (
         load_model(path := folder / "study/model.npz"),
-        Theft().read(Source(test), load_settings()),
+        THEFT.reader.read(Source(test), load_settings()),
     )
     exact, met = reference_outputs(model, inputs := [unseen.features]), True
     print(f"theft numpy: {microseconds(lambda row: reference_outputs(model, row), inputs):.0f} µs a row")
@@ -87,7 +87,7 @@ def hvac(data, study):
     calibration, found, sizes = made_up_inputs(shared), {kind: [] for kind in FORMATS}, {}
     shared_runners = {kind: runner(shared, kind, calibration) for kind in ("tflite-int8", "onnx")}
     for at, (name, path) in enumerate(building_files(data / "hvac/portfolio").items()):
-        test = Hvac().split(Hvac().read(Source(path, settings.data), settings), settings).held_out
+        test = HVAC.trainer.split(HVAC.reader.read(Source(path, settings.data), settings), settings).held_out
         watts = [test.context[:, [POWER_W]].copy(), test.context[:, [SCALE_W]].copy()]
         actual_w, own = (
             watts[0] + watts[1] * test.targets[:, :1],

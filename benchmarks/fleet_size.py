@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 import wattveil
 from benchmarks.theft_quality import write_split
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.settings.study import Settings
 
 DEVICES, HOUSEHOLDS = 10, (250, 500, 1000, 2000, 5000, 10_000, 20_000)
@@ -32,7 +32,8 @@ def measure(households, settings, seed, validation):
         study = Path(scratch, "study")
         wattveil.run(train, study, devices=DEVICES, settings={"seed": seed, **settings}, transport="memory")
         return roc_auc_score(
-            Theft().read(Source(test), Settings()).targets, wattveil.predict(study / "model.npz", test).scores
+            THEFT.reader.read(Source(test), Settings()).targets,
+            wattveil.predict(study / "model.npz", test).scores,
         )
 
 

@@ -22,8 +22,8 @@ with atheris.instrument_imports(include=["wattveil_protocol", "wattveil_edge", "
     from wattveil_edge.readings.live.decoding import Decoder
     from wattveil_edge.readings.live.settings import Live
     from wattveil_edge.readings.source import Source
-    from wattveil_edge.tasks.hvac.task import Hvac
-    from wattveil_edge.tasks.theft.task import Theft
+    from wattveil_edge.tasks.hvac.task import HVAC
+    from wattveil_edge.tasks.theft.task import THEFT
     from wattveil_protocol import codec, messages
     from wattveil_protocol.errors import InputError, PeerError
     from wattveil_protocol.identity import Identity
@@ -138,10 +138,10 @@ def file_seeds(folder):
 def take_file(data):
     (path := Path(SCRATCH.name, "fuzzed.csv")).write_bytes(data[1:])
     settings = Settings(data=READINGS[sum(data[:1]) % len(READINGS)])
-    for task in (Theft(), Hvac()):
+    for reader in (THEFT.reader, HVAC.reader):
         with contextlib.suppress(InputError):
-            task.inspect(path, settings)
-            task.read(Source(path, settings.data), settings)
+            reader.inspect(path, settings)
+            reader.read(Source(path, settings.data), settings)
 
 
 DECODERS = [

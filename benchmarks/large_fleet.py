@@ -31,7 +31,7 @@ from wattveil_edge.engine.budget import DeviceBudget
 from wattveil_edge.engine.device import Device
 from wattveil_edge.engine.rounds.base import Contribution
 from wattveil_edge.gateway.folder import open_device_folder
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_protocol import RELEASE, codec
 from wattveil_protocol.custodian_terms import CustodianTerms
 from wattveil_protocol.identity import Identity, PublicIdentity
@@ -72,7 +72,7 @@ def identity(name):
 def start_server(folder, publics):
     from wattveil_server.torch_optimizer import torch_step
 
-    settings, task = load_settings(preset="lean", overrides=SETTINGS), task_named("theft")
+    settings, task = load_settings(preset="lean", overrides=SETTINGS), task_named("theft").trainer
     start = task.first_model(DECLARED.schema, settings, state_guarantee(settings))
     start.constants["thief_share"] = 0.08
     record, keeper = Record(folder), EnrolledCustodian(KEEPER, identity(KEEPER).public, True)

@@ -30,7 +30,7 @@ from unittest import mock
 import numpy as np
 
 from wattveil_edge.engine.rounds.base import Contribution
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_firmware_sim.fleet import CUSTODIAN, SERVER, FleetSpec, VirtualFleet
 from wattveil_protocol.machine import Node
 from wattveil_protocol.messages import Declaration, Plan, Shares
@@ -116,7 +116,7 @@ def measure_wattveil(way, unanswered, tolerance):
 
         return add
 
-    planner = Planner(settings, Theft(), lambda weights, *_: (weights, {}))
+    planner = Planner(settings, THEFT.trainer, lambda weights, *_: (weights, {}))
     record = Record(None)
     fleet = VirtualFleet(FleetSpec(settings, planner, contributors, record, observe, dropouts))
     nodes = [Node(node.name, Timed(node.machine, adder(node.name)), node.keep) for node in fleet.nodes]

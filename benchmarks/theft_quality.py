@@ -22,7 +22,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import wattveil
 from wattveil.cli.options import parse_assignments
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.settings.study import Settings
 
 
@@ -90,10 +90,10 @@ def measure(case, seed, arguments):
     source = Path(os.environ["WATTVEIL_DATA"], "sgcc", f"{case.file}.csv.gz")
     with tempfile.TemporaryDirectory() as scratch:
         train, test = write_split(source, Path(scratch), seed, arguments.validation, case.homes)
-        unseen = Theft().read(Source(test), Settings())
+        unseen = THEFT.reader.read(Source(test), Settings())
         seconds = kilobytes = false_alarms = flagged = np.nan
         if case.trees:
-            pooled = Theft().read(Source(train), Settings())
+            pooled = THEFT.reader.read(Source(train), Settings())
             trees = HistGradientBoostingClassifier(
                 learning_rate=0.03, max_iter=400, max_depth=4, random_state=0
             )

@@ -23,7 +23,7 @@ from wattveil_edge.learning.screening import PresentModel
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.scoring import logits
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
@@ -39,7 +39,7 @@ def study(examples, labels, seed, present=None):
     labelled = replace(examples, targets=labels.astype(np.float32))
     datasets = {f"gw{at}": labelled.take(np.arange(at, len(labels), DEVICES)) for at in range(DEVICES)}
     with contextlib.closing(Record(None)) as record:
-        scenario = Scenario(settings, Theft(), datasets, present=present and PresentModel(present))
+        scenario = Scenario(settings, THEFT.trainer, datasets, present=present and PresentModel(present))
         state = Simulation(scenario, torch_step, record, lambda *_: None).fleet.run()
         return state, record.history().ended.held_back
 
@@ -122,7 +122,7 @@ def main():
         print("skipped: set WATTVEIL_DATA to the folder that holds sgcc/ and load/")
         return 0
     folder = Path(os.environ["WATTVEIL_DATA"])
-    examples = Theft().read(Source(path := folder / "sgcc/readings-26d.csv.gz"), Settings())
+    examples = THEFT.reader.read(Source(path := folder / "sgcc/readings-26d.csv.gz"), Settings())
     parts = {
         "homes": lambda: homes(folder),
         "screening": lambda: screening(examples, arguments.runs),

@@ -18,7 +18,7 @@ import wattveil
 from benchmarks.theft_quality import write_split
 from wattveil.cli.options import parse_assignments
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.settings.study import Settings
 
 HOUSEHOLDS, DEVICES = 2000, 10
@@ -40,7 +40,7 @@ def measure(source, folder, seed, arguments):
             settings=settings,
             transport="memory",
         )
-    actual = Theft().read(Source(test), Settings()).targets
+    actual = THEFT.reader.read(Source(test), Settings()).targets
     scores = [
         wattveil.predict(folder / name, test).scores for name in ("cold/model.npz", "warm/model.npz", start)
     ]

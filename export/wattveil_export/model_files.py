@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from wattveil_edge.learning.site_folder import OWN_REPRESENTATION, WITH_HEAD
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_export.exporting import FORMATS
 from wattveil_export.tasks import EXPORTS
 from wattveil_protocol.errors import InputError
@@ -18,7 +18,7 @@ def load_exportable(path: Path) -> DenseModel:
     model = load_model(path)
     if model.task not in EXPORTS:
         raise InputError(f"{path} is for the task {model.task}: only {' and '.join(EXPORTS)} can be exported")
-    task_named(model.task_key).check_model(model, str(path))
+    task_named(model.task_key).predictor.check_model(model, str(path))
     return model
 
 

@@ -2,22 +2,23 @@
 
 import random
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.engine.rounds.base import Contribution
+from wattveil_edge.learning.examples import Examples
 from wattveil_edge.learning.privacy_units import TrainingJob, TrainingResult
-from wattveil_edge.learning.task import Examples, TaskPlugin
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.arrays import Doubles, Floats, no_floats
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.simulation import Attack
 from wattveil_protocol.settings.study import Settings
 
-Load = Callable[[bytes, TaskPlugin, Settings], tuple[Examples, int]]
+Load = Callable[[bytes, Settings], tuple[Examples, int]]
 
 
 @dataclass
@@ -51,8 +52,8 @@ def poisoned(update: Doubles, attack: Attack, oracle: Oracle) -> Doubles:
 class Watched(TaskContributor):
     """An honest device, whose raw norms the oracle sees."""
 
-    def __init__(self, tasks: Mapping[str, TaskPlugin], load: Load, name: str, oracle: Oracle) -> None:
-        super().__init__(tasks, load, name)
+    def __init__(self, task: TaskTrainer, load: Load, name: str, oracle: Oracle) -> None:
+        super().__init__(lambda key: task, load, name)
         self._oracle = oracle
 
     def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:
@@ -70,8 +71,8 @@ class Attacker(TaskContributor):
     Honest outside the attack's rounds. Each liar but the random one uploads its update's opposite.
     """
 
-    def __init__(self, tasks: Mapping[str, TaskPlugin], load: Load, name: str, oracle: Oracle) -> None:
-        super().__init__(tasks, load, name)
+    def __init__(self, task: TaskTrainer, load: Load, name: str, oracle: Oracle) -> None:
+        super().__init__(lambda key: task, load, name)
         self._oracle = oracle
 
     def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:

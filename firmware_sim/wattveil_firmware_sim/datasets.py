@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from wattveil_edge.learning.data_folder import SiteReader, find_files, read_files, read_sites
-from wattveil_edge.learning.task import Examples, TaskPlugin
+from wattveil_edge.learning.examples import Examples
 from wattveil_edge.readings.source import Source
+from wattveil_edge.tasks.plugin import TaskPlugin
 from wattveil_firmware_sim.partition import deal
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
@@ -21,28 +22,28 @@ def read_datasets(
     A file is dealt out to the devices; a folder gives one device each file, or each owner's folder.
     Where each meter is a site, each is a device.
     """
-    if isinstance(task, SiteReader):
-        datasets = read_sites(data, task, settings)
+    if isinstance(task.reader, SiteReader):
+        datasets = read_sites(data, task.reader, settings)
         if devices not in (None, len(datasets)):
             raise InputError(f"{data} has {len(datasets)} meters, one for each device: leave out --devices")
         _check_count(
             len(datasets), settings, f"`wattveil train` needs no fleet. {data} has {len(datasets)} meters"
         )
     elif data.is_dir():
-        files = find_files(data, task)
+        files = find_files(data, has_histories=bool(task.trainer.histories))
         if devices not in (None, len(files)):
             raise InputError(f"{data} has {len(files)} files, one for each device: leave out --devices")
         _check_count(len(files), settings, f"{data} has {len(files)} CSV files, one for each device")
-        datasets = read_files(files, task, settings)
-    elif task.histories:
+        datasets = read_files(files, task.reader, settings)
+    elif task.trainer.histories:
         raise InputError(f"{data} is not a folder: give one with a CSV file for each building")
     else:
         devices = DEFAULT_DEVICES if devices is None else devices
         _check_count(devices, settings, f"--devices is {devices}")
-        examples = task.read(Source(data, settings.data), settings)
+        examples = task.reader.read(Source(data, settings.data), settings)
         hands = deal(examples.targets, devices, settings.simulation, settings.seed)
         datasets = {f"gw{number}": examples.take(rows) for number, rows in enumerate(hands)}
-    task.check_learnable(datasets, data, settings)
+    task.reader.check_learnable(datasets, data, settings)
     return datasets
 
 

@@ -13,7 +13,8 @@ from wattveil_edge.engine.contributor import Contributor, TaskContributor, defau
 from wattveil_edge.engine.device import Device, FinishedStudy, Host, ModelReceived
 from wattveil_edge.engine.policy import Cap, Policy
 from wattveil_edge.gateway.ledger import DeviceLedger
-from wattveil_edge.learning.task import Examples, TaskPlugin
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_firmware_sim.dropouts import DropoutScript, DroppingDevice, random_dropouts
 from wattveil_firmware_sim.link_faults import FaultyNetwork
 from wattveil_firmware_sim.power_cuts import PowerCutMachine
@@ -45,11 +46,11 @@ CUSTODIAN = "_custodian"
 
 
 def in_memory_contributor(
-    task: TaskPlugin, settings: Settings, examples: Examples, name: str = ""
+    task: TaskTrainer, settings: Settings, examples: Examples, name: str = ""
 ) -> TaskContributor:
     """A device's data side, for rows that are already in memory."""
     return TaskContributor(
-        {settings.task_key: task}, lambda *_: (examples, default_declared_rows(len(examples.ids))), name
+        lambda key: task, lambda *_: (examples, default_declared_rows(len(examples.ids))), name
     )
 
 

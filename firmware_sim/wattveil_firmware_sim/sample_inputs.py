@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_export.graph import reference_outputs
 from wattveil_export.tasks import EXPORTS
 from wattveil_firmware_sim.task_data import CHECKED_ROWS
@@ -31,7 +31,7 @@ def real_inputs(model: DenseModel, path: Path, data: Data) -> list[Floats]:
         "the model", Source(path, data), runtime=note, options=EXPORTS[model.task].calibration_options
     )
     # A task may put off running the model until its predictions are read.
-    task_named(model.task_key).predict(model, request).columns()
+    task_named(model.task_key).predictor.predict(model, request).columns()
     inputs = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
     if len(inputs[0]) < _MIN_REAL_ROWS:
         raise InputError(f"{path} gives {len(inputs[0])} rows, and ranges need at least {_MIN_REAL_ROWS}")

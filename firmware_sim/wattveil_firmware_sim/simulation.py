@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wattveil_edge.engine.contributor import TaskContributor, default_declared_rows
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.histories import SiteModel
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.screening import PresentModel
-from wattveil_edge.learning.task import Examples, SiteModel, TaskPlugin
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_firmware_sim.attacks import Attacker, Oracle, Watched, choose_attackers
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet
 from wattveil_firmware_sim.worker import usable_cores, worker_pool
@@ -33,7 +35,7 @@ class Scenario:
     """
 
     settings: Settings
-    task: TaskPlugin
+    task: TaskTrainer
     datasets: dict[str, Examples]
     start: DenseModel | None = None
     enters_after: Mapping[str, int] = field(default_factory=dict)
@@ -94,7 +96,7 @@ class Simulation:
             return scenario.datasets[name], default_declared_rows(len(scenario.datasets[name].ids))
 
         kind = Attacker if name in self.attackers else Watched
-        return kind({scenario.settings.task_key: scenario.task}, load, name, self._oracle)
+        return kind(scenario.task, load, name, self._oracle)
 
     def _see(self, name: str, entry: Entry) -> None:
         if isinstance(entry, RoundClosed) and (state := entry.state):

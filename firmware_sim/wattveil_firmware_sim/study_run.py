@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wattveil_edge.learning.site_folder import write_site
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import task_named
 from wattveil_firmware_sim.datasets import read_datasets
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.site_results import summarise_sites
@@ -47,14 +47,14 @@ def run_study(request: RunRequest, progress: Callable[[str], None]) -> Summary:
     started, out, settings = time.monotonic(), request.out, with_window_closed(request.settings)
     # A timetable is for real devices.
     settings = replace(settings, rounds=replace(settings.rounds, interval_s=0.0, hours=()))
-    task = TASKS[settings.task_key]
+    task = task_named(settings.task_key)
     with new_folder(out):
         progress(f"reading {request.data.name}")
         datasets = read_datasets(request.data, task, settings, request.devices)
         from wattveil_server.torch_optimizer import torch_step
 
         with contextlib.closing(Record(out)) as record:
-            scenario = Scenario(settings, task, datasets, request.start)
+            scenario = Scenario(settings, task.trainer, datasets, request.start)
             simulation = Simulation(scenario, torch_step, record, _round_reporter(settings, progress))
             try:
                 state = simulation.fleet.run(request.broker)

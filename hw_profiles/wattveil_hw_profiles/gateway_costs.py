@@ -16,7 +16,7 @@ from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
 from wattveil_edge.gateway.site_files import Site, SiteFiles
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_hw_profiles.measuring import Stopwatch
 from wattveil_hw_profiles.watched_study import WATCHED, WatchedStudy
 from wattveil_protocol.machine import SERVER, Entry
@@ -66,11 +66,7 @@ def measure_gateway(
     keys = (study.fleet.identities[name].public.hex() for name in (WATCHED, SERVER))
     folder = DeviceFolder(path, Enrolment(WATCHED, *keys), DeviceSettings(data=settings.data), OwnersPolicy())
     save(folder.enrolment, path / ENROLMENT)
-    task, study_id, writes = (
-        task_named(settings.task_key),
-        study.fleet.study.id,
-        functools.partial(_writes, path),
-    )
+    study_id, writes = study.fleet.study.id, functools.partial(_writes, path)
     with contextlib.closing(DeviceLedger(path / LEDGER)) as store:
 
         def store_round(entries: list[Entry]) -> int:
@@ -79,7 +75,7 @@ def measure_gateway(
         files = SiteFiles(Site(path, readings, settings.data), store, lambda _: None)
         models, empty_bytes = Models(folder, files, store, lambda _: None), _size(path / LEDGER)
         ended = ModelReceived(model, FinishedStudy(time.time(), study_id, settings))
-        once = writes(lambda: files.load(study_id, task, settings))
+        once = writes(lambda: files.load(study_id, settings))
         once += writes(lambda: store.keep(Joined(study_id, settings))) + writes(lambda: models.keep(ended))
         pinned_bytes = _size(path / LEDGER) - empty_bytes
         # The first round also makes room for what later ones replace, such as an upload for a custodian.
@@ -95,7 +91,7 @@ def measure_gateway(
         cpu_s = {"scoring": Stopwatch(repeat, None).measure(models.score).cpu_s.least}
         written = {"study": once + later, "scoring": writes(models.score)}
     kept = {"readings": readings, "model": path / MODEL, "scores": path / folder.settings.scoring.file}
-    if task.histories:
+    if task_named(settings.task_key).trainer.histories:
         cpu_s["retraining"] = max(first_s - cpu_s["scoring"], 1e-6)
         written["retraining"], kept["site_model"] = first_written - written["scoring"], path / SITE
     sizes = {name: _size(each) for name, each in kept.items()}

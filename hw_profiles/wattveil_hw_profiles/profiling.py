@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from wattveil_edge.engine.contributor import default_declared_rows
-from wattveil_edge.learning.task import Examples
+from wattveil_edge.learning.examples import Examples
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_export.description import read_export
 from wattveil_firmware_sim.fleet import CUSTODIAN
 from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
@@ -80,7 +80,7 @@ def profile(request: Request) -> Profile:
     with tempfile.TemporaryDirectory() as scratch:
         path = request.data or _synthetic(request, Path(scratch, "synthetic.csv"))
         source = Source(path, request.settings.data)
-        read = functools.partial(task_named(request.settings.task_key).read, source, request.settings)
+        read = functools.partial(task_named(request.settings.task_key).reader.read, source, request.settings)
         run = _Profiler(request, read(), stopwatch)
         run.measured = {"features": stopwatch.measure(read)} | run.measured
         gateway = run.gateway_costs(path, Path(scratch, "gateway"))
@@ -123,18 +123,20 @@ class _Profiler:
     def __init__(self, request: Request, examples: Examples, stopwatch: Stopwatch) -> None:
         self._request, self._examples, self._stopwatch = request, examples, stopwatch
         settings, task = request.settings, task_named(request.settings.task_key)
-        task.check_learnable({"the device": examples}, request.data or Path("the synthetic data"), settings)
+        task.reader.check_learnable(
+            {"the device": examples}, request.data or Path("the synthetic data"), settings
+        )
         declared = Declaration(default_declared_rows(len(examples.ids)), examples.schema)
-        self._traffic = functools.partial(model_traffic, settings, task, declared, request.devices)
+        self._traffic = functools.partial(model_traffic, settings, task.trainer, declared, request.devices)
         traffic, watched, self._devices_run = self._traffic(), settings, request.devices
         terms = traffic.plans[TrainingRound.kind].custodian
         if terms and request.devices > _MAX_WATCHED_WITH_CUSTODIAN:
             self._devices_run = max(_MAX_WATCHED_WITH_CUSTODIAN, settings.rounds.least_cohort)
             watched = replace(settings, secure_sum=replace(settings.secure_sum, ring_bits=terms.ring_bits))
-        self.study = WatchedStudy(watched, task, examples, self._devices_run, request.start)
+        self.study = WatchedStudy(watched, task.trainer, examples, self._devices_run, request.start)
         self.study.run(max(request.repeat, 2))  # The ledger's writes show only if rounds differ.
         self._peak_bytes = peak_resident_bytes(resource.getrusage(resource.RUSAGE_SELF))
-        self._steps = steps = Steps(self.study, task)
+        self._steps = steps = Steps(self.study, task.trainer)
         if not steps.rows.ids:
             raise InputError("no row is left to train on: give more households or days")
         model = steps.plan.model

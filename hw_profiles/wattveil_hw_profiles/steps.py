@@ -12,7 +12,7 @@ from wattveil_edge.engine import privatize
 from wattveil_edge.learning.local_training import LocalSchedule, Objective, fit
 from wattveil_edge.learning.network import Network
 from wattveil_edge.learning.privacy_units import UNITS, TrainingJob
-from wattveil_edge.learning.task import TaskPlugin
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_export.exporting import Export
 from wattveil_export.runtimes import runtime_for
 from wattveil_firmware_sim.sample_inputs import made_up_inputs
@@ -39,7 +39,7 @@ _WRITERS = {
 class Steps:
     """The steps of a watched round, as calls that can be timed one by one."""
 
-    def __init__(self, study: WatchedStudy, task: TaskPlugin) -> None:
+    def __init__(self, study: WatchedStudy, task: TaskTrainer) -> None:
         self._study, self._round, self._task = study, study.rounds[-1], task
         self._received = study.messages(self._round.received, study.channel())
         self._randomness = seeded_randomness(study.settings.seed, WATCHED)

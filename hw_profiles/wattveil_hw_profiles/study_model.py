@@ -3,7 +3,7 @@
 import statistics
 
 from wattveil_edge.engine.contributor import default_declared_rows
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import find_trainer
 from wattveil_firmware_sim.task_data import SyntheticData
 from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
 from wattveil_hw_profiles import hardware
@@ -22,7 +22,7 @@ def model_study(study: StudyView) -> Modelled | None:
     """
     settings = study.settings
     units = [row.health.units / len(row.cohort) for row in study.rounds if row.health and row.cohort]
-    if not (units and study.state and settings.task_key in TASKS):
+    if not (units and study.state and (trainer := find_trainer(settings.task_key))):
         return None
     model, board = study.state.model, hardware.load(hardware.Board, "pi-4b")
     is_counted = settings.privacy.unit == "household"
@@ -31,7 +31,7 @@ def model_study(study: StudyView) -> Modelled | None:
     rows = round(statistics.fmean(units)) if is_counted else usual_rows
     declared = Declaration(default_declared_rows(round(rows / (1 - settings.window.holdout))), model.schema)
     devices = max(study.devices, settings.rounds.cohort or 0, settings.rounds.least_cohort)
-    traffic = model_traffic(settings, TASKS[settings.task_key], declared, devices).total(TrainingRound.kind)
+    traffic = model_traffic(settings, trainer, declared, devices).total(TrainingRound.kind)
     flops = training_flops(model.widths, rows_trained(rows, declared.rows, settings))
     where = board.name + f" with {rows:,} rows" * (not is_counted)
     return Modelled(traffic.up, traffic.down, flops * board.cores.value / board.flops_per_s.value, where)

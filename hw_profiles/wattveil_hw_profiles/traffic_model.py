@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from wattveil_accounting.owner_budget import OwnerBudget
 from wattveil_edge.learning.privacy_units import UNITS
-from wattveil_edge.learning.task import TaskPlugin
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol import RELEASE, codec, messages
 from wattveil_protocol.fleet_messages import GatewayReport
 from wattveil_protocol.machine import Topics, packet_bytes
@@ -99,7 +99,7 @@ class Traffic:
 
 
 def model_traffic(
-    settings: Settings, task: TaskPlugin, declared: Declaration, devices: int, *, tls: bool = False
+    settings: Settings, task: TaskTrainer, declared: Declaration, devices: int, *, tls: bool = False
 ) -> Traffic:
     """A device's modelled traffic. With no dropout and nothing sent twice."""
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from wattveil_edge.engine.contributor import TaskContributor, default_declared_rows
 from wattveil_edge.engine.device import ModelReceived
-from wattveil_edge.learning.task import Examples, TaskPlugin
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_firmware_sim.fleet import CUSTODIAN, FleetSpec, VirtualFleet
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
@@ -54,7 +55,7 @@ class WatchedStudy:
     """
 
     def __init__(
-        self, settings: Settings, task: TaskPlugin, examples: Examples, fleet: int, start: DenseModel | None
+        self, settings: Settings, task: TaskTrainer, examples: Examples, fleet: int, start: DenseModel | None
     ) -> None:
         devices, rounds = settings.rounds.cohort or fleet, settings.rounds  # One cohort is enough.
         turns = math.ceil(settings.training.rounds * devices / fleet)
@@ -71,7 +72,7 @@ class WatchedStudy:
         rows, nothing = default_declared_rows(len(examples.ids)), examples.take(np.arange(0))
 
         def in_memory_contributor(held: Examples) -> TaskContributor:
-            return TaskContributor({settings.task_key: task}, lambda *_: (held, rows))
+            return TaskContributor(lambda key: task, lambda *_: (held, rows))
 
         self.contributor, self.rounds = in_memory_contributor(examples), list[WatchedRound]()
         self._contributors = {WATCHED: self.contributor} | {

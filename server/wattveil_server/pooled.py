@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from wattveil_edge.learning.examples import Examples, Split, joined
 from wattveil_edge.learning.privacy_units import UNITS, sum_of_terms
-from wattveil_edge.learning.task import Examples, Metrics, NoisedSum, Split, SumQuery, TaskPlugin, joined
+from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.model import DenseModel, Guarantee
 from wattveil_protocol.settings.study import Settings
@@ -29,7 +31,7 @@ class Pooled:
 
 
 def train_pooled(
-    task: TaskPlugin, splits: Mapping[str, Split], settings: Settings, progress: Callable[[str], None]
+    task: TaskTrainer, splits: Mapping[str, Split], settings: Settings, progress: Callable[[str], None]
 ) -> Pooled:
     """Trains one model on all sites' rows together, with no privacy."""
     parts = [split.training for split in splits.values()]
@@ -45,7 +47,7 @@ def train_pooled(
     )
 
 
-def scaled_start(task: TaskPlugin, parts: list[Examples], settings: Settings) -> DenseModel:
+def scaled_start(task: TaskTrainer, parts: list[Examples], settings: Settings) -> DenseModel:
     """First weights, with the exact scaling of these rows."""
     guarantee = Guarantee(None, settings.privacy.delta, settings.privacy.unit, "none", _STATEMENT)
     check_size(task, parts[0].schema, settings)
@@ -66,7 +68,7 @@ def _totals(queries: tuple[SumQuery, ...], parts: list[Examples], settings: Sett
 
 
 def _descend(
-    task: TaskPlugin,
+    task: TaskTrainer,
     model: DenseModel,
     parts: list[Examples],
     settings: Settings,

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from wattveil_edge.learning.screening import are_conclusive
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.storage.log import ServiceLogger
 from wattveil_server.fleet.folder import StudyFolder
@@ -45,7 +45,7 @@ def _finished_handout(folder: StudyFolder) -> Handout | None:
     if not (stored and history.state and (ended := history.ended)):
         return None
     state, name = history.state, folder.path.resolve().name
-    was_measured = are_conclusive(task_named(stored[1].task_key), state.metrics)
+    was_measured = are_conclusive(task_named(stored[1].task_key).trainer, state.metrics)
     return Handout(ended.serial, ended.time, stored[0], name, stored[1], state.model, was_measured)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from wattveil_edge.learning.screening import PresentModel, are_conclusive
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_protocol.clock import with_window_closed
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
@@ -153,7 +153,7 @@ class _ServedStudy:
         rehearsal_only: bool = False,
     ) -> None:
         self._service, self._study, self._record, self._options = service, study, record, options
-        self._rehearsal_only, self._task = rehearsal_only, task_named(study.settings.task_key)
+        self._rehearsal_only, self._task = rehearsal_only, task_named(study.settings.task_key).trainer
         history, handout = record.history(), service.register.handout()
         if study.custodian:
             record.note_custodian(study.custodian)

@@ -7,9 +7,10 @@ import numpy as np
 
 from wattveil_accounting.accountants import Usage, moments
 from wattveil_accounting.ledger import Release
+from wattveil_edge.learning.examples import Examples
 from wattveil_edge.learning.network import Network
 from wattveil_edge.learning.privacy_units import HouseholdUnit, TrainingJob
-from wattveil_edge.learning.task import Examples, TaskPlugin
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel
@@ -19,7 +20,7 @@ from wattveil_server.pooled import scaled_start
 from wattveil_server.torch_optimizer import torch_step
 
 
-def train_dp_sgd(task: TaskPlugin, examples: Examples, settings: Settings) -> tuple[DenseModel, float]:
+def train_dp_sgd(task: TaskTrainer, examples: Examples, settings: Settings) -> tuple[DenseModel, float]:
     """Trains by DP-SGD.
 
     The model, and the ε of its steps. Whoever pools the data hides each sample, so sampling counts.

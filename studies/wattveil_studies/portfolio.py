@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from wattveil_edge.learning.data_folder import find_files
-from wattveil_edge.learning.task import Examples, joined
+from wattveil_edge.learning.examples import Examples, joined
 from wattveil_edge.readings import signals
 from wattveil_edge.readings.buildings.series import DAY_STEPS, read_building
 from wattveil_edge.readings.series import Series
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.hvac.task import Hvac
 from wattveil_edge.tasks.hvac.windows import make_examples, weighted
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
@@ -83,7 +82,7 @@ class Portfolio:
 def building_files(folder: Path) -> dict[str, Path]:
     """Each building's file in a folder, by name."""
     files = (
-        {name: path for name, path in find_files(folder, Hvac()).items() if path.is_file()}
+        {name: path for name, path in find_files(folder, has_histories=True).items() if path.is_file()}
         if folder.is_dir()
         else {}
     )

@@ -6,8 +6,8 @@ import pytest
 from tests.rigs.buildings import building
 from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.zones import Zone
-from wattveil_edge.tasks.hvac.task import Hvac
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.hvac.task import HVAC
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings
@@ -50,7 +50,7 @@ def test_a_long_meter_file_is_read(tmp_path, clocks, values):
     stamps = [f"2024-01-0{day}{clock}" for day in range(1, 5) for clock in clocks]
     rows = "".join(f"a,1,{stamp},{at}\n" for at, stamp in enumerate(stamps))
     (path := tmp_path / "meters.csv").write_text(f"id,label,time,value\n{rows}")
-    examples = Theft().read(
+    examples = THEFT.reader.read(
         Source(
             path,
             Settings(
@@ -64,7 +64,7 @@ def test_a_long_meter_file_is_read(tmp_path, clocks, values):
 
 def test_a_buildings_file_is_read(tmp_path):
     building(3).write(path := tmp_path / "building.csv")
-    assert len(Hvac().read(Source(path), load_settings("hvac")).ids) == 3 * 96 - 8
+    assert len(HVAC.reader.read(Source(path), load_settings("hvac")).ids) == 3 * 96 - 8
 
 
 def test_a_time_zone_goes_past_2038():

@@ -17,7 +17,7 @@ from tests.rigs.brokers import throttling
 from tests.rigs.buildings import building
 from tests.rigs.small_studies import OpenStudy
 from wattveil_edge.engine.device import Device
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import task_named
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_hw_profiles import hardware, measuring
 from wattveil_hw_profiles.results import Profile, Row
@@ -174,8 +174,8 @@ def test_the_idle_model_bounds_what_a_device_moves_while_the_server_waits(noise)
     link = MemoryLink(study.fleet.nodes, route)
     link.run(lambda: link.now >= 3 * day_s)
     settings = load_settings(overrides={"privacy.noise": noise})
-    declared = Declaration(100, TASKS["theft"].usual_schema(settings))
-    idle = model_traffic(settings, TASKS["theft"], declared, 5).idle
+    declared = Declaration(100, task_named("theft").trainer.usual_schema(settings))
+    idle = model_traffic(settings, task_named("theft").trainer, declared, 5).idle
     assert 0.75 * idle.messages < sum(moved) / (2 * day_s) <= idle.messages
     assert idle.pings == pytest.approx(4 / 225) and 30 * day_s * idle.mqtt < 1e6
 
@@ -216,8 +216,8 @@ def test_the_models_bytes_are_those_at_a_devices_socket(trial, monkeypatch, task
         trial.serve().result(120)
         counted = sum(up) - handshake[0], sum(down) - handshake[1]
     settings = load_settings(task, overrides=overrides)
-    declared = Declaration(100, TASKS[task].usual_schema(settings))
-    modelled = model_traffic(settings, TASKS[task], declared, 5, tls=True).total()
+    declared = Declaration(100, task_named(task).trainer.usual_schema(settings))
+    modelled = model_traffic(settings, task_named(task).trainer, declared, 5, tls=True).total()
     assert (modelled.up, modelled.down) == pytest.approx(counted, rel=0.03)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from wattveil_edge.readings.buildings.series import STEP_MINUTES
 from wattveil_edge.readings.series import Series
-from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.task import HVAC
 from wattveil_edge.tasks.hvac.windows import make_examples
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.synthetic_buildings import FIRST_TIME, synthetic_building
@@ -55,7 +55,7 @@ class BuildingStudy:
         self.datasets = {f"b{at}": windows_of(count, at, settings) for at, count in enumerate(days)}
         self.record, self.stored, self.absorbed = Record(None), [], []
         self.simulation = Simulation(
-            Scenario(settings, Hvac(), self.datasets, **scenario), torch_step, self.record, self.see
+            Scenario(settings, HVAC.trainer, self.datasets, **scenario), torch_step, self.record, self.see
         )
         self.fleet, planner = self.simulation.fleet, self.simulation.planner
         absorb = planner.absorb
@@ -98,6 +98,6 @@ class BuildingStudy:
 
 
 def model_for(settings, random=True):
-    model = Hvac().first_model(Hvac().usual_schema(settings), settings, state_guarantee(settings))
+    model = HVAC.trainer.first_model(HVAC.trainer.usual_schema(settings), settings, state_guarantee(settings))
     drawn = np.random.default_rng(0).normal(0, 0.3, model.weights.size).astype(np.float32)
     return replace(model, weights=drawn if random else np.zeros_like(model.weights))

@@ -5,7 +5,7 @@ import numpy as np
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.site_files import Site, SiteFiles
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import find_trainer
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 
@@ -29,7 +29,7 @@ class Gateway:
     def restart(self):
         site = Site(self.path.parent, self.path, self.data, self.labels, self.declared_rows)
         self.files = SiteFiles(site, self.store, self.notes.append)
-        self.contributor = TaskContributor(TASKS, self.files.load, "", self.store.memory)
+        self.contributor = TaskContributor(find_trainer, self.files.load, "", self.store.memory)
         return self
 
     def join(self, settings=None, study=STUDY):
@@ -38,7 +38,7 @@ class Gateway:
     def rows(self, settings=None):
         """The features and label of each household that is trained on or held out."""
         settings = settings or Settings()
-        examples, _ = self.files.load(STUDY, TASKS[settings.task_key], settings)
+        examples, _ = self.files.load(STUDY, settings)
         return used(examples)
 
     @property

@@ -19,7 +19,7 @@ from wattveil_edge.custodian import machine as custodian_machine
 from wattveil_edge.engine import budget
 from wattveil_edge.engine.sums import custodian as device_side
 from wattveil_edge.gateway import ledger
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_firmware_sim import fleet
 from wattveil_firmware_sim.dropouts import STEPS
 from wattveil_firmware_sim.fleet import CUSTODIAN
@@ -233,7 +233,7 @@ class Schedule(ABC):
         study, completed = self.study, self._completed()
         if not self.plans:
             return not completed
-        planner = Planner(study.settings, Theft(), torch_step)
+        planner = Planner(study.settings, THEFT.trainer, torch_step)
         state = planner.first_state(next(iter(self.plans.values())).model.schema)
         released = self._released()
         for number, plan in sorted(self.plans.items()):

@@ -6,9 +6,12 @@ from collections import defaultdict
 import numpy as np
 
 from wattveil_edge.engine.rounds.base import Contribution
-from wattveil_edge.learning.task import BoundedValues, Examples
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.queries import BoundedValues
 from wattveil_edge.tasks.theft.features import from_readings
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.screening import TheftScreening
+from wattveil_edge.tasks.theft.task import THEFT
+from wattveil_edge.tasks.theft.trainer import TheftTrainer
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet, in_memory_contributor
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_protocol import codec
@@ -62,11 +65,15 @@ class Scripted:
         return Contribution([self.make(block) for block in plan.blocks], silent)
 
 
-class NeverStopping(Theft):
-    """A scripted device's vectors are not counts of households."""
-
+class _NeverFutile(TheftScreening):
     def futility(self, *_):
         return None
+
+
+class NeverStopping(TheftTrainer):
+    """A scripted device's vectors are not counts of households."""
+
+    screening = _NeverFutile()
 
 
 class WatchedPlanner(Planner):
@@ -87,7 +94,7 @@ class OpenStudy:
         if isinstance(devices, int):
             devices = [some_examples(60, seed) for seed in range(devices)]
         self.contributors = {
-            f"gw{number}": in_memory_contributor(Theft(), settings, each)
+            f"gw{number}": in_memory_contributor(THEFT.trainer, settings, each)
             if isinstance(each, Examples)
             else each
             for number, each in enumerate(devices)

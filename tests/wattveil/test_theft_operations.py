@@ -19,14 +19,15 @@ import wattveil
 from tests.rigs.buildings import building
 from tests.rigs.commands import invoke
 from tests.rigs.tables import wide, write
+from wattveil_edge.learning.predictions import PredictionRequest
+from wattveil_edge.learning.queries import Metrics, NoisedSum
 from wattveil_edge.learning.screening import are_conclusive
-from wattveil_edge.learning.task import Metrics, NoisedSum, PredictionRequest
 from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.store.database import Feed, ReadingStore
 from wattveil_edge.readings.store.reading import Moment, Reading
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_firmware_sim.synthetic_buildings import FIRST_TIME
 from wattveil_protocol.model import Guarantee, Schema
 from wattveil_protocol.settings.data import Data
@@ -188,11 +189,11 @@ def test_gateways_folders_with_different_models_share_the_list(trial):
 
 
 def test_a_household_with_no_readings_has_the_lowest_score(tmp_path):
-    model = Theft().first_model(
+    model = THEFT.trainer.first_model(
         Schema("readings"), load_settings(), Guarantee(1.0, 1e-5, "household", "local", "")
     )
     query = PredictionRequest("model", Source(wide(tmp_path / "a.csv", HOMES)))
-    scores = Theft().predict(replace(model, constants={"threshold": 0.5}), query).scores
+    scores = THEFT.predictor.predict(replace(model, constants={"threshold": 0.5}), query).scores
     assert scores[-1] == 0 < scores[:-1].min()
 
 
@@ -211,7 +212,7 @@ def test_uninspected_households_may_be_presumed_honest(tmp_path, presumed, expec
     path = wide(
         tmp_path / "a.csv", {name: HOMES[name] for name in ("steady", "halved", "unread")}, {"halved": 1}
     )
-    examples = Theft().read(Source(path), load_settings(overrides={"theft.presume_honest": presumed}))
+    examples = THEFT.reader.read(Source(path), load_settings(overrides={"theft.presume_honest": presumed}))
     np.testing.assert_array_equal(examples.targets, expected)
 
 
@@ -227,7 +228,7 @@ def test_uninspected_households_may_be_presumed_honest(tmp_path, presumed, expec
     ],
 )
 def test_a_study_stops_only_if_the_counts_show_that_it_cannot_learn(counts, declared, reason):
-    found = Theft().futility(
+    found = THEFT.trainer.screening.futility(
         {"class counts": NoisedSum(np.array(counts, float), 35.0)}, declared, load_settings()
     )
     assert reason in found if reason else found is None
@@ -240,7 +241,7 @@ def test_a_model_is_held_back_if_it_is_no_better_than_chance_or_clearly_worse(au
     def metrics(auc):
         return auc and Metrics("noised", {"auc": auc}, {"auc": 0.03}, {"auc": (auc - 0.06, auc + 0.06)})
 
-    found = Theft().objection(metrics(auc), metrics(present))
+    found = THEFT.trainer.screening.objection(metrics(auc), metrics(present))
     assert reason in found if reason else found is None
 
 
@@ -261,7 +262,7 @@ def test_a_forgotten_household_leaves_the_store_and_cannot_come_back(trial):
 def test_no_warning_about_labels_names_a_forgotten_household(tmp_path):
     labels = write(tmp_path / "labels.csv", [("id", "label"), ("halved", 1), ("steady", 0)])
     source = Source(wide(tmp_path / "a.csv", HOMES), faults=[], forgotten={"halved"})
-    assert Theft().read(source, load_settings(), labels).warnings == ()
+    assert THEFT.reader.read(source, load_settings(), labels).warnings == ()
 
 
 def test_households_that_are_forgotten_at_the_same_time_all_stay_out(trial):
@@ -284,7 +285,7 @@ def test_only_the_gateways_own_user_may_forget(trial, monkeypatch):
 
 @pytest.mark.parametrize(("error", "protects"), [(0.03, True), (0.3, False)])
 def test_only_a_sharp_measurement_lets_a_model_keep_out_one_that_was_not_measured(error, protects):
-    assert are_conclusive(Theft(), Metrics("noised", {"auc": 0.6}, {"auc": error})) == protects
+    assert are_conclusive(THEFT.trainer, Metrics("noised", {"auc": 0.6}, {"auc": error})) == protects
 
 
 @pytest.mark.parametrize("presumed", [False, True])

@@ -47,7 +47,7 @@ def resolve(
 
     An override that the `command` makes no use of is logged as a warning.
     """
-    from wattveil_edge.tasks.registry import task_named
+    from wattveil_edge.tasks.table import task_named
 
     resolved = load_settings(task, preset, None if study is None else Path(study), settings)
     task_named(resolved.task_key)
@@ -70,11 +70,11 @@ def warm_start(settings: Settings, start: PathLike | None) -> tuple[Settings, De
     """The model at `start`, if one is given, and the settings adapted to it."""
     if start is None:
         return settings, None
-    from wattveil_edge.tasks.registry import task_named
+    from wattveil_edge.tasks.table import task_named
     from wattveil_server.study.initial_model import for_warm_start
 
     model = load_model(Path(start))
-    return for_warm_start(settings, task_named(settings.task_key), model, str(start)), model
+    return for_warm_start(settings, task_named(settings.task_key).trainer, model, str(start)), model
 
 
 def require_extra(name: str) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wattveil.api.arguments import Overrides, PathLike, resolve
 from wattveil.api.results import returns_json
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_edge.views.inspection import FileInspection, view_inspection
 
 
@@ -19,7 +19,7 @@ def inspect(
 ) -> FileInspection:
     """How a file is read: its layout, rows, dates, gaps and labels."""
     resolved = resolve(task, None, study, settings, "inspect")
-    return view_inspection(task_named(resolved.task_key).inspect(Path(data), resolved))
+    return view_inspection(task_named(resolved.task_key).reader.inspect(Path(data), resolved))
 
 
 def features(
@@ -32,4 +32,4 @@ def features(
 ) -> Iterator[Sequence[str]]:
     """The model's inputs before scaling, as the rows of a table. The first row is its header."""
     resolved = resolve(task, preset, study, settings, "features")
-    return task_named(resolved.task_key).feature_rows(Path(data), resolved)
+    return task_named(resolved.task_key).reader.feature_rows(Path(data), resolved)

@@ -5,10 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from wattveil.api.arguments import Overrides, PathLike, Progress, check_ranges, resolve, silent
-from wattveil_edge.learning.task import PredictionRequest, Predictions
+from wattveil_edge.learning.predictions import PredictionRequest, Predictions
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.ranking import STARTER, default_ranking
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import STARTER, starter_ranking, task_named
 from wattveil_export.runtimes import open_model
 from wattveil_protocol.settings.study import Window
 
@@ -89,8 +88,8 @@ def predict(
         last_days=last_days,
     )
     if opened is None:
-        return default_ranking().starter(request)
-    return task_named(opened._model.task_key).predict(opened._model, request)
+        return starter_ranking().starter(request)
+    return task_named(opened._model.task_key).predictor.predict(opened._model, request)
 
 
 def _days_to_score(window: Window, overrides: Overrides) -> Window:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wattveil.api.arguments import Overrides, PathLike, check_ranges, resolve, warm_start
 from wattveil.api.results import returns_json
-from wattveil_edge.tasks.registry import preset_for
+from wattveil_edge.tasks.table import preset_for
 from wattveil_export.description import EXPORT_SUFFIXES, read_export
 from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
 from wattveil_firmware_sim.worker import run_in_subprocess

@@ -2,10 +2,9 @@
 
 import re
 
-from wattveil_edge.tasks import registry
-from wattveil_edge.tasks.user_task import DEFAULTS, Task, UserTask
+from wattveil_edge.tasks.table import add_row
+from wattveil_edge.tasks.user_task import Task
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.toml_file import add_preset
 
 __all__ = ["Task", "add_task"]
 
@@ -18,5 +17,4 @@ def add_task(task: Task) -> None:
         )
     if not (task.features and task.outputs):
         raise InputError("a task needs at least one feature and one output")
-    add_preset(task.name, {**DEFAULTS, **task.settings, "task": task.name})
-    registry.USER_TASKS[task.name] = UserTask(task)
+    add_row(task)

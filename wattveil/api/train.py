@@ -16,10 +16,11 @@ from wattveil.api.arguments import (
 from wattveil.api.results import returns_json
 from wattveil_edge.learning.alone import site_with_head, train_alone
 from wattveil_edge.learning.data_folder import SiteReader, find_files, read_files, read_sites
+from wattveil_edge.learning.examples import Split
 from wattveil_edge.learning.metric_figures import MetricFigures, describe_metrics
 from wattveil_edge.learning.site_folder import write_site
-from wattveil_edge.learning.task import Split, TaskPlugin
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.plugin import TaskPlugin
+from wattveil_edge.tasks.table import task_named
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
@@ -60,8 +61,8 @@ def train(
     """
     started, source, path = time.monotonic(), Path(data), Path(out)
     resolved = resolve(task, preset, study, with_files(settings, weather, holidays), "train")
-    plugin, sites = TASKS[resolved.task_key], path.parent / "sites"
-    histories = plugin.histories
+    plugin, sites = task_named(resolved.task_key), path.parent / "sites"
+    histories = plugin.trainer.histories
     has_heads = source.is_dir() and resolved.site.residual_head and histories is not None
     for taken in [path, sites] if has_heads else [path]:
         if taken.exists():
@@ -76,13 +77,13 @@ def train(
     progress(f"reading {source.name}")
     splits = _read_splits(plugin, source, resolved)
     heads: dict[str, Floats] = {}
-    if histories and isinstance(plugin, SiteReader) and len(splits) == 1:
-        trained, metrics = train_alone(plugin, histories, next(iter(splits.values())), resolved)
+    if histories and isinstance(plugin.reader, SiteReader) and len(splits) == 1:
+        trained, metrics = train_alone(plugin.trainer, histories, next(iter(splits.values())), resolved)
     else:
         require_extra("server")
         from wattveil_server.pooled import train_pooled
 
-        pooled = train_pooled(plugin, splits, resolved, progress)
+        pooled = train_pooled(plugin.trainer, splits, resolved, progress)
         trained, heads, metrics = pooled.model, pooled.heads, pooled.metrics
     make_folder(path.parent)
     save_model(trained, path)
@@ -104,13 +105,14 @@ def train(
 
 def _read_splits(plugin: TaskPlugin, source: Path, settings: Settings) -> dict[str, Split]:
     """The rows of each file, or of each meter where a meter is a site."""
-    files = find_files(source, plugin) if source.is_dir() else {source.name: source}
+    has_histories = plugin.trainer.histories is not None
+    files = find_files(source, has_histories=has_histories) if source.is_dir() else {source.name: source}
     if not files:
         raise InputError(f"{source} holds no CSV file")
-    if isinstance(plugin, SiteReader):
-        datasets = read_sites(source, plugin, settings)
+    if isinstance(plugin.reader, SiteReader):
+        datasets = read_sites(source, plugin.reader, settings)
     else:
         require_extra("server")
-        datasets = read_files(files, plugin, settings)
-    plugin.check_learnable(datasets, source, settings)
-    return {name: plugin.split(each.where(each.usable), settings) for name, each in datasets.items()}
+        datasets = read_files(files, plugin.reader, settings)
+    plugin.reader.check_learnable(datasets, source, settings)
+    return {name: plugin.trainer.split(each.where(each.usable), settings) for name, each in datasets.items()}

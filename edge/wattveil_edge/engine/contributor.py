@@ -1,6 +1,6 @@
 """From a device's rows and a plan to its clipped vector, by the table of the kinds of round."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container
 from dataclasses import replace
 from typing import Protocol
 
@@ -9,13 +9,14 @@ import numpy as np
 from wattveil_edge.engine.rounds import cold_start, paper_a, paper_b, queries, training
 from wattveil_edge.engine.rounds.base import Contribution, DeviceRound, Participant
 from wattveil_edge.engine.seats import are_seated, fill_seats
+from wattveil_edge.learning.examples import Examples, Split
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.local_state import LocalState
 from wattveil_edge.learning.privacy_units import (
     TrainingJob,
     TrainingResult,
 )
-from wattveil_edge.learning.task import Examples, Split, TaskPlugin
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.messages import Declaration, Plan
 from wattveil_protocol.randomness import Stream
@@ -82,18 +83,18 @@ class UnreadableError(InputError):
 class TaskContributor:
     """The contributor that runs a task on a device's rows.
 
-    `load` gives the rows for a study, with a gateway's pinned declaration or a simulated device's size.
-    `recall` gives what was stored of that study.
+    `find_trainer` looks up a study's `task_key`. `load` gives the rows for a study, with a gateway's
+    pinned declaration or a simulated device's size. `recall` gives what was stored of that study.
     """
 
     def __init__(
         self,
-        tasks: Mapping[str, TaskPlugin],
-        load: Callable[[bytes, TaskPlugin, Settings], tuple[Examples, Declaration | int]],
+        find_trainer: Callable[[str], TaskTrainer | None],
+        load: Callable[[bytes, Settings], tuple[Examples, Declaration | int]],
         name: str = "",
         recall: Callable[[bytes], LocalState | None] = lambda study: None,
     ) -> None:
-        self._tasks, self._load, self._name, self._recall = tasks, load, name, recall
+        self._find_trainer, self._load, self._name, self._recall = find_trainer, load, name, recall
         self.study: bytes | None = None
 
     @property
@@ -104,11 +105,7 @@ class TaskContributor:
         """Take the rows anew. After an InputError the old ones stay."""
         if self.study is not None:
             own = self.participant
-            self._take_rows(
-                own.study,
-                own.settings,
-                *self._load(own.study, self._tasks[own.settings.task_key], own.settings),
-            )
+            self._take_rows(own.study, own.task, own.settings, *self._load(own.study, own.settings))
 
     def forget(self, forgotten: Container[str]) -> None:
         """Takes the rows anew or, if they cannot be read, drops these households from the old ones."""
@@ -132,20 +129,25 @@ class TaskContributor:
             del self.participant, self._rounds
 
     def join(self, study: bytes, settings: Settings) -> Declaration:
-        if settings.task_key not in self._tasks:
+        if (task := self._find_trainer(settings.task_key)) is None:
             raise InputError(f"this gateway does not know the task {settings.task!r}: upgrade Wattveil")
         try:
-            self._take_rows(study, settings, *self._load(study, self._tasks[settings.task_key], settings))
+            self._take_rows(study, task, settings, *self._load(study, settings))
         except UnreadableError as error:
             # A file that has gone bad must not take the device out of a study that it is already in.
             if study != self.study:
-                self._take_rows(study, settings, error.examples, error.declaration)
+                self._take_rows(study, task, settings, error.examples, error.declaration)
         return self.participant.declaration
 
     def _take_rows(
-        self, study: bytes, settings: Settings, examples: Examples, declared: Declaration | int
+        self,
+        study: bytes,
+        task: TaskTrainer,
+        settings: Settings,
+        examples: Examples,
+        declared: Declaration | int,
     ) -> None:
-        task, used = self._tasks[settings.task_key], examples.usable
+        used = examples.usable
         if isinstance(declared, int) and examples.times is None and len(examples.ids) > declared:
             used &= are_seated(fill_seats(frozenset(), examples.ids, declared), examples.ids)
         memory = self.learner.memory if study == self.study else self._recall(study)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from wattveil_edge.learning.task import BoundedValues
+from wattveil_edge.learning.queries import BoundedValues
 from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.custodian_terms import CustodianTerms
 from wattveil_protocol.mechanism import STEPS_PER_DEVIATION, Block, Mechanism

@@ -8,7 +8,7 @@ from pathlib import Path
 from wattveil_edge.gateway.ledger import FORMAT, DeviceLedger
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
 from wattveil_edge.readings.live.weather import WEATHER_FILE
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import TASKS
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.settings.toml_file import load_file, with_lines

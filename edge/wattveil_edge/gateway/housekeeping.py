@@ -17,7 +17,7 @@ from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.site_files import Site, SiteFiles
 from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, read_forgotten
 from wattveil_edge.readings.source import STORE
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import find_trainer
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.storage.enrolment import SETTINGS
 from wattveil_protocol.storage.log import ServiceLogger
@@ -83,7 +83,7 @@ class Housekeeping:
         self._given_watch = FileWatch(given.readings, given.labels)
         self._forgotten_watch = FileWatch(folder.path / FORGOTTEN_FILE)
         self.models = Models(folder, self._files, ledger, logger.write)
-        self.contributor = PacedContributor(TASKS, self._files.load, name, ledger.memory)
+        self.contributor = PacedContributor(find_trainer, self._files.load, name, ledger.memory)
         self._started_at = time.monotonic()
         self._due_at = self._score_at = 0.0
         self._refresh_at, self._live_readings = self._next_refresh(self._started_at), 0

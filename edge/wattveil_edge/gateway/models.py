@@ -13,11 +13,10 @@ from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.scores_file import ScoresFile
 from wattveil_edge.gateway.site_files import SiteFiles
 from wattveil_edge.learning.learner import Learner
+from wattveil_edge.learning.predictions import Predictions
 from wattveil_edge.learning.site_folder import write_site
-from wattveil_edge.learning.task import Predictions
 from wattveil_edge.tasks.forecast.predictions import Forecast, Forecasts
-from wattveil_edge.tasks.ranking import RANKINGS, STARTER, default_ranking
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import STARTER, STARTER_TASK, find_ranking, starter_ranking, task_named
 from wattveil_protocol.clock import timestamp
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import WorklistAnswer, WorklistRequest
@@ -99,9 +98,9 @@ class Models:
         """It is chosen when a study ends, and again from time to time, as the site's history grows."""
         path = self._folder.path / SITE / MODEL
         if not path.exists() or time.time() - path.stat().st_mtime > self._folder.settings.scoring.retrain_s:
-            task = task_named(shared.task_key)
-            examples, _ = self._files.load(ended.study, task, ended.settings)
-            learner = Learner(task, ended.settings, examples, self._store.memory(ended.study))
+            trainer = task_named(shared.task_key).trainer
+            examples, _ = self._files.load(ended.study, ended.settings)
+            learner = Learner(trainer, ended.settings, examples, self._store.memory(ended.study))
             del examples  # The learner has a copy, and a gateway has little memory.
             if site := learner.site_model(shared, system_randomness("site")):
                 write_site(site, path.parent)
@@ -126,9 +125,9 @@ class Models:
             return Refusal("its owner has not consented: that takes send_worklist = true in its policy.toml")
         try:
             model, held = self._usable_model(), self.held()
-            if model and model.task_key not in RANKINGS:
+            ranking = find_ranking(model.task_key) if model else starter_ranking()
+            if ranking is None:
                 return Refusal("its model does not rank households")
-            ranking = RANKINGS[model.task_key] if model else default_ranking()
             candidates = ranking.shortlist(
                 model, self._files.query(MODEL, self._trained_days(model)), request
             )
@@ -143,7 +142,7 @@ class Models:
         if not (path := self._folder.path / MODEL).exists():
             return None
         model = load_model(path)
-        has_starter = model.task_key in RANKINGS and model.schema.layout == "readings"
+        has_starter = find_ranking(model.task_key) and model.schema.layout == "readings"
         return model if self._has_finished_model or not has_starter else None
 
     def _trained_days(self, model: DenseModel | None) -> int | None:
@@ -160,19 +159,19 @@ class Models:
         """The scores or forecasts, and a word on where they come from. A forecast has no starter."""
         path, model = self._folder.path / MODEL, self._usable_model()
         if model is None:
-            if (tasks := self._folder.policy.tasks) and RANKINGS.keys().isdisjoint(tasks):
+            if (tasks := self._folder.policy.tasks) and STARTER_TASK not in tasks:
                 return None, ""
             try:
-                return default_ranking().starter(self._files.query(STARTER)), f" from the {STARTER}"
+                return starter_ranking().starter(self._files.query(STARTER)), f" from the {STARTER}"
             except InputError:
                 if self._scores.exists():  # They are going stale. Otherwise the data may be a building's.
                     raise
                 return None, ""
         task = task_named(model.task_key)
-        if task.histories and (ended := self._store.latest_end()):
+        if task.trainer.histories and (ended := self._store.latest_end()):
             path = self._own_model(model, ended)
             model = load_model(path)
-        return task.predict(model, self._files.query(str(path), self._trained_days(model))), ""
+        return task.predictor.predict(model, self._files.query(str(path), self._trained_days(model))), ""
 
     def _check_whole(self, predictions: Predictions) -> None:
         expected = self._files.expected_households()

@@ -8,7 +8,7 @@ from typing import Annotated
 from wattveil_accounting.gaussian import epsilon_for, mu_for
 from wattveil_edge.engine.policy import Cap, Policy
 from wattveil_edge.readings.live.settings import Live
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import TASKS
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.messages import MAX_DECLARED_ROWS

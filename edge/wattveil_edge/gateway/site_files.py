@@ -12,12 +12,15 @@ from wattveil_edge.engine.seats import are_seated, fill_seats
 from wattveil_edge.gateway.file_watch import STALL_S, age_s
 from wattveil_edge.gateway.ledger import DeviceLedger, Pin
 from wattveil_edge.gateway.scores_file import count_households
-from wattveil_edge.learning.task import DataReader, Examples, PredictionRequest, TaskPlugin
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.predictions import PredictionRequest
+from wattveil_edge.learning.task import TaskReader
 from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.labels import read_labels
 from wattveil_edge.readings.source import Source, is_store
 from wattveil_edge.readings.store.database import ReadingStore
-from wattveil_edge.tasks.registry import preset_for, read_by_any_task
+from wattveil_edge.tasks.plugin import TaskPlugin
+from wattveil_edge.tasks.table import preset_for, read_by_any_task, task_named
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.messages import Declaration
@@ -66,8 +69,8 @@ class SiteFiles:
             source.raise_first_fault()
             return found
 
-        def read(task: DataReader, settings: Settings) -> Examples:
-            return strictly(self.readings, lambda source: task.read(source, settings, self._site.labels))
+        def read(reader: TaskReader, settings: Settings) -> Examples:
+            return strictly(self.readings, lambda source: reader.read(source, settings, self._site.labels))
 
         try:
             self._warn(read_by_any_task(read, variants=variants).warnings)
@@ -86,9 +89,10 @@ class SiteFiles:
             self.readings, self._site.data, [], pinned, read_forgotten(self._site.folder), self._site.gateway
         )
 
-    def load(self, study: bytes, task: TaskPlugin, settings: Settings) -> tuple[Examples, Declaration]:
+    def load(self, study: bytes, settings: Settings) -> tuple[Examples, Declaration]:
         """The rows for a study, and what is declared to it. The first call for a study pins that."""
         settings, stored = settings.with_data(self._site.data), self._store.pinned(study)
+        task = task_named(settings.task_key)
         pin = stored or self._survey(task, settings)
         try:
             if pin.seats is None:
@@ -100,7 +104,7 @@ class SiteFiles:
                     "this study began on a file, and live readings would read a day that it is not "
                     "charged for: go back to the file until the study ends"
                 )
-            examples, warnings = self._read(task, settings, pin.data)
+            examples, warnings = self._read(task.reader, settings, pin.data)
             if examples.schema != pin.declaration.schema:
                 raise InputError(
                     f"{self.readings} has other columns than when this study began: restore them"
@@ -125,7 +129,7 @@ class SiteFiles:
             return examples, pin.declaration
         except InputError as error:
             self._warn([f"cannot read the data for study {study.hex()}: {error}"])
-            nothing = task.no_examples(pin.declaration.schema, replace(settings, data=pin.data))
+            nothing = task.reader.no_examples(pin.declaration.schema, replace(settings, data=pin.data))
             raise UnreadableError(error, nothing, pin.declaration) from None
         finally:
             if pin != stored:
@@ -142,7 +146,7 @@ class SiteFiles:
     def _grown(self, study: bytes, pin: Pin, task: TaskPlugin, settings: Settings, examples: Examples) -> Pin:
         """Only ids count, and never a reading. A study's settings change no household's id."""
         self._may_grow.remove(study)
-        if task.histories:  # Its rows are times, which the study's window chooses.
+        if task.trainer.histories:  # Its rows are times, which the study's window chooses.
             examples = self._read_whole(task, settings, pin.data)
         if (rows := self._count(examples)) <= pin.declaration.rows:
             return pin
@@ -152,7 +156,7 @@ class SiteFiles:
     def _survey(self, task: TaskPlugin, settings: Settings) -> Pin:
         """A new pin. Of the study's settings only the task counts, as the server could vary the others."""
         try:
-            data = task.pinned(self._source())
+            data = task.reader.pinned(self._source())
         except InputError as error:
             # One household's fault may have caused this, and the server would see the gateway stay away.
             if (earlier := self._store.latest_pin(settings.task_key)) is None:
@@ -162,13 +166,13 @@ class SiteFiles:
         self._check_isolation(data, settings)
         examples = self._read_whole(task, settings, data)
         # A forecast's schema only repeats which inputs the study asks for.
-        schema = task.usual_schema(settings) if task.histories else examples.schema
+        schema = task.trainer.usual_schema(settings) if task.trainer.histories else examples.schema
         rows = self._site.declared_rows or self._count(examples)
         return Pin(Declaration(rows, schema, self._baseline_days(data)), data, frozenset())
 
     def _read_whole(self, task: TaskPlugin, settings: Settings, pinned: Data) -> Examples:
         defaults = load_settings(preset=preset_for(settings.task_key)).with_data(self._site.data)
-        return self._read(task, defaults, pinned)[0]
+        return self._read(task.reader, defaults, pinned)[0]
 
     def _count(self, examples: Examples) -> int:
         """The size to declare."""
@@ -204,8 +208,8 @@ class SiteFiles:
         """A register's first day needs the reading before it, and a store may hold registers."""
         return int(pinned.values == "register" or is_store(self.readings))
 
-    def _read(self, task: DataReader, settings: Settings, pinned: Data) -> tuple[Examples, tuple[str, ...]]:
-        examples = task.read(source := self._source(pinned), settings, self._site.labels)
+    def _read(self, reader: TaskReader, settings: Settings, pinned: Data) -> tuple[Examples, tuple[str, ...]]:
+        examples = reader.read(source := self._source(pinned), settings, self._site.labels)
         return examples, (*source.warnings, *examples.warnings)
 
     def _warn(self, warnings: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wattveil_edge.learning.task import Examples
+from wattveil_edge.learning.examples import Examples
 from wattveil_protocol.arrays import Flags, Floats, Integers
 from wattveil_protocol.randomness import Stream
 

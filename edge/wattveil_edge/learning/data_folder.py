@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from wattveil_edge.learning.task import DataReader, Examples, SharedTask
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.task import TaskReader
 from wattveil_edge.readings.formats import files_in
 from wattveil_edge.readings.source import Source
 from wattveil_protocol.errors import InputError
@@ -16,20 +17,20 @@ from wattveil_protocol.settings.toml_file import read_toml, with_values
 
 @runtime_checkable
 class SiteReader(Protocol):
-    """A task for which each meter is a site and a device, whichever file it is in."""
+    """The reader of a task for which each meter is a site and a device, whichever file it is in."""
 
     def read_sites(self, source: Source, settings: Settings) -> dict[str, Examples]:
         """Each meter's examples, by its id."""
 
 
-def read_sites(path: Path, task: SiteReader, settings: Settings) -> dict[str, Examples]:
+def read_sites(path: Path, reader: SiteReader, settings: Settings) -> dict[str, Examples]:
     """Each site's examples, by a device's name that is made from its id."""
     files = [file for _, file in files_in(path)] if path.is_dir() else []
     has_own_settings = any(_settings_file(file).is_file() for file in files)
     sites, ids = dict[str, Examples](), dict[str, str]()
     for file in files if has_own_settings else [path]:
         data = own_settings(file, settings).data if has_own_settings else settings.data
-        found = task.read_sites(Source(file, data), settings)
+        found = reader.read_sites(Source(file, data), settings)
         for twice in found.keys() & sites.keys():
             raise InputError(
                 f"{twice[:64]!r} is in {file} and another file: where files have settings, use one"
@@ -61,10 +62,10 @@ def _settings_file(file: Path) -> Path:
     return (file.with_suffix("") if file.suffix.lower() == ".gz" else file).with_suffix(".toml")
 
 
-def find_files(folder: Path, task: SharedTask) -> dict[str, Path]:
+def find_files(folder: Path, *, has_histories: bool = False) -> dict[str, Path]:
     """Each device's file, by its name. Where each site has a history, a folder inside is one owner's."""
     found = files_in(folder)
-    if task.histories:
+    if has_histories:
         inside = (
             path for path in sorted(folder.iterdir()) if path.is_dir() and not path.name.startswith(".")
         )
@@ -76,10 +77,10 @@ def find_files(folder: Path, task: SharedTask) -> dict[str, Path]:
     return files
 
 
-def read_files(files: Mapping[str, Path], task: DataReader, settings: Settings) -> dict[str, Examples]:
+def read_files(files: Mapping[str, Path], reader: TaskReader, settings: Settings) -> dict[str, Examples]:
     """Each device's examples. All must have one schema, and no household may be on two devices."""
     datasets = {
-        name: task.read(Source(path, own_settings(path, settings).data), settings)
+        name: reader.read(Source(path, own_settings(path, settings).data), settings)
         for name, path in files.items()
     }
     homes: dict[str, str] = {}

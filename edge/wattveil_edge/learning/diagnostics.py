@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from wattveil_edge.learning.task import BoundedValues
+from wattveil_edge.learning.queries import BoundedValues
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.messages import GatePlan
 from wattveil_protocol.settings.study import Gate

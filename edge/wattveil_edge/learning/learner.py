@@ -9,10 +9,13 @@ import numpy as np
 
 from wattveil_edge.learning import cold_start
 from wattveil_edge.learning.batches import resized
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.histories import SiteModel
 from wattveil_edge.learning.local_state import LocalState, Newcomer
 from wattveil_edge.learning.local_training import Objective, with_head
 from wattveil_edge.learning.privacy_units import TrainingJob, TrainingResult
-from wattveil_edge.learning.task import BoundedValues, DeviceTask, Examples, SiteModel
+from wattveil_edge.learning.queries import BoundedValues
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
@@ -40,7 +43,7 @@ class Learner:
     """
 
     def __init__(
-        self, task: DeviceTask, settings: Settings, examples: Examples, memory: LocalState | None
+        self, task: TaskTrainer, settings: Settings, examples: Examples, memory: LocalState | None
     ) -> None:
         self._settings, self._histories, self._newcomers = settings, task.histories, task.newcomers
         self.days = self._histories.days(examples, settings) if self._histories else 0

@@ -7,8 +7,8 @@ import numpy as np
 
 from wattveil_edge.learning.adam import Adam
 from wattveil_edge.learning.batches import shuffled, without_fillers
+from wattveil_edge.learning.examples import Examples
 from wattveil_edge.learning.network import Loss, Network
-from wattveil_edge.learning.task import Examples
 from wattveil_protocol.arrays import Floats, no_floats
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from wattveil_edge.learning.task import Metrics
+from wattveil_edge.learning.queries import Metrics
 from wattveil_protocol.as_json import Inline
 
 

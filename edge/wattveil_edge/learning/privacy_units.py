@@ -9,9 +9,10 @@ import numpy as np
 
 from wattveil_edge.learning import diagnostics
 from wattveil_edge.learning.batches import Batch, in_order
+from wattveil_edge.learning.examples import Examples
 from wattveil_edge.learning.local_training import FitResult, Objective, fit, local_epochs
 from wattveil_edge.learning.network import Loss, Network
-from wattveil_edge.learning.task import BoundedValues, Examples, SumQuery
+from wattveil_edge.learning.queries import BoundedValues, SumQuery
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.messages import GatePlan
 from wattveil_protocol.model import DenseModel

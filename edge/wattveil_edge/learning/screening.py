@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
-from wattveil_edge.learning.task import Metrics, NoisedSum, SharedTask, SumQuery
+from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 
@@ -21,7 +22,6 @@ class PresentModel:
     was_measured: bool = True
 
 
-@runtime_checkable
 class Screening(Protocol):
     """What a task adds if its gateways use the shared model as it comes. It sees only released values."""
 
@@ -35,13 +35,13 @@ class Screening(Protocol):
         """Why a model with these conclusive metrics should be held back."""
 
 
-def are_conclusive(task: object, metrics: Metrics | None) -> bool:
+def are_conclusive(task: TaskTrainer, metrics: Metrics | None) -> bool:
     """Whether these metrics tell a good model from a bad one. Under other tasks, no model is judged."""
-    return isinstance(task, Screening) and task.is_conclusive(metrics)
+    return task.screening is not None and task.screening.is_conclusive(metrics)
 
 
 def evaluation_queries(
-    task: SharedTask, model: DenseModel, present: DenseModel | None, settings: Settings
+    task: TaskTrainer, model: DenseModel, present: DenseModel | None, settings: Settings
 ) -> tuple[SumQuery, ...]:
     """The evaluation's sums. With a `present` model, both are measured on the same held-out rows."""
     own = task.evaluation(model, settings)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from wattveil_edge.learning.task import SiteModel
+from wattveil_edge.learning.histories import SiteModel
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import InputError, check_format
 from wattveil_protocol.model import DenseModel

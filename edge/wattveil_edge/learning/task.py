@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wattveil_edge.learning.examples import Examples, Split, joined, no_rows, split_by_id
-from wattveil_edge.learning.histories import Histories, Newcomers, SiteModel
+from wattveil_edge.learning.examples import Examples, Split, split_by_id
+from wattveil_edge.learning.histories import Histories, Newcomers
 from wattveil_edge.learning.network import Loss
-from wattveil_edge.learning.predictions import PredictionRequest, Predictions, Runtime
-from wattveil_edge.learning.queries import BoundedValues, Metrics, NoisedSum, SumQuery
+from wattveil_edge.learning.predictions import PredictionRequest, Predictions
+from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
 from wattveil_edge.learning.random_weights import first_weights
 from wattveil_edge.readings.source import Source
 from wattveil_protocol.arrays import Floats
@@ -144,37 +144,3 @@ class TaskPredictor(ABC):
     @abstractmethod
     def predict(self, model: DenseModel, query: PredictionRequest) -> Predictions:
         """What the model says of each row of the request's file."""
-
-
-class TaskPlugin(TaskReader, TaskTrainer, TaskPredictor):
-    """A whole task."""
-
-
-DataReader = TaskReader
-SharedTask = TaskTrainer
-DeviceTask = TaskTrainer
-ServerTask = TaskTrainer
-__all__ = [
-    "BoundedValues",
-    "DataReader",
-    "DeviceTask",
-    "Examples",
-    "Histories",
-    "Metrics",
-    "NoisedSum",
-    "PredictionRequest",
-    "Predictions",
-    "Runtime",
-    "ServerTask",
-    "SharedTask",
-    "SiteModel",
-    "Split",
-    "SumQuery",
-    "TaskPlugin",
-    "TaskPredictor",
-    "TaskReader",
-    "TaskTrainer",
-    "joined",
-    "no_rows",
-    "split_by_id",
-]

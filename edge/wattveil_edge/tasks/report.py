@@ -6,9 +6,8 @@ from typing import TypeAlias
 
 from wattveil_edge.html.page import Panel
 from wattveil_edge.learning.metric_figures import MetricFigures
+from wattveil_edge.learning.queries import NoisedSum
 from wattveil_edge.learning.site_folder import SiteAccount
-from wattveil_edge.learning.task import NoisedSum
-from wattveil_edge.tasks.registry import TaskParts
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 
@@ -44,11 +43,3 @@ class TaskReport:
     def own_model(self, name: str, account: SiteAccount) -> tuple[str | None, list[Panel]]:
         """How good one site's own model is, for its owner."""
         return None, []
-
-
-_REPORTS = TaskParts[TaskReport]("wattveil_edge.tasks.{}.report", "REPORT")
-
-
-def report_for(task: str) -> TaskReport:
-    """The report parts of a task, which are empty if it has none."""
-    return _REPORTS.get(task, TaskReport())

@@ -15,9 +15,10 @@ from wattveil_edge.learning.network import Loss, outputs_of
 from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.learning.privacy_units import LOSS_LIMIT
 from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
-from wattveil_edge.learning.task import TaskPlugin, TaskPredictor, TaskReader, TaskTrainer
+from wattveil_edge.learning.task import TaskPredictor, TaskReader, TaskTrainer
 from wattveil_edge.readings.source import Fault, Source
 from wattveil_edge.readings.tables.output import as_text, write_csv
+from wattveil_edge.tasks.plugin import TaskPlugin
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel, Schema
@@ -77,6 +78,11 @@ class Outputs:
 
     def counts(self) -> dict[str, int]:
         return {"rows": len(self.ids)}
+
+
+def plugin_of(task: Task) -> TaskPlugin:
+    """The whole task that a user's short form stands for."""
+    return TaskPlugin(UserReader(task), UserTrainer(task), UserPredictor(task))
 
 
 def _schema_of(task: Task) -> Schema:
@@ -182,7 +188,3 @@ class UserPredictor(TaskPredictor):
         query.allow_only()
         examples = UserReader(self._task).read(Source(query.source.path), Settings())
         return Outputs(list(examples.ids), self._task.outputs, outputs_of(model, examples.features))
-
-
-class UserTask(UserTrainer, UserReader, UserPredictor, TaskPlugin):
-    """The three parts as one object."""

@@ -11,7 +11,7 @@ from wattveil_edge.gateway.settings import OwnersPolicy
 from wattveil_edge.html.charts import stacked
 from wattveil_edge.html.page import Panel, page, table
 from wattveil_edge.learning.site_folder import read_account
-from wattveil_edge.tasks.report import report_for
+from wattveil_edge.tasks.table import report_for
 from wattveil_edge.views.data_protection import officer_panels
 from wattveil_edge.views.gateway import GatewayView, view_gateway
 
@@ -24,7 +24,7 @@ def gateway_report(path: Path) -> str:
     quality, panels = None, list[Panel]()
     # A site chooses its own model when a study ends.
     if (account := read_account(path / SITE)) and ended:
-        quality, panels = report_for(ended.settings.task).own_model(gateway.name, account)
+        quality, panels = report_for(ended.settings.task_key).own_model(gateway.name, account)
     spending, budgets = _spending(gateway, folder.policy, charges)
     panels += [*_flags(path / folder.settings.scoring.file), *budgets]
     if gateway.refusals:

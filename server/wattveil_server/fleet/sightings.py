@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import TASKS
 from wattveil_protocol.fleet_messages import FAULTS
 from wattveil_server.fleet.members import Fleet
 from wattveil_server.fleet.register import Register, Sighting

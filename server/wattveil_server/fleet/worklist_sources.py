@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from wattveil_edge.gateway.folder import MODEL, UNFINISHED, open_device_folder
-from wattveil_edge.tasks.ranking import STARTER
+from wattveil_edge.tasks.table import STARTER
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import Candidate, WorklistRequest
 from wattveil_protocol.storage.enrolment import ENROLMENT

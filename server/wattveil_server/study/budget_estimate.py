@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from wattveil_accounting.ledger import cost
 from wattveil_edge.learning.privacy_units import UNITS
-from wattveil_edge.learning.task import ServerTask
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.messages import MAX_DECLARED_ROWS, Declaration, Plan
@@ -80,7 +80,7 @@ def check_fleet_size(settings: Settings, devices: int, minimum: int) -> None:
 
 def first_plans(
     settings: Settings,
-    task: ServerTask,
+    task: TaskTrainer,
     devices: int | None = None,
     households: int | None = None,
     schema: Schema | None = None,
@@ -117,7 +117,7 @@ def training_turns(plan: Plan, settings: Settings, devices: int) -> float:
 
 
 def estimate_channels(
-    settings: Settings, task: ServerTask, devices: int | None, households: int | None
+    settings: Settings, task: TaskTrainer, devices: int | None, households: int | None
 ) -> list[ChannelEstimate]:
     """Each channel's share of the budget, and its noise."""
     cap, plans = study_cap(settings.privacy), first_plans(settings, task, devices, households)
@@ -140,7 +140,7 @@ def estimate_channels(
 
 
 def estimate_gate(
-    settings: Settings, task: ServerTask, devices: int | None, households: int | None
+    settings: Settings, task: TaskTrainer, devices: int | None, households: int | None
 ) -> GateEstimate:
     """The gate in the first training round."""
     plan = first_plans(settings, task, devices, households)[TrainingRound.kind]
@@ -154,7 +154,7 @@ def estimate_gate(
     )
 
 
-def _planner(settings: Settings, task: ServerTask, schema: Schema) -> Planner:
+def _planner(settings: Settings, task: TaskTrainer, schema: Schema) -> Planner:
     """A study with no statistics round starts from a model that has its scaling."""
     start = task.first_model(schema, settings, state_guarantee(settings))
     return Planner(
@@ -186,7 +186,7 @@ def custodian_advice(
 
 
 def estimate_fleet(
-    settings: Settings, task: ServerTask, devices: int, households: int | None, awake: float = 1.0
+    settings: Settings, task: TaskTrainer, devices: int, households: int | None, awake: float = 1.0
 ) -> FleetEstimate:
     """The noise that this fleet will face.
 

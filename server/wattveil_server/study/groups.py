@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from wattveil_edge.learning.task import NoisedSum
+from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.settings.study import Groups
 

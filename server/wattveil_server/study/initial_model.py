@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from wattveil_edge.learning.site_folder import OWN_REPRESENTATION
-from wattveil_edge.learning.task import ServerTask
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import MAX_PARAMETERS, DenseModel, Guarantee, Schema, count_parameters
 from wattveil_protocol.settings.study import Settings
@@ -43,7 +43,7 @@ def state_guarantee(settings: Settings) -> Guarantee:
     return Guarantee(epsilon, privacy.delta, privacy.unit, privacy.noise, statement)
 
 
-def for_warm_start(settings: Settings, task: ServerTask, start: DenseModel, source: str) -> Settings:
+def for_warm_start(settings: Settings, task: TaskTrainer, start: DenseModel, source: str) -> Settings:
     """The weights go with their inputs, layers and scaling, so there is no statistics round."""
     if start.task_key != settings.task_key:
         raise InputError(
@@ -66,7 +66,7 @@ def had_warm_start(guarantee: Guarantee) -> bool:
 
 
 def first_model(
-    task: ServerTask, schema: Schema, settings: Settings, guarantee: Guarantee, start: DenseModel | None
+    task: TaskTrainer, schema: Schema, settings: Settings, guarantee: Guarantee, start: DenseModel | None
 ) -> DenseModel:
     """The model that a study starts from."""
     if start is not None:
@@ -86,13 +86,13 @@ def first_model(
     return model
 
 
-def check_size(task: ServerTask, schema: Schema, settings: Settings) -> None:
+def check_size(task: TaskTrainer, schema: Schema, settings: Settings) -> None:
     """Refuses a network with too many parameters."""
     if count_parameters(task.widths(schema, settings)) > MAX_PARAMETERS:
         raise InputError(f"model.hidden gives more than {MAX_PARAMETERS:,} parameters: make it smaller")
 
 
-def _check_fit(task: ServerTask, schema: Schema, settings: Settings, start: DenseModel, source: str) -> None:
+def _check_fit(task: TaskTrainer, schema: Schema, settings: Settings, start: DenseModel, source: str) -> None:
     if (start.schema, start.widths) != (schema, task.widths(schema, settings)):
         raise InputError(
             f"{source} has the layers {start.widths} for {start.schema.layout} data, and this study would "

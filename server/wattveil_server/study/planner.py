@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from wattveil_edge.learning.screening import PresentModel, Screening
-from wattveil_edge.learning.task import ServerTask
+from wattveil_edge.learning.screening import PresentModel
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.round_kinds import ROUND_TRAITS
@@ -30,12 +30,12 @@ class Planner:
     def __init__(
         self,
         settings: Settings,
-        task: ServerTask,
+        task: TaskTrainer,
         optimizer: Optimizer,
         start: DenseModel | None = None,
         present: PresentModel | None = None,
     ) -> None:
-        self._present = present if isinstance(task, Screening) and not settings.in_clear else None
+        self._present = present if task.screening and not settings.in_clear else None
         self._settings, self._task, self._start = settings, task, start
         self.rounds = {each.kind: each(settings, task, optimizer) for each in kinds_of_round(settings)}
         self.scheduled = [each for kind, each in self.rounds.items() if ROUND_TRAITS[kind].scheduled]
@@ -65,11 +65,11 @@ class Planner:
 
     def objection(self, state: StudyState) -> str:
         """Why a concluded study's model is held back, or nothing."""
-        task = self._task
-        if state.futility or not isinstance(task, Screening) or self._settings.in_clear:
+        screening = self._task.screening
+        if state.futility or screening is None or self._settings.in_clear:
             return state.futility
-        if state.metrics and task.is_conclusive(state.metrics):
-            return task.objection(state.metrics, state.present_metrics) or ""
+        if state.metrics and screening.is_conclusive(state.metrics):
+            return screening.objection(state.metrics, state.present_metrics) or ""
         if self._present and self._present.was_measured and self.comparable(state):
             return (
                 "its evaluation was too rough to judge it by, and the fleet's present model was well measured"

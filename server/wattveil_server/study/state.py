@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wattveil_accounting.ledger import Release
-from wattveil_edge.learning.task import Metrics, NoisedSum
+from wattveil_edge.learning.queries import Metrics, NoisedSum
 from wattveil_protocol import codec
 from wattveil_protocol.arrays import Floats, no_floats
 from wattveil_protocol.machine import Entry

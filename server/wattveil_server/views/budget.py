@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from wattveil_accounting.accountants import ACCOUNTANTS, PAPER_ESTIMATE, Usage
 from wattveil_accounting.gaussian import epsilon_for, renyi_epsilon_for
 from wattveil_accounting.ledger import Release
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.settings.study import Settings
@@ -73,7 +73,7 @@ def plan_budget(settings: Settings, question: BudgetQuestion) -> BudgetPlan:
     fixed_multiplier = variant_of(settings).noise_multiplier
     compare = question.compare or fixed_multiplier is not None
     _check(settings, question, compare=compare)
-    privacy, rounds, task = settings.privacy, settings.training.rounds, task_named(settings.task_key)
+    privacy, rounds, task = settings.privacy, settings.training.rounds, task_named(settings.task_key).trainer
     devices, households, in_clear = question.devices, question.households, settings.in_clear
     multiplier = question.noise_multiplier or fixed_multiplier
     is_from_epsilon = multiplier is None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from wattveil_edge.learning.metric_figures import MetricFigures, describe_metrics
-from wattveil_edge.tasks.report import report_for
+from wattveil_edge.tasks.table import report_for
 from wattveil_protocol.as_json import Inline, Omittable
 from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError
@@ -152,6 +152,6 @@ def _warnings(study: StudyView, state: StudyState) -> list[str]:
         held_back_warning(study.held_back, state) if study.held_back else None,
         too_few_groups(largest_cohort, settings.groups),
         _HIDDEN_EVALUATION if state.too_little_held_out else None,
-        report_for(settings.task).caveat(settings) if state.metrics else None,
+        report_for(settings.task_key).caveat(settings) if state.metrics else None,
     ]
     return [*filter(None, warnings), *study.warnings]

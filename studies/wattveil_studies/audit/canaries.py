@@ -12,9 +12,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wattveil_edge.learning.examples import Examples, Split
 from wattveil_edge.learning.network import Loss
-from wattveil_edge.learning.task import Examples, Metrics, NoisedSum, Split, SumQuery
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
+from wattveil_edge.tasks.theft.trainer import TheftTrainer
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet, in_memory_contributor
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.machine import SERVER
@@ -107,7 +108,7 @@ class _CuriousServer(Planner):
         return super().absorb(state, plan, released)
 
 
-class _CanaryTask(Theft):
+class _CanaryTask(TheftTrainer):
     """A row's targets are its output, and then its sign in each round."""
 
     def __init__(self, side: int) -> None:

@@ -5,10 +5,10 @@ import contextlib
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from wattveil_edge.learning.task import Examples
+from wattveil_edge.learning.examples import Examples
 from wattveil_edge.tasks.theft.features import from_readings
 from wattveil_edge.tasks.theft.scoring import logits
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_protocol.model import Schema
@@ -44,7 +44,9 @@ def membership_auc(settings: Settings) -> float:
         Schema("readings"), tuple(map(str, range(HOUSEHOLDS))), features, labels.astype(np.float32)
     )
     hands = np.array_split(np.flatnonzero(members), _DEVICES)
-    scenario = Scenario(settings, Theft(), {f"gw{at}": examples.take(rows) for at, rows in enumerate(hands)})
+    scenario = Scenario(
+        settings, THEFT.trainer, {f"gw{at}": examples.take(rows) for at, rows in enumerate(hands)}
+    )
     with contextlib.closing(Record(None)) as record:
         model = Simulation(scenario, torch_step, record, lambda *_: None).fleet.run().model
     return float(roc_auc_score(members, np.where(labels, 1, -1) * logits(model, features)))

@@ -12,7 +12,7 @@ import numpy as np
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.local_training import with_head
 from wattveil_edge.tasks.hvac.loss import measure
-from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.task import HVAC
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_firmware_sim.site_results import median_of
 from wattveil_protocol.arrays import Floats
@@ -31,7 +31,6 @@ from wattveil_studies.portfolio import Portfolio, building_files
 from wattveil_studies.sweep import Result
 from wattveil_studies.task_study import TaskStudy
 
-_TASK = Hvac()
 _ERRORS = ("mae_w", "rmse_w", "mape")
 MEASURES = (
     *(f"{model}{error}" for model in ("", "head_", "site_") for error in (*_ERRORS, "skill")),
@@ -69,7 +68,7 @@ class _Run:
         self._holdings = {owner: portfolio.in_memory_contributor(owner) for owner in portfolio.owners}
         self._settled = [owner for owner in portfolio.owners if owner not in portfolio.newcomers]
         self._admissions: dict[bool, list[bool]] = {False: [], True: []}
-        _TASK.check_learnable(self._holdings, folder, settings)
+        HVAC.reader.check_learnable(self._holdings, folder, settings)
 
     def go_without(self) -> None:
         blank, owners = self._blank(), list(self._holdings)
@@ -100,7 +99,7 @@ class _Run:
         start = self._pooled()[0] if self._setup.warm_start else None
         waits = dict.fromkeys(portfolio.newcomers, portfolio.join_round)
         with contextlib.closing(Record(None)) as record:
-            scenario = Scenario(settings, _TASK, self._holdings, start, waits)
+            scenario = Scenario(settings, HVAC.trainer, self._holdings, start, waits)
             self._simulation = simulation = Simulation(scenario, torch_step, record, self._see)
             try:
                 simulation.fleet.run()
@@ -207,7 +206,7 @@ class _Run:
             site=replace(settings.site, candidates=("alone", "persistence"), residual_head=True),
             cold_start=replace(settings.cold_start, least_days=load_settings("hvac").cold_start.least_days),
         )
-        site = Learner(_TASK, settings, self._holdings[owner], None).site_model(
+        site = Learner(HVAC.trainer, settings, self._holdings[owner], None).site_model(
             self._blank(), seeded_randomness(settings.seed, owner)("site")
         )
         return site.model if site else self._blank()
@@ -215,14 +214,16 @@ class _Run:
     def _blank(self) -> DenseModel:
         """The persistence forecast."""
         settings = self._settings
-        model = first_model(_TASK, _TASK.usual_schema(settings), settings, state_guarantee(settings), None)
+        model = first_model(
+            HVAC.trainer, HVAC.trainer.usual_schema(settings), settings, state_guarantee(settings), None
+        )
         return replace(model, weights=np.zeros_like(model.weights))
 
     def _pooled(self) -> tuple[DenseModel, dict[str, Floats]]:
         from wattveil_server.pooled import train_pooled
 
-        splits = {owner: _TASK.split(self._holdings[owner], self._settings) for owner in self._settled}
-        pooled = train_pooled(_TASK, splits, self._settings, lambda _: None)
+        splits = {owner: HVAC.trainer.split(self._holdings[owner], self._settings) for owner in self._settled}
+        pooled = train_pooled(HVAC.trainer, splits, self._settings, lambda _: None)
         return pooled.model, pooled.heads
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from wattveil_edge.learning.task import Examples, TaskPlugin
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.papers.predictor import classify
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import task_named
 from wattveil_edge.tasks.theft.metrics import by_class
 from wattveil_edge.tasks.theft.scoring import logits, to_score
 from wattveil_firmware_sim.partition import deal
@@ -58,7 +59,7 @@ def run_arm(path: Path, setup: Setup, settings: Settings) -> Result:
     settings = replace(settings, simulation=replace(settings.simulation, seed_noise=True))
     if settings.paper_a.on:  # It chooses no threshold, so its devices need hold next to nothing out.
         settings = replace(settings, window=replace(settings.window, holdout=0.01))
-    task = TASKS[settings.task_key]
+    task = task_named(settings.task_key).trainer
     training, test = split_households(path, setup, settings)
     methods = {"federated": _federate, "pooled": _pool, "dp-sgd": _dp_sgd}
     if setup.method not in methods:
@@ -71,11 +72,11 @@ def run_arm(path: Path, setup: Setup, settings: Settings) -> Result:
 
 def split_households(path: Path, setup: Setup, settings: Settings) -> tuple[Examples, Examples]:
     """Reads the households, and splits off those to measure on."""
-    task = TASKS[settings.task_key]
+    reader = task_named(settings.task_key).reader
     key = repr((path, path.stat().st_mtime_ns, settings.task_key, to_table(settings.data), settings.window))
     if key not in _read:
-        examples = task.read(Source(path, settings.data), settings)
-        task.check_learnable({"": examples}, path, settings)
+        examples = reader.read(Source(path, settings.data), settings)
+        reader.check_learnable({"": examples}, path, settings)
         _read.clear()
         _read[key] = examples.where(examples.usable)
     examples, rng = _read[key], np.random.default_rng(settings.seed if setup.split is None else setup.split)
@@ -117,7 +118,7 @@ def quality(model: DenseModel, test: Examples) -> dict[str, float]:
 
 
 def _federate(
-    task: TaskPlugin, training: Examples, setup: Setup, settings: Settings
+    task: TaskTrainer, training: Examples, setup: Setup, settings: Settings
 ) -> tuple[DenseModel | None, Result]:
     from wattveil_server.torch_optimizer import torch_step
 
@@ -156,7 +157,7 @@ def _costs(rounds: Sequence[RoundRow], settings: Settings) -> Result:
 
 
 def _pool(
-    task: TaskPlugin, training: Examples, setup: Setup, settings: Settings
+    task: TaskTrainer, training: Examples, setup: Setup, settings: Settings
 ) -> tuple[DenseModel, Result]:
     from wattveil_server.pooled import train_pooled
 
@@ -164,7 +165,7 @@ def _pool(
 
 
 def _dp_sgd(
-    task: TaskPlugin, training: Examples, setup: Setup, settings: Settings
+    task: TaskTrainer, training: Examples, setup: Setup, settings: Settings
 ) -> tuple[DenseModel, Result]:
     from wattveil_studies.dp_sgd import train_dp_sgd
 

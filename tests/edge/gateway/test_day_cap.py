@@ -16,7 +16,6 @@ from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.site_files import Site, SiteFiles
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.theft.task import Theft
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
 from wattveil_protocol.settings.data import Data
@@ -61,7 +60,7 @@ def test_days_that_are_not_charged_change_no_feature(tmp_path, values, stamp, ba
             )
         data = Data(values=values, stamp=stamp)
         files = SiteFiles(Site(tmp_path, path, data), DeviceLedger(None), lambda _: None)
-        examples, declaration = files.load(b"study", Theft(), settings)
+        examples, declaration = files.load(b"study", settings)
         return examples.features, charged_days(settings, declaration)
 
     before, (first, last) = features(readings)
@@ -171,7 +170,7 @@ def study_reader(folder, write, values):
 
     def features(cells):
         path.write_text(write(cells))
-        examples, _ = files.load(b"study", Theft(), settings)
+        examples, _ = files.load(b"study", settings)
         return dict(zip(examples.ids, map(bytes, examples.features), strict=True))
 
     return features

@@ -15,11 +15,11 @@ from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.engine.device import FinishedStudy
 from wattveil_edge.gateway.erasure import forget_household
 from wattveil_edge.gateway.folder import MODEL, open_device_folder, open_ledger
-from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import task_named
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Guarantee
@@ -76,10 +76,12 @@ def test_a_running_gateway_whose_file_is_unreadable_stops_training_on_the_househ
 def test_a_store_is_read_without_the_forgotten_even_if_it_still_holds_them(tmp_path):
     import_file(two_meters(tmp_path / "meters.csv"), Data(), store := tmp_path / "readings.sqlite", None)
     add_to_list(tmp_path, "south")
-    assert set(TASKS["load"].read(Source(store), load_settings("load")).ids) == {"north"}
-    assert TASKS["theft"].read(Source(store), Settings()).ids == ("north",)
+    assert set(task_named("load").reader.read(Source(store), load_settings("load")).ids) == {"north"}
+    assert task_named("theft").reader.read(Source(store), Settings()).ids == ("north",)
     wattveil.train(store, tmp_path / MODEL, task="load", settings={"site.steps": 1})
-    forecasts = TASKS["load"].predict(load_model(tmp_path / MODEL), PredictionRequest("it", Source(store)))
+    forecasts = task_named("load").predictor.predict(
+        load_model(tmp_path / MODEL), PredictionRequest("it", Source(store))
+    )
     assert set(forecasts.columns()["site"]) == {"north"} and not forecasts.warnings
 
 
@@ -107,7 +109,10 @@ def test_a_studys_model_stays_and_is_said_to_be_bounded_only_if_it_is(device, ep
     settings = load_settings("load", overrides={"privacy.noise": "distributed" if epsilon else "none"})
     guarantee = Guarantee(epsilon, 1e-5, "device", settings.privacy.noise, "")
     save_model(
-        TASKS["load"].first_model(TASKS["load"].usual_schema(settings), settings, guarantee), device / MODEL
+        task_named("load").trainer.first_model(
+            task_named("load").trainer.usual_schema(settings), settings, guarantee
+        ),
+        device / MODEL,
     )
     with contextlib.closing(open_ledger(open_device_folder(device), writable=True)) as ledger:
         ledger.note_end(FinishedStudy(0.0, bytes(16), settings))
@@ -127,7 +132,7 @@ def test_a_private_head_is_forgotten_in_the_ledger_and_in_the_running_gateway(de
     gateway, settings = Gateway(tmp_path), load_settings("load", overrides={"site.residual_head": True})
     two_meters(gateway.path)
     gateway.join(settings)
-    plan = first_plans(settings, TASKS["load"])["training"]
+    plan = first_plans(settings, task_named("load").trainer)["training"]
     (entry,) = gateway.contributor.contribute(plan, Stream(bytes(32))).entries
     with contextlib.closing(open_ledger(open_device_folder(device), writable=True)) as ledger:
         ledger.keep(entry)

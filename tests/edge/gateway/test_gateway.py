@@ -11,7 +11,7 @@ import wattveil
 from tests.rigs.brokers import wait_for
 from tests.rigs.trials import replace_in
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.model_file import load_model
@@ -110,7 +110,9 @@ def test_a_study_resumes_with_a_new_timetable_and_refuses_a_new_epsilon(trial):
 def test_labels_come_apart_from_readings_and_the_unlabelled_are_not_trained_on(tmp_path, text):
     (readings := tmp_path / "readings.csv").write_text("id,2024-01-01,2024-01-02\na,1,2\nb,3,4\nc,5,6\n")
     (labels := tmp_path / "labels.csv").write_text(text)
-    np.testing.assert_array_equal(Theft().read(Source(readings), Settings(), labels).targets, [np.nan, 1, 0])
+    np.testing.assert_array_equal(
+        THEFT.reader.read(Source(readings), Settings(), labels).targets, [np.nan, 1, 0]
+    )
 
 
 def test_contradicting_labels_stop_a_device_at_its_start(trial):

@@ -8,7 +8,7 @@ from wattveil_edge.readings.forgotten import Forgotten
 from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.meters.households import pin_meters
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import task_named
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Guarantee
 from wattveil_protocol.settings.data import Data
@@ -46,15 +46,15 @@ def test_a_gateway_that_can_read_nobody_names_no_forgotten_id(tmp_path):
 
 
 def test_a_building_with_faulty_rows_joins_trains_and_forecasts(tmp_path):
-    gateway, settings, task = Gateway(tmp_path), load_settings("hvac"), TASKS["hvac"]
+    gateway, settings, task = Gateway(tmp_path), load_settings("hvac"), task_named("hvac")
     building(8).write(gateway.path)
     header, first, *rows, last = gateway.path.read_text().splitlines()
     expected = gateway.write("\n".join([header, *rows])).rows(settings)
     gateway = Gateway(tmp_path, "\n".join([header, first[:30], *rows, last.rsplit(",", 1)[0] + ",oops"]))
     assert gateway.rows(settings) == expected and "'oops' is not a number" in gateway.log
-    model = task.first_model(
-        task.usual_schema(settings), settings, Guarantee(None, 1e-5, "device", "none", "")
+    model = task.trainer.first_model(
+        task.trainer.usual_schema(settings), settings, Guarantee(None, 1e-5, "device", "none", "")
     )
-    assert "line 2" in "".join(task.predict(model, gateway.files.query("model")).warnings)
+    assert "line 2" in "".join(task.predictor.predict(model, gateway.files.query("model")).warnings)
     warnings = import_file(gateway.path, Data(), tmp_path / "readings.sqlite", "shop")
     assert "line 2" in warnings[0]

@@ -12,7 +12,7 @@ from tests.rigs.small_studies import OpenStudy, some_examples
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.site_files import Site, SiteFiles
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import find_trainer
 from wattveil_protocol.messages import Hello
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.transport.frames import read_label
@@ -91,7 +91,7 @@ class Recorded(TaskContributor):
         files = SiteFiles(
             Site(readings.parent, readings, Data(), labels, declared_rows), store, lambda note: None
         )
-        super().__init__(TASKS, files.load)
+        super().__init__(find_trainer, files.load)
 
     def contribute(self, plan, stream):
         self.made.append(super().contribute(plan, stream))

@@ -11,10 +11,10 @@ from tests.rigs.small_studies import OpenStudy
 from wattveil_edge.engine.budget import Joined
 from wattveil_edge.gateway.file_watch import FileWatch
 from wattveil_edge.gateway.ledger import Pin
-from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.readings.live.history import import_file
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
@@ -58,13 +58,13 @@ FAULTS = {
 def test_a_fault_costs_its_household_alone_and_is_logged(tmp_path, fault, pinned):
     layout, lines, message = FAULTS[fault]
     gateway = Gateway(tmp_path, clean := layout("bcdef"))
-    expected = used(Theft().read(Source(gateway.path), Settings()))
+    expected = used(THEFT.reader.read(Source(gateway.path), Settings()))
     if pinned:
         gateway.join()
     assert gateway.write(on_top(clean, lines)).rows() == expected and len(expected) == 5
     assert message in gateway.log
     with pytest.raises(InputError):
-        Theft().read(Source(gateway.path), Settings())
+        THEFT.reader.read(Source(gateway.path), Settings())
 
 
 def test_the_log_names_a_few_faults_once(tmp_path):
@@ -77,7 +77,7 @@ def test_the_log_names_a_few_faults_once(tmp_path):
 def test_quoted_cells_and_headings_may_span_lines_but_never_swallow_a_row(tmp_path):
     text = 'Export\nid,"the\nnote",label,2024-01-01\na,"one\n\ntwo",0,1\nb,"x",1,2\nc,5",0,3\n'
     gateway = Gateway(tmp_path, text)
-    assert gateway.rows() == (expected := used(Theft().read(Source(gateway.path), Settings())))
+    assert gateway.rows() == (expected := used(THEFT.reader.read(Source(gateway.path), Settings())))
     assert list(expected) == list("abc") and not gateway.notes
     assert gateway.write(text.replace('two"', "two")).rows() == {name: expected[name] for name in "bc"}
 
@@ -109,9 +109,9 @@ def test_one_households_file_does_not_decide_a_folders_decimal_mark(tmp_path):
 def test_a_gateway_scores_the_other_households_as_if_there_were_no_fault(tmp_path):
     gateway, model = Gateway(tmp_path, wide("bcd")), OpenStudy().run().fleet.coordinator.state.model
     model = replace(model, constants=model.constants | {"threshold": 0.0})
-    expected = Theft().predict(model, PredictionRequest("the model", Source(gateway.path))).alarms()
+    expected = THEFT.predictor.predict(model, PredictionRequest("the model", Source(gateway.path))).alarms()
     gateway.write(on_top(wide("bcd"), "a,0,1,oops,2"))
-    scores = Theft().predict(model, gateway.files.query("the model"))
+    scores = THEFT.predictor.predict(model, gateway.files.query("the model"))
     assert scores.ids == list("abcd") and scores.alarms() == pytest.approx(expected, abs=2e-6)
     assert "'oops' is not a number" in scores.warnings[-1]
 
@@ -140,8 +140,8 @@ def test_a_file_in_which_no_household_can_be_read_is_not_pinned(tmp_path):
 
 def test_a_blank_row_keeps_its_place_in_the_split_and_in_the_outputs(tmp_path):
     (path := tmp_path / "meters.csv").write_text("label,2024-01-01\n0,1\n,\n\n1,2\n")
-    assert Theft().read(Source(path), Settings()).ids == ("1", "4")
-    assert [row[0] for row in Theft().feature_rows(path, Settings())] == ["id", "1", "4"]
+    assert THEFT.reader.read(Source(path), Settings()).ids == ("1", "4")
+    assert [row[0] for row in THEFT.reader.feature_rows(path, Settings())] == ["id", "1", "4"]
 
 
 def test_no_household_lets_another_in_or_pushes_one_out(tmp_path):
@@ -273,7 +273,7 @@ def test_households_that_share_their_lines_join_no_study_that_protects_each(tmp_
         gateway.rows()
     assert gateway.store.pinned(STUDY) is None
     by_device = load_settings(overrides={"privacy.unit": "device"})
-    assert list(gateway.files.load(STUDY, Theft(), by_device)[0].ids) == list("abc")
+    assert list(gateway.files.load(STUDY, by_device)[0].ids) == list("abc")
 
 
 def test_a_switch_to_live_readings_reads_no_day_that_was_not_charged(tmp_path):
@@ -283,7 +283,7 @@ def test_a_switch_to_live_readings_reads_no_day_that_was_not_charged(tmp_path):
     with pytest.raises(InputError, match="a day that it is not charged for"):
         go_live(gateway).rows(settings)
     by_device = load_settings(overrides={"window.first_day": date(2024, 1, 2), "privacy.unit": "device"})
-    assert gateway.files.load(STUDY, Theft(), by_device)[0].ids  # That study is charged for every day.
+    assert gateway.files.load(STUDY, by_device)[0].ids  # That study is charged for every day.
 
 
 @pytest.mark.parametrize("name", ["meters.csv", "rows.csv"])
@@ -313,7 +313,7 @@ def test_a_pinned_column_of_units_is_no_tariff(tmp_path):
         for at in range(13)
     )
     gateway = Gateway(tmp_path, "id,label,time,unit,value\n" + "".join(rows), values="register")
-    assert gateway.rows() == used(Theft().read(Source(gateway.path, gateway.data), Settings()))
+    assert gateway.rows() == used(THEFT.reader.read(Source(gateway.path, gateway.data), Settings()))
 
 
 def test_pinned_rows_in_unknown_words_are_not_summed(tmp_path):

@@ -12,7 +12,7 @@ from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway import joining
 from wattveil_edge.learning.network import Network
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.registry import TASKS
+from wattveil_edge.tasks.table import find_trainer, task_named
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet, in_memory_contributor
 from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.randomness import Stream
@@ -38,8 +38,8 @@ def work_for(monkeypatch):
     )
 
     def work(settings, examples, declared_rows):
-        task, done = TASKS[settings.task], {}
-        gateway = TaskContributor({settings.task: task}, lambda *_: (examples, declared_rows))
+        task, done = task_named(settings.task).trainer, {}
+        gateway = TaskContributor(lambda key: task, lambda *_: (examples, declared_rows))
         gateway.join(bytes(8), settings)
         for kind, plan in first_plans(settings, task).items():
             steps.clear()
@@ -88,7 +88,7 @@ def test_a_new_building_works_as_an_old_one_does(days, work_for, tmp_path):
 
     def work(days):
         building(max(days, 1), 0).write(path := tmp_path / "building.csv")
-        examples = TASKS["hvac"].read(Source(path, settings.data), settings)
+        examples = task_named("hvac").reader.read(Source(path, settings.data), settings)
         return work_for(settings, examples if days else examples.take(np.arange(0)), 100 * days + 100)
 
     assert work(days) == work(30)
@@ -113,9 +113,13 @@ def test_under_the_device_unit_gateways_with_gaps_declare_what_the_others_do(tas
             rows = (f"{hour},{1 + at * 7 % 24 / 10}\n" for at, hour in enumerate(hours))
             (path := tmp_path / f"{number}.csv").write_text("time,kwh\n" + "".join(rows))
         gateways[f"gw{number}"] = in_memory_contributor(
-            TASKS[task], settings, TASKS[task].read(Source(path, settings.data), settings)
+            task_named(task).trainer,
+            settings,
+            task_named(task).reader.read(Source(path, settings.data), settings),
         )
-    fleet = VirtualFleet(FleetSpec(settings, Planner(settings, TASKS[task], no_step), gateways, Record(None)))
+    fleet = VirtualFleet(
+        FleetSpec(settings, Planner(settings, task_named(task).trainer, no_step), gateways, Record(None))
+    )
     fleet.run()
     assert len({member.declaration for member in fleet.coordinator.fleet.members.values()}) == 1
 
@@ -129,7 +133,7 @@ def test_a_join_takes_one_of_few_times_and_never_less_than_before(monkeypatch):
     monkeypatch.setattr(joining, "time", clock)
     reading_s = iter([0.1, 0.4, 1.3, 0.0, 1.9])
     gateway = joining.PacedContributor(
-        TASKS, lambda *_: (clock.sleep(next(reading_s)) or some_examples(60), 100)
+        find_trainer, lambda *_: (clock.sleep(next(reading_s)) or some_examples(60), 100)
     )
     for _ in range(5):
         started = clock.now

@@ -15,7 +15,7 @@ from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.local_state import LocalStateChanged, Newcomer
 from wattveil_edge.learning.local_training import Objective
 from wattveil_edge.tasks.hvac.newcomers import BuildingNewcomers
-from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.task import HVAC
 from wattveil_edge.tasks.hvac.windows import make_examples
 from wattveil_protocol.settings.study import ColdStart
 from wattveil_server.study.papers.portfolio_rounds import have_neighbours
@@ -100,15 +100,15 @@ def test_a_newcomer_leaves_when_all_three_conditions_hold(errors_w, days, window
 def test_the_validation_split_and_descriptors_are_fixed_at_enrolment():
     settings = hvac_settings({"cold_start.validation": 0.25})
     year = windows_of(9, 0, settings)
-    too_short = Learner(Hvac(), settings, year.take(np.arange(191)), None)
+    too_short = Learner(HVAC.trainer, settings, year.take(np.arange(191)), None)
     assert too_short.memory.stage == "local only"
-    enrolled = Learner(Hvac(), settings, year.take(np.arange(192)), too_short.memory)
-    later = Learner(Hvac(), settings, year, enrolled.memory)
+    enrolled = Learner(HVAC.trainer, settings, year.take(np.arange(192)), too_short.memory)
+    later = Learner(HVAC.trainer, settings, year, enrolled.memory)
     assert enrolled.memory.stage == later.memory.stage == "cold start"
     assert later.split.validation.times.tolist() == year.times[144:192].tolist()
     assert later.split.training.times.tolist() == [*year.times[:144], *year.times[192:]]
     assert (later.days, later.memory.descriptors) == (9, too_short.memory.descriptors)
-    assert Learner(Hvac(), settings, windows_of(5, 0, settings), None).memory.stage == "full"
+    assert Learner(HVAC.trainer, settings, windows_of(5, 0, settings), None).memory.stage == "full"
 
 
 def test_by_default_a_cold_or_local_device_answers_every_round_with_zeros():

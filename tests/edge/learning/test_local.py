@@ -10,7 +10,7 @@ from wattveil_edge.learning.local_state import LocalStateChanged
 from wattveil_edge.learning.local_training import LocalSchedule, Objective, fit
 from wattveil_edge.learning.network import Network
 from wattveil_edge.tasks.hvac.loss import LOSSES
-from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.task import HVAC
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.toml_file import load_settings
@@ -21,7 +21,7 @@ EXACT = {"privacy.noise": "none", "gate.rule": "off"}
 @pytest.mark.parametrize("loss", ["squared", "absolute"])
 def test_descent_follows_the_papers_objective(loss):
     settings = hvac_settings({"hvac.horizon_steps": 2}, "hvac-large")
-    examples, model = Hvac().split(windows_of(2, 0, settings), settings).training, model_for(settings)
+    examples, model = HVAC.trainer.split(windows_of(2, 0, settings), settings).training, model_for(settings)
     head, rows = np.linspace(-1, 1, 10, dtype=np.float32), len(examples.ids)
     objective = Objective(LOSSES[loss], model.weights, pull=0.7, head=head, head_penalty=0.3)
     recipe = LocalSchedule(5, 1, rows, 0.001, adam=False)

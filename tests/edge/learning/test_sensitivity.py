@@ -9,7 +9,7 @@ import pytest
 from tests.rigs.small_studies import OpenStudy, examples_from, some_examples
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.learning.network import Network
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.randomness import Stream
 
@@ -28,7 +28,7 @@ def study(variant, unit="household"):
 
 
 def contribute(settings, plan, examples, declared=100):
-    contributor = TaskContributor({"theft": Theft()}, lambda *_: (examples, declared))
+    contributor = TaskContributor(lambda key: THEFT.trainer, lambda *_: (examples, declared))
     contributor.join(b"", settings)
     assert contributor.check_plan(plan) is None
     return contributor.contribute(plan, Stream(bytes(32)))
@@ -109,7 +109,7 @@ def test_a_split_follows_the_id_and_the_seed_alone():
 
 
 def is_held_out(examples, settings):
-    return np.isin(examples.ids, Theft().split(examples, settings).held_out.ids)
+    return np.isin(examples.ids, THEFT.trainer.split(examples, settings).held_out.ids)
 
 
 def hostile(done, bound, layers):
@@ -123,7 +123,7 @@ def hostile(done, bound, layers):
 
 def test_weights_that_make_a_clipped_delta_underflow_cannot_pass_the_bound():
     done, largest = study("dense"), 0.0
-    household = Theft().split(some_examples(60), done.settings).training.take(np.arange(1))
+    household = THEFT.trainer.split(some_examples(60), done.settings).training.take(np.arange(1))
 
     def layers(first, second, last):
         first[1][:] = 1e38  # Huge activations, and then tiny deltas.

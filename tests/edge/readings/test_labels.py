@@ -5,7 +5,7 @@ import pytest
 
 import wattveil
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.settings.study import Settings
 
 
@@ -17,7 +17,7 @@ def read(tmp_path):
     def labelled(text):
         (labels := tmp_path / "labels.csv").write_text(text)
         source = Source(readings, faults=[], gateway="north")
-        examples = Theft().read(source, Settings(), labels)
+        examples = THEFT.reader.read(source, Settings(), labels)
         found = [None if np.isnan(each) else each for each in examples.targets]
         return found, " ".join((*source.warnings, *examples.warnings))
 

@@ -18,7 +18,7 @@ from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.meters.spool import Spool
 from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.features import from_readings
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings, Window
 
@@ -121,7 +121,9 @@ def test_every_form_gives_the_same_features(
         stamp=stamp,
         time_zone="" if form == "offset" else ZONE.key,
     )
-    read = Theft().read(Source(folder if shape.startswith("by") else folder / "all.csv", data), Settings())
+    read = THEFT.reader.read(
+        Source(folder if shape.startswith("by") else folder / "all.csv", data), Settings()
+    )
     order = [read.ids.index(name) for name in IDS]
     np.testing.assert_allclose(read.features[order], from_readings(kwh, first.toordinal()), atol=1e-6)
     np.testing.assert_array_equal(read.targets[order], [1, 0, np.nan])
@@ -264,19 +266,19 @@ def daily_kwh_of(path, data):
 def test_in_a_pinned_folder_one_households_cell_cannot_change_anothers_readings(tmp_path):
     for day in (1, 2):
         (tmp_path / f"{day}.csv").write_text(f"id;2024-01-0{day}\na;1,5\nb;1,234\n")
-    pinned = Theft().pinned(Source(tmp_path))
+    pinned = THEFT.reader.pinned(Source(tmp_path))
     assert daily_kwh_of(tmp_path, pinned)["b"] == pytest.approx([1.234, 1.234])
     (tmp_path / "2.csv").write_text("id;2024-01-02\na;1.5\nb;1,234\n")
     with pytest.raises(wattveil.InputError, match="not a number with a decimal comma"):
         daily_kwh_of(tmp_path, pinned)
     with pytest.raises(wattveil.InputError, match=r"differ in data\.decimal"):
-        Theft().pinned(Source(tmp_path))
+        THEFT.reader.pinned(Source(tmp_path))
 
 
 @pytest.mark.parametrize("first", ["", "a,2024-01-01 00:00,1.5\n"])
 def test_a_nearly_empty_file_pins_no_interval(tmp_path, first):
     (path := tmp_path / "meters.csv").write_text(header := "id,time,kwh\n" + first)
-    pinned = Theft().pinned(Source(path))
+    pinned = THEFT.reader.pinned(Source(path))
     path.write_text(header + "".join(f"a,2024-01-01 {hour:02}:00,1.5\n" for hour in range(24)))
     assert daily_kwh_of(path, pinned) == {"a": [36.0]}
 

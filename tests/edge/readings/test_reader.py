@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.meters.survey import survey
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings, Window
@@ -160,8 +160,8 @@ def test_any_text_is_read_or_refused_with_our_own_error(write, text, header):
 
 
 def test_a_feature_table_ignores_the_order_and_case_of_its_columns(write):
-    one = Theft().read(Source(write("mean,Peak Load,label\n1,20,1\n3,,0\n")), Settings())
-    other = Theft().read(Source(write("LABEL;peak_load;MEAN\n1;20;1\n0;;3\n")), Settings())
+    one = THEFT.reader.read(Source(write("mean,Peak Load,label\n1,20,1\n3,,0\n")), Settings())
+    other = THEFT.reader.read(Source(write("LABEL;peak_load;MEAN\n1;20;1\n0;;3\n")), Settings())
     assert one.schema == other.schema
     assert (one.ids, one.schema.columns, one.features.shape) == (("1", "2"), ("mean", "peak_load"), (2, 137))
     np.testing.assert_array_equal(one.features, other.features)
@@ -169,11 +169,11 @@ def test_a_feature_table_ignores_the_order_and_case_of_its_columns(write):
 
 def test_training_sees_only_the_window_and_a_skipped_day_is_a_gap(write):
     wide = write("id,flag,2024-01-01,2024-01-02,2024-01-04,2024-01-05\na,1,1,2,4,99\nb,1,,,,5\n")
-    seen = Theft().read(Source(wide), Settings(window=Window(last_day=date(2024, 1, 4))))
+    seen = THEFT.reader.read(Source(wide), Settings(window=Window(last_day=date(2024, 1, 4))))
     assert np.isnan(
-        Theft().read(Source(wide), Settings(window=Window(last_day=date(2023, 1, 1)))).targets
+        THEFT.reader.read(Source(wide), Settings(window=Window(last_day=date(2023, 1, 1)))).targets
     ).all()
-    plain = Theft().read(
+    plain = THEFT.reader.read(
         Source(write("id,2024-01-01,2024-01-02,2024-01-03,2024-01-04\na,1,2,,4\n")), Settings()
     )
     np.testing.assert_array_equal(seen.features[0], plain.features[0])

@@ -22,7 +22,7 @@ from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.signals import POWER, SIGNALS, WIND
 from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.numbers import parse_number
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings, Window
@@ -49,7 +49,10 @@ def read(tmp_path):
 
     def read(*lines, name="m.csv", **values):
         (path := tmp_path / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
-        days, pinned = days_of(Source(path, Data(**values))), Theft().pinned(Source(path, Data(**values)))
+        days, pinned = (
+            days_of(Source(path, Data(**values))),
+            THEFT.reader.pinned(Source(path, Data(**values))),
+        )
         assert days_of(Source(path, Data(**values), [], pinned=pinned)) == days
         return days
 
@@ -288,7 +291,7 @@ def test_each_file_of_a_folder_may_have_settings_of_its_own(tmp_path):
     (tmp_path / "north.csv").write_text("id,label,2024-05-13,2024-05-14\na,0,5,7\n")
     (tmp_path / "south.csv").write_text("id,label,2024-05-13,2024-05-14\nb,0,5000,7000\n")
     (tmp_path / "south.toml").write_text('[data]\nunit = "Wh"\n')
-    north, south = read_files(find_files(tmp_path, Theft()), Theft(), Settings()).values()
+    north, south = read_files(find_files(tmp_path), THEFT.reader, Settings()).values()
     np.testing.assert_array_equal(north.features, south.features)
 
 
@@ -447,7 +450,7 @@ def nem12_of(values):
 
 def test_the_days_below_a_garbled_nem12_record_go_to_no_other_meter(tmp_path):
     (path := tmp_path / "m.csv").write_text(nem12_of({"a": 250, "b": 900}))
-    pinned = Theft().pinned(Source(path))
+    pinned = THEFT.reader.pinned(Source(path))
     path.write_text(path.read_text().replace("200,b", "2OO,b"))
     assert days_of(Source(path, faults=[], pinned=pinned)) == {"a": two_days(12)}
 
@@ -476,7 +479,7 @@ def green_button_of(values):
 @pytest.mark.parametrize("fault", ["x", "1,2,3", '"x'])
 def test_on_a_gateway_a_faulty_record_in_a_container_costs_only_its_meter(tmp_path, written, fault):
     (path := tmp_path / "m.txt").write_text(written({"a": 250, "b": 250}))
-    pinned = Theft().pinned(Source(path))
+    pinned = THEFT.reader.pinned(Source(path))
     (path := tmp_path / "later.txt").write_text(written({"a": fault, "b": 250}))
     assert days_of(Source(path, faults=[], pinned=pinned)) == {"a": {}, "b": two_days(12)}
     with pytest.raises(InputError, match="not valid"):
@@ -504,7 +507,7 @@ def test_a_value_that_breaks_a_feeds_xml_costs_only_its_meter(tmp_path, fault, n
     clean = green_button_of(dict.fromkeys("abc", 250) | {name: 251})
     (path := tmp_path / "m.xml").write_text(clean.replace(">251<", f">{fault}<", 1), errors="surrogateescape")
     (earlier := tmp_path / "earlier.xml").write_text(clean)
-    source = Source(path, faults=[], pinned=Theft().pinned(Source(path if at_the_join else earlier)))
+    source = Source(path, faults=[], pinned=THEFT.reader.pinned(Source(path if at_the_join else earlier)))
     days = days_of(source)
     assert not days.pop(name, None) and days == {other: two_days(12) for other in "abc" if other != name}
     assert source.faults
@@ -515,7 +518,7 @@ def test_a_value_that_breaks_a_feeds_xml_costs_only_its_meter(tmp_path, fault, n
 @pytest.mark.parametrize("kind", ["UsagePoint", "MeterReading", "IntervalBlock"])
 def test_the_readings_of_a_broken_entry_go_to_no_other_meter(tmp_path, kind):
     (path := tmp_path / "m.xml").write_text(clean := green_button_of({"a": 900, "b": 250}))
-    pinned = Theft().pinned(Source(path))
+    pinned = THEFT.reader.pinned(Source(path))
     (path := tmp_path / "later.xml").write_text(clean.replace(f"<{kind}>", f"<{kind}>Smith & Sons", 1))
     assert days_of(Source(path, faults=[], pinned=pinned))["b"] == two_days(12)
 
@@ -536,7 +539,7 @@ def test_damage_to_the_tags_around_an_entry_costs_no_other_meter(tmp_path, name,
         each: green_button_of({each: 250}).removeprefix("<feed>").removesuffix("</feed>") for each in "abc"
     }
     (path := tmp_path / "m.xml").write_text(f"<feed>{''.join(parts.values())}</feed>")
-    pinned = Theft().pinned(Source(path))
+    pinned = THEFT.reader.pinned(Source(path))
     parts[name] = damaged.join(parts[name].rsplit(tag, 1) if which else parts[name].split(tag, 1))
     (path := tmp_path / "later.xml").write_text(f"<feed>{''.join(parts.values())}</feed>")
     days = days_of(Source(path, faults=[], pinned=pinned))
@@ -566,7 +569,7 @@ def test_bytes_that_are_no_text_cost_a_parquet_file_only_their_row(tmp_path, kin
         pyarrow.parquet.write_table(pyarrow.table(table), tmp_path / name)
         return tmp_path / name
 
-    pinned = Theft().pinned(Source(write("m.parquet", b"1")))
+    pinned = THEFT.reader.pinned(Source(write("m.parquet", b"1")))
     days = days_of(source := Source(write("later.parquet", b"\xe9"), faults=[], pinned=pinned))
     assert days == {"a": {FIRST + timedelta(1): 1}, "b": two_days(2)} and source.faults[0].line == 2
 
@@ -578,7 +581,7 @@ def test_a_file_that_changes_its_form_costs_a_folder_only_that_file(tmp_path):
 
     for name in "abc":
         write(name, 0)
-    source = Source(tmp_path, faults=[], pinned=Theft().pinned(Source(tmp_path)))
+    source = Source(tmp_path, faults=[], pinned=THEFT.reader.pinned(Source(tmp_path)))
     write("a", 1)
     assert days_of(source) == dict.fromkeys("bc", two_days(24))
     assert "a.csv" in str(source.faults[0])
@@ -673,7 +676,7 @@ def test_nem12_is_read_after_a_spreadsheet_has_given_its_whole_numbers_decimals(
 )
 def test_a_garbled_nem12_channel_or_day_is_a_fault_of_its_own_meter(tmp_path, sound, garbled):
     (path := tmp_path / "m.csv").write_text(text := nem12_of({"a": 250, "b": 250}))
-    source = Source(path, faults=[], pinned=Theft().pinned(Source(path)))
+    source = Source(path, faults=[], pinned=THEFT.reader.pinned(Source(path)))
     path.write_text(garbled.join(text.rsplit(sound, 1)))
     with pytest.raises(InputError, match=r"record \d: this is not valid NEM12"):
         days_of(Source(path))

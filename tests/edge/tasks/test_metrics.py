@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sklearn
 
-from wattveil_edge.learning.task import NoisedSum
+from wattveil_edge.learning.queries import NoisedSum
 from wattveil_edge.tasks.theft import metrics, statistics
 
 RNG = np.random.default_rng(0)

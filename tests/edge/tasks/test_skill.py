@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from tests.rigs.buildings import building
+from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.learning.privacy_units import DeviceUnit
-from wattveil_edge.learning.task import NoisedSum, PredictionRequest
+from wattveil_edge.learning.queries import NoisedSum
 from wattveil_edge.readings.signals import POWER
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.model import Guarantee
 from wattveil_protocol.randomness import Stream
@@ -22,7 +23,7 @@ NO_GUARANTEE = Guarantee(None, 1e-5, "device", "none", "")
 def low_model(name):
     """A model that forecasts a little too low, so that the floor at zero often counts."""
     task, settings = task_named(name), load_settings(name)
-    model = task.first_model(task.usual_schema(settings), settings, NO_GUARANTEE)
+    model = task.trainer.first_model(task.trainer.usual_schema(settings), settings, NO_GUARANTEE)
     weights = np.zeros_like(model.weights)
     weights[-model.widths[-1]] = -0.3
     return replace(model, weights=weights)
@@ -30,17 +31,18 @@ def low_model(name):
 
 def released_skill(model, paths):
     task, settings = task_named(model.task), load_settings(model.task)
-    (query,) = task.evaluation(model, settings)
+    (query,) = task.trainer.evaluation(model, settings)
     parts = (
-        task.split(task.read(Source(path, settings.data), settings), settings).held_out for path in paths
+        task.trainer.split(task.reader.read(Source(path, settings.data), settings), settings).held_out
+        for path in paths
     )
     total = np.sum([DeviceUnit().query(query, query.bound, part) for part in parts], axis=0)
-    return task.concluded(model, {"skill": NoisedSum(total, 0.0)}, settings)[1].values["mean_skill"]
+    return task.trainer.concluded(model, {"skill": NoisedSum(total, 0.0)}, settings)[1].values["mean_skill"]
 
 
 def forecasts(model, path, *options):
     request = PredictionRequest("", Source(path, load_settings(model.task).data), options=options)
-    return task_named(model.task).predict(model, request).columns()
+    return task_named(model.task).predictor.predict(model, request).columns()
 
 
 def test_a_load_study_floors_its_forecasts_and_leaves_out_a_meter_that_is_off(tmp_path):
@@ -74,9 +76,9 @@ def test_a_meter_that_is_off_has_no_gain_from_joining(tmp_path):
     task, settings, model = task_named("load"), load_settings("load"), low_model("load")
     model.weights[-3] = 3
     split, head = (
-        task.split(task.read(Source(path, settings.data), settings), settings),
+        task.trainer.split(task.reader.read(Source(path, settings.data), settings), settings),
         np.zeros(model.head_size, np.float32),
     )
-    account = task.histories.site_model(model, head, split, settings, Stream(bytes(32))).account
+    account = task.trainer.histories.site_model(model, head, split, settings, Stream(bytes(32))).account
     assert account["test"]["without_joining"]["mae_kwh"] > 0
     assert np.isnan(account["test_gain"])

@@ -7,14 +7,14 @@ import pytest
 
 from tests.rigs.buildings import START, building, hvac_settings, model_for, series_of, windows_of
 from wattveil_edge.learning.network import outputs_of
-from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.readings.signals import POWER
 from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.forecast.predictions import Forecast
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows
 from wattveil_edge.tasks.hvac.forecasts import HvacPredictor
 from wattveil_edge.tasks.hvac.loss import absolute_loss, measure
-from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.task import HVAC
 from wattveil_edge.tasks.hvac.windows import POWER_W, SCALE_W, make_examples
 from wattveil_firmware_sim.synthetic_buildings import SyntheticBuilding
 
@@ -142,7 +142,7 @@ def test_errors_by_hand():
 
 def test_splits_follow_time_and_share_no_target():
     settings = hvac_settings({"hvac.horizon_steps": 3})
-    split = Hvac().split(examples := windows_of(10, 0, settings), settings)
+    split = HVAC.trainer.split(examples := windows_of(10, 0, settings), settings)
     assert split.held_out.times.tolist() == examples.times[-190:].tolist()
     assert split.training.times.max() + 45 == split.validation.times.min()
     assert split.validation.times.max() + 45 == split.held_out.times.min()
@@ -150,7 +150,10 @@ def test_splits_follow_time_and_share_no_target():
 
 def test_the_mean_loss_is_the_skill():
     settings = hvac_settings()
-    held_out, model = Hvac().split(windows_of(10, 0, settings), settings).held_out, model_for(settings, False)
+    held_out, model = (
+        HVAC.trainer.split(windows_of(10, 0, settings), settings).held_out,
+        model_for(settings, False),
+    )
     model.weights[-1] = 0.2
     losses, _ = absolute_loss(outputs_of(model, held_out.features), held_out.targets)
     assert losses.mean() == pytest.approx(measure(model, held_out, 1)["skill"], rel=1e-4)

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 import wattveil
 from tests.rigs.brokers import PATIENCE_S, client_with, wait_for
 from tests.rigs.trials import RealTrial, files_holding
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.model import Guarantee, Schema
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.lock import locked
@@ -269,7 +269,9 @@ def test_a_new_folder_that_was_cut_off_at_any_step_is_made_when_the_command_is_r
     trial, monkeypatch, kind
 ):
     before = names_in(trial.create(1).study), enrolled_keys(trial.study)
-    model = Theft().first_model(Schema("readings"), load_settings(), Guarantee(1, 1e-5, "household", "", ""))
+    model = THEFT.trainer.first_model(
+        Schema("readings"), load_settings(), Guarantee(1, 1e-5, "household", "", "")
+    )
     constants = {"thief_share": 0.1, "thief_weight": 1.0, "threshold": 0.5}
     save_model(replace(model, constants=constants, trained_rounds=1), start := trial.folder / "start.npz")
     command = {

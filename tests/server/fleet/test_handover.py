@@ -8,7 +8,7 @@ import pytest
 import wattveil
 from tests.rigs.trials import QUICK
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.model_file import load_model
 
@@ -55,7 +55,7 @@ def test_a_bad_row_keeps_a_device_in_its_study_and_is_told_apart_from_silence(tr
 def test_labels_for_unknown_households_are_pointed_out(tmp_path):
     (readings := tmp_path / "readings.csv").write_text("id,2024-01-01,2024-01-02\nA,1,2\nB,3,4\n")
     (labels := tmp_path / "labels.csv").write_text("id,label\na,1\nB,0\n")
-    (warning,) = Theft().read(Source(readings), Settings(), labels).warnings
+    (warning,) = THEFT.reader.read(Source(readings), Settings(), labels).warnings
     assert "1 of the 2 ids" in warning
 
 
@@ -70,7 +70,7 @@ def test_labels_for_unknown_households_are_pointed_out(tmp_path):
 def test_a_worklists_rows_for_other_gateways_are_not_taken_for_wrong_ids(tmp_path, rows, says):
     (readings := tmp_path / "readings.csv").write_text("id,2024-01-01,2024-01-02\nA,1,2\nB,3,4\n")
     (labels := tmp_path / "labels.csv").write_text("id,device,label\n" + rows)
-    warnings = Theft().read(Source(readings, faults=[], gateway="gw0"), Settings(), labels).warnings
+    warnings = THEFT.reader.read(Source(readings, faults=[], gateway="gw0"), Settings(), labels).warnings
     assert says in warnings[0] if says else not warnings
 
 
@@ -79,7 +79,7 @@ def test_no_other_column_of_a_worklist_is_taken_for_its_ids(tmp_path, heading):
     (readings := tmp_path / "readings.csv").write_text("id,2024-01-01,2024-01-02\n1,1,2\n2,3,4\n")
     (labels := tmp_path / "labels.csv").write_text(f"{heading},label\n1,1\n")
     with pytest.raises(wattveil.InputError, match="`id`"):
-        Theft().read(Source(readings), Settings(), labels)
+        THEFT.reader.read(Source(readings), Settings(), labels)
 
 
 def test_a_labels_file_with_no_header_is_one_error_that_names_no_other_task(trial):

@@ -13,7 +13,7 @@ from wattveil_accounting.owner_budget import MAX_SPANS
 from wattveil_edge.engine.budget import Charged, DeviceBudget, Refused
 from wattveil_edge.engine.device import Device, FinishedStudy, Host, ModelReceived
 from wattveil_edge.engine.policy import Cap, Policy
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.fleet_messages import Candidate, GatewayReport, WorklistAnswer, WorklistRequest
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import SERVER, Node, Publish, Topics
@@ -32,7 +32,9 @@ from wattveil_server.fleet.worklist import choose
 SETTINGS = load_settings(
     overrides={"model.hidden": [8, 4], "link.chunk_bytes": 512, "link.uploads_at_once": 2}
 )
-MODEL = Theft().first_model(Schema("readings"), SETTINGS, Guarantee(1.0, 1e-5, "household", "local", ""))
+MODEL = THEFT.trainer.first_model(
+    Schema("readings"), SETTINGS, Guarantee(1.0, 1e-5, "household", "local", "")
+)
 REQUEST = WorklistRequest(1, 0, bytes(16))
 TOPICS, SERVERS_KEYS = Topics("fleet"), Identity(os.urandom(32))
 

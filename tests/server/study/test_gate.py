@@ -7,7 +7,7 @@ from tests.rigs.small_studies import OpenStudy, Scripted, some_examples
 from wattveil_edge.engine import privatize
 from wattveil_edge.engine.budget import Charged
 from wattveil_edge.learning import diagnostics
-from wattveil_edge.learning.task import BoundedValues
+from wattveil_edge.learning.queries import BoundedValues
 from wattveil_protocol.messages import GatePlan, Offer, Upload
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.settings.study import Gate

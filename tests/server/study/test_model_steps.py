@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.rigs.small_studies import OpenStudy, small_settings
-from wattveil_edge.tasks.theft.task import Theft
+from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
@@ -16,7 +16,7 @@ from wattveil_server.study.state import StudyState
 from wattveil_server.torch_optimizer import torch_step
 
 GROUPS = {"representation": slice(0, 1140), "head": slice(1140, 1150)}
-STATE = Planner(small_settings(), Theft(), torch_step).first_state(Schema("readings"))
+STATE = Planner(small_settings(), THEFT.trainer, torch_step).first_state(Schema("readings"))
 
 
 @pytest.mark.parametrize("name", ["sgd", "adam"])

@@ -11,7 +11,7 @@ from tests.rigs.brokers import wait_for
 from tests.rigs.buildings import BuildingStudy, building
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
-from wattveil_edge.tasks.hvac.task import Hvac
+from wattveil_edge.tasks.hvac.task import HVAC
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.storage.model_file import load_model
 
@@ -74,7 +74,7 @@ def test_a_restarted_device_goes_on_from_its_stored_head():
     for name in ("b0", "b6"):
         rows = study.datasets[name]
         restarted = TaskContributor(
-            {"hvac": Hvac()}, lambda *_, rows=rows: (rows, 800), name, study.fleet.stores[name].memory
+            lambda key: HVAC.trainer, lambda *_, rows=rows: (rows, 800), name, study.fleet.stores[name].memory
         )
         restarted.join(study.fleet.study.id, study.settings)
         for device in (restarted, study.simulation.devices[name]):

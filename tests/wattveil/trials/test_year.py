@@ -12,7 +12,7 @@ import wattveil
 from tests.rigs.brokers import wait_for
 from tests.rigs.commands import invoke
 from tests.rigs.trials import files_holding, replace_in
-from wattveil_edge.learning.task import Examples, split_by_id
+from wattveil_edge.learning.examples import Examples, split_by_id
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_protocol.settings.toml_file import load_settings
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from wattveil_edge.learning.examples import Examples
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.local_state import LocalStateChanged
 from wattveil_edge.learning.privacy_units import (
@@ -12,7 +13,8 @@ from wattveil_edge.learning.privacy_units import (
     TrainingJob,
     TrainingResult,
 )
-from wattveil_edge.learning.task import BoundedValues, DeviceTask, Examples
+from wattveil_edge.learning.queries import BoundedValues
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import PeerError
 from wattveil_protocol.machine import Entry
@@ -55,7 +57,7 @@ class Participant:
     name: str
     study: bytes
     settings: Settings
-    task: DeviceTask
+    task: TaskTrainer
     declaration: Declaration
     learner: Learner
     train: Callable[[TrainingJob, Examples, Stream], TrainingResult]

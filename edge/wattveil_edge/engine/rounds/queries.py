@@ -3,8 +3,9 @@
 from abc import abstractmethod
 
 from wattveil_edge.engine.rounds.base import Contribution, DeviceRound
+from wattveil_edge.learning.examples import Examples
+from wattveil_edge.learning.queries import SumQuery
 from wattveil_edge.learning.screening import evaluation_queries
-from wattveil_edge.learning.task import Examples, SumQuery
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.randomness import Stream
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from wattveil_edge.engine.rounds.base import Contribution, DeviceRound
+from wattveil_edge.learning.examples import Examples
 from wattveil_edge.learning.learner import Outcome
 from wattveil_edge.learning.network import Network
 from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES, TrainingJob
-from wattveil_edge.learning.task import Examples
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.messages import Plan

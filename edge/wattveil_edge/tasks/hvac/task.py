@@ -1,6 +1,7 @@
 """The hvac task: it forecasts a building's HVAC power from its last hours."""
 
-from wattveil_edge.learning.task import TaskPlugin
+from typing import TYPE_CHECKING
+
 from wattveil_edge.tasks.forecast.trainer import ForecastTrainer
 from wattveil_edge.tasks.hvac.candidates import BuildingCandidates
 from wattveil_edge.tasks.hvac.forecasts import HvacPredictor
@@ -8,10 +9,21 @@ from wattveil_edge.tasks.hvac.loss import PowerLoss
 from wattveil_edge.tasks.hvac.newcomers import BuildingNewcomers
 from wattveil_edge.tasks.hvac.reader import HvacReader
 from wattveil_edge.tasks.hvac.windows import BuildingWindows
+from wattveil_edge.tasks.plugin import TaskPlugin
+
+if TYPE_CHECKING:
+    from wattveil_edge.tasks.report import TaskReport
 
 
-class Hvac(HvacReader, ForecastTrainer, HvacPredictor, TaskPlugin):
-    """The three parts as one object."""
+def _report() -> "TaskReport":
+    from wattveil_edge.tasks.hvac.report import REPORT
 
-    def __init__(self) -> None:
-        super().__init__("hvac", BuildingWindows(), PowerLoss(), BuildingCandidates, BuildingNewcomers())
+    return REPORT
+
+
+HVAC = TaskPlugin(
+    HvacReader(),
+    ForecastTrainer("hvac", BuildingWindows(), PowerLoss(), BuildingCandidates, BuildingNewcomers()),
+    HvacPredictor(),
+    load_report=_report,
+)

@@ -1,11 +1,20 @@
-"""The parts of the variant as one object."""
+"""The task that the preset `paper-a` puts in the place of the theft task."""
 
-from wattveil_edge.learning.task import TaskPlugin
+from typing import TYPE_CHECKING
+
 from wattveil_edge.tasks.papers.predictor import PaperPredictor
 from wattveil_edge.tasks.papers.reader import PaperReader
 from wattveil_edge.tasks.papers.trainer import PaperTrainer
-from wattveil_edge.tasks.theft.screening import TheftScreening
+from wattveil_edge.tasks.plugin import TaskPlugin
+
+if TYPE_CHECKING:
+    from wattveil_edge.tasks.report import TaskReport
 
 
-class PaperTheft(PaperReader, PaperTrainer, PaperPredictor, TheftScreening, TaskPlugin):
-    """The three parts as one object."""
+def _report() -> "TaskReport":
+    from wattveil_edge.tasks.theft.report import TheftReport
+
+    return TheftReport(PaperTrainer())
+
+
+PAPER_THEFT = TaskPlugin(PaperReader(), PaperTrainer(), PaperPredictor(), load_report=_report)

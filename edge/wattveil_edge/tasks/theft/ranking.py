@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from wattveil_edge.learning.task import PredictionRequest
+from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.tasks.theft.scoring import ModelRanker, Ranker, Scores, check_model, score_file
 from wattveil_edge.tasks.theft.starter import Starter

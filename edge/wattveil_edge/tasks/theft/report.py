@@ -5,7 +5,6 @@ import numpy as np
 from wattveil_edge.html.charts import Curve, lines
 from wattveil_edge.html.page import Panel, table
 from wattveil_edge.learning.metric_figures import MetricFigures
-from wattveil_edge.tasks.registry import TASKS
 from wattveil_edge.tasks.report import Accounts, Evaluation, TaskReport
 from wattveil_edge.tasks.theft.metrics import Counts
 from wattveil_edge.tasks.theft.trainer import TheftTrainer
@@ -19,13 +18,15 @@ _PRESUMED_HONEST = (
 )
 
 
-class _Report(TaskReport):
+class TheftReport(TaskReport):
+    """The report of a theft study. The `trainer` says what its released sums count."""
+
+    def __init__(self, trainer: TheftTrainer) -> None:
+        self._trainer = trainer
+
     def shared_model(self, evaluation: Evaluation, accounts: Accounts) -> tuple[str | None, list[Panel]]:
-        model, metrics, task = evaluation.model, evaluation.metrics, TASKS[evaluation.model.task_key]
-        if isinstance(task, TheftTrainer) and (
-            counts := task.score_counts(model, evaluation.totals, evaluation.settings)
-        ):
-            sentence, panels = _ranking(counts, metrics)
+        if counts := self._trainer.score_counts(evaluation.model, evaluation.totals, evaluation.settings):
+            sentence, panels = _ranking(counts, evaluation.metrics)
             if self.caveat(evaluation.settings):
                 sentence += " Only households already found stealing count as thieves here."
             return sentence, panels
@@ -33,9 +34,6 @@ class _Report(TaskReport):
 
     def caveat(self, settings: Settings) -> str | None:
         return _PRESUMED_HONEST if settings.theft.presume_honest else None
-
-
-REPORT = _Report()
 
 
 def _ranking(counts: Counts, metrics: MetricFigures) -> tuple[str, list[Panel]]:

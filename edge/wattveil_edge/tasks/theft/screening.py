@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from wattveil_edge.learning.task import Metrics, NoisedSum
+from wattveil_edge.learning.queries import Metrics, NoisedSum
 from wattveil_edge.tasks.theft.metrics import INTERVAL_DEVIATIONS
 from wattveil_protocol.settings.study import Settings
 

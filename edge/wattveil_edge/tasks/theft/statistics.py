@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from wattveil_edge.learning.task import NoisedSum, SumQuery
+from wattveil_edge.learning.queries import NoisedSum, SumQuery
 from wattveil_protocol.arrays import Doubles, Floats
 
 # What is assumed of a feature in [-1, 1], and of the thieves' share, before any data: a value and its

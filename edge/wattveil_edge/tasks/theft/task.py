@@ -1,11 +1,21 @@
 """The theft task: it scores how likely each household is to steal."""
 
-from wattveil_edge.learning.task import TaskPlugin
+from typing import TYPE_CHECKING
+
+from wattveil_edge.tasks.plugin import TaskPlugin
+from wattveil_edge.tasks.theft.ranking import RANKING
 from wattveil_edge.tasks.theft.reader import TheftReader
 from wattveil_edge.tasks.theft.scoring import TheftPredictor
-from wattveil_edge.tasks.theft.screening import TheftScreening
 from wattveil_edge.tasks.theft.trainer import TheftTrainer
 
+if TYPE_CHECKING:
+    from wattveil_edge.tasks.report import TaskReport
 
-class Theft(TheftReader, TheftTrainer, TheftPredictor, TheftScreening, TaskPlugin):
-    """The three parts as one object."""
+
+def _report() -> "TaskReport":
+    from wattveil_edge.tasks.theft.report import TheftReport
+
+    return TheftReport(TheftTrainer())
+
+
+THEFT = TaskPlugin(TheftReader(), TheftTrainer(), TheftPredictor(), RANKING, _report)

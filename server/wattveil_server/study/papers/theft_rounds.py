@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES
-from wattveil_edge.learning.task import NoisedSum
+from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol.mechanism import Block
 from wattveil_protocol.messages import Plan, Terms
 from wattveil_protocol.model import DenseModel

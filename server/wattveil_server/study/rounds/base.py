@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import ClassVar, TypeAlias
 
 from wattveil_edge.learning.privacy_units import UNITS
-from wattveil_edge.learning.task import NoisedSum, ServerTask
+from wattveil_edge.learning.queries import NoisedSum
+from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.mechanism import MECHANISMS
 from wattveil_protocol.messages import Declaration, Plan, Terms
@@ -68,7 +69,7 @@ class ServerRound(ABC):
 
     kind: ClassVar[RoundKind]
 
-    def __init__(self, settings: Settings, task: ServerTask, optimizer: Optimizer) -> None:
+    def __init__(self, settings: Settings, task: TaskTrainer, optimizer: Optimizer) -> None:
         self.settings, self.task, self.optimizer = settings, task, optimizer
         self.whole_device = UNITS[settings.privacy.unit].whole_device
         self.mechanism = MECHANISMS[settings.privacy.noise]

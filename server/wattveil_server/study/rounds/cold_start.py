@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wattveil_edge.learning.task import NoisedSum
+from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.messages import Plan

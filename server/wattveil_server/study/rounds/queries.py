@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections import Counter
 from dataclasses import replace
 
-from wattveil_edge.learning.screening import PRESENT, Screening, evaluation_queries
-from wattveil_edge.learning.task import SumQuery
+from wattveil_edge.learning.queries import SumQuery
+from wattveil_edge.learning.screening import PRESENT, evaluation_queries
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
@@ -55,10 +55,10 @@ class StatisticsRound(QueryRound):
         self, state: StudyState, plan: Plan, released: ReleasedSum
     ) -> tuple[StudyState, Health | None]:
         model = self.task.calibrated(state.model, released.totals, self.settings)
-        state, task = replace(state, model=model, calibrated=True), self.task
+        state, screening = replace(state, model=model, calibrated=True), self.task.screening
         # A device rounds its size up to the next hundred.
         households = released.declared - 100 * released.survivors
-        if isinstance(task, Screening) and (why := task.futility(released.totals, households, self.settings)):
+        if screening and (why := screening.futility(released.totals, households, self.settings)):
             state = replace(state, futility=why, evaluated=True)
         return state, None
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from wattveil_edge.learning.network import Network
 from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES, LOSS_LIMIT, UNITS
-from wattveil_edge.learning.task import NoisedSum
+from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.messages import GatePlan, Plan
 from wattveil_protocol.settings.study import DIAGNOSTICS, Clip, Settings, Training

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from wattveil_edge.learning.task import NoisedSum
+from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol import messages
 from wattveil_protocol.arrays import Integers
 from wattveil_protocol.errors import PeerError

@@ -6,7 +6,8 @@ from wattveil_edge.html.charts import Curve, lines
 from wattveil_edge.html.page import Html, Kind, Panel, table
 from wattveil_edge.learning.metric_figures import MetricFigures, describe_metrics
 from wattveil_edge.learning.privacy_units import LOSS_LIMIT
-from wattveil_edge.tasks.report import Accounts, Evaluation, report_for
+from wattveil_edge.tasks.report import Accounts, Evaluation
+from wattveil_edge.tasks.table import report_for
 from wattveil_server.study.state import StudyState
 from wattveil_server.views.study import StudyView
 
@@ -19,7 +20,7 @@ _METRIC_NAMES = {
 
 def quality(study: StudyView, sites: Accounts, *, finished: bool) -> tuple[str, list[Panel]]:
     """The sentence on how good the model is, and the panels behind it."""
-    report, state = report_for(study.settings.task), study.state
+    report, state = report_for(study.settings.task_key), study.state
     if state is None or (metrics := describe_metrics(state.metrics)) is None:
         why = _why_unmeasured(state, finished=finished)
         sentence = f"{why}, so nothing that was released says how good the shared model is."

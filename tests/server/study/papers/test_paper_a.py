@@ -10,7 +10,7 @@ import pytest
 import wattveil
 from wattveil_accounting.gaussian import epsilon_for
 from wattveil_edge.engine.rounds.paper_a import UnclippedUpdate
-from wattveil_edge.tasks.papers.task import PaperTheft
+from wattveil_edge.tasks.papers.task import PAPER_THEFT
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema
@@ -49,7 +49,7 @@ def moved(devices, **overrides):
     overrides = {name.replace("__", "."): value for name, value in overrides.items()}
     usual = {"training.rounds": 1, "model.hidden": [64, 64], "simulation.seed_noise": True}
     settings = load_settings(preset="paper-a", overrides=usual | overrides)
-    planner = Planner(settings, PaperTheft(), torch_step)
+    planner = Planner(settings, PAPER_THEFT.trainer, torch_step)
     fleet = {f"gw{at}": Pushing(at, *each) for at, each in enumerate(devices)}
     with contextlib.closing(Record(None)) as record:
         state = VirtualFleet(FleetSpec(settings, planner, fleet, record)).run()

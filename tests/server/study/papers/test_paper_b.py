@@ -12,7 +12,7 @@ from tests.rigs.buildings import BuildingStudy, hvac_settings
 from wattveil_accounting.gaussian import RENYI_ORDERS
 from wattveil_edge.engine import privatize
 from wattveil_edge.engine.budget import Charged
-from wattveil_edge.tasks.registry import task_named
+from wattveil_edge.tasks.table import task_named
 from wattveil_protocol.mechanism import MECHANISMS, Block
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.sums.pairwise import size_sum
@@ -121,7 +121,7 @@ def test_a_cohort_draws_on_each_stratum_in_proportion():
     ]
     settings = hvac_settings({"rounds.cohort": 8, "rounds.strata": ["hot*", "cold*"], "training.rounds": 3})
     budget, seen = BudgetSchedule(settings, {}), []
-    planner = Planner(settings, task := task_named("hvac"), no_step)
+    planner = Planner(settings, task := task_named("hvac").trainer, no_step)
     state = planner.first_state(task.usual_schema(settings))
     for trained in range(3):
         state = replace(state, model=replace(state.model, trained_rounds=trained))
