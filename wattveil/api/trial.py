@@ -1,6 +1,5 @@
 """A study with real devices: create it, enrol them, and serve it."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -19,9 +18,7 @@ from wattveil.api.arguments import (
 from wattveil.api.report import report
 from wattveil.api.results import returns_json
 from wattveil.api.unused import warn_of_unused
-from wattveil_edge.readings.lists import read_list
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.identity import check_name
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Request
 from wattveil_protocol.storage.log import ServiceLogger
@@ -41,12 +38,6 @@ from wattveil_server.views.changes import (
 )
 from wattveil_server.views.rehearsal import Rehearsal
 from wattveil_server.views.summary import Summary
-
-_NAME_HEADING = re.compile(
-    r"((?:device|gateway)[ _-]?names?)|(names?|devices?|gateways?)"
-    r"|((?:device|gateway)[ _-]?id|host[ _-]?(?:name)?)|(id)|(meters?|sites?|buildings?)",
-    re.IGNORECASE,
-)
 
 
 @returns_json
@@ -133,11 +124,8 @@ def enrol(
         return _enrol_custodian(
             opened, custodian, enrolment.load(Request, Path(requests[0])) if requests else None
         )
-    for line, name in read_list(Path(names_from), _NAME_HEADING).values if names_from else ():
-        try:
-            listed.append(check_name(name))
-        except InputError as error:
-            raise InputError(f"{names_from}, line {line}: {error}") from None
+    if names_from:
+        listed += membership.read_names(Path(names_from))
     enrolled = membership.enrol_devices(
         opened, listed, [enrolment.load(Request, Path(each)) for each in requests]
     )

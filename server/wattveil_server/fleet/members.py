@@ -149,7 +149,7 @@ class Member:
 
 
 @dataclass
-class Traffic:
+class ByteCounts:
     """Bytes of MQTT packets, for the whole fleet."""
 
     up: int = 0
@@ -166,7 +166,7 @@ class Fleet:
         self.guard = FloodGuard(study.topics)
         # Whoever reads these two also resets them. The news names those that have been heard from.
         self.news: set[str] = set()
-        self.traffic = Traffic()
+        self.traffic = ByteCounts()
         self.call_at, self._call_gap_s = 0.0, _FIRST_CALL_GAP_S
         # New at every start, so that no Hello from before it counts.
         self._session = os.urandom(8)

@@ -2,12 +2,14 @@
 
 import contextlib
 import difflib
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from wattveil_edge.gateway.settings import READINGS_VARIABLE, DeviceSettings, OwnersPolicy
+from wattveil_edge.readings.lists import read_list
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity, check_name
 from wattveil_protocol.machine import SERVER
@@ -30,6 +32,11 @@ from wattveil_server.fleet.register import Register
 
 UNIT_FILE, CUSTODIAN_UNIT_FILE = "wattveil-edge.service", "wattveil-custodian.service"
 _LOCK, _LOCK_WAIT_S = "enrol.lock", 30.0
+_NAME_HEADING = re.compile(
+    r"((?:device|gateway)[ _-]?names?)|(names?|devices?|gateways?)"
+    r"|((?:device|gateway)[ _-]?id|host[ _-]?(?:name)?)|(id)|(meters?|sites?|buildings?)",
+    re.IGNORECASE,
+)
 _POLICY_HEADING = "# This gateway's owner has the last word on its privacy. Restart it after a change.\n\n"
 _CUSTODIAN_ADVICE = """\
 # The server wrote this file. Compare the custodian's fingerprint, which `wattveil status` shows here,
@@ -60,6 +67,17 @@ ReadWritePaths=/var/lib/wattveil
 [Install]
 WantedBy=multi-user.target
 """
+
+
+def read_names(path: Path) -> list[str]:
+    """The gateways' names in a list or a CSV file."""
+    names = []
+    for line, name in read_list(path, _NAME_HEADING).values:
+        try:
+            names.append(check_name(name))
+        except InputError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+    return names
 
 
 def enrol_devices(folder: StudyFolder, names: Sequence[str], requests: Sequence[Request]) -> list[Request]:

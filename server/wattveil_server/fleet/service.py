@@ -20,7 +20,7 @@ from wattveil_server.fleet.register import Register
 from wattveil_server.fleet.sightings import SightingLog
 
 
-class Clock(Protocol):
+class ServiceClock(Protocol):
     """The part of the module `time` that a service uses."""
 
     def time(self) -> float: ...
@@ -30,7 +30,7 @@ class Clock(Protocol):
     def sleep(self, seconds: float, /) -> None: ...
 
 
-class Link(Protocol):
+class BrokerLink(Protocol):
     """The part of `MqttLink` that a service uses."""
 
     @property
@@ -48,7 +48,7 @@ class Link(Protocol):
     def run(self, until: Callable[[], bool]) -> None: ...
 
 
-MakeLink = Callable[[BrokerAddress, Mapping[Node, str], Mapping[Node, Publish]], Link]
+MakeLink = Callable[[BrokerAddress, Mapping[Node, str], Mapping[Node, Publish]], BrokerLink]
 
 
 def for_broker(settings: Settings, broker: Broker) -> Settings:
@@ -66,7 +66,7 @@ class FleetService:
 
     machine: FleetMachine
     sightings: SightingLog
-    link: Link
+    link: BrokerLink
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class FleetService:
         broker: Broker,
         logger: ServiceLogger,
         make_link: MakeLink | None = None,
-        clock: Clock = time,
+        clock: ServiceClock = time,
     ) -> None:
         self.folder, self.broker, self.logger, self.clock = folder, broker, logger, clock
         self._make_link: MakeLink = make_link or MqttLink

@@ -10,7 +10,7 @@ from wattveil_server.fleet.delivery import Delivery, Errand
 from wattveil_server.fleet.folder import STUDY_FILE
 from wattveil_server.fleet.handout import ModelErrand
 from wattveil_server.fleet.locks import WATCH_LOCK
-from wattveil_server.fleet.service import Clock, FleetService
+from wattveil_server.fleet.service import FleetService, ServiceClock
 from wattveil_server.fleet.shortlists import Shortlists
 
 _POLL_S = 0.25
@@ -88,7 +88,7 @@ def _watch_while_connected(service: FleetService, stop: Callable[[], bool]) -> N
     service.run(is_over)
 
 
-def _polled(condition: Callable[[], bool], clock: Clock) -> Callable[[], bool]:
+def _polled(condition: Callable[[], bool], clock: ServiceClock) -> Callable[[], bool]:
     """A costly condition, which is tested only now and then."""
     due_at = 0.0
 

@@ -16,7 +16,7 @@ from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_protocol.transport.frames import Label
 from wattveil_server.fleet.handout import StudyEnded
 from wattveil_server.fleet.machine import FleetMachine
-from wattveil_server.fleet.members import Traffic, holder
+from wattveil_server.fleet.members import ByteCounts, holder
 from wattveil_server.study.driver import Driver
 from wattveil_server.study.events import too_few_accept
 from wattveil_server.study.handover import Handover, ResultErrand
@@ -278,7 +278,7 @@ class Coordinator:
                 self.state = state
         self.finished = rehearsal_only or plan is None
         self.stopped = self.stopped or self.scheduler.stopped
-        traffic, self.fleet.traffic = self.fleet.traffic, Traffic()
+        traffic, self.fleet.traffic = self.fleet.traffic, ByteCounts()
         closed = RoundClosed(
             number=driver.number,
             failure=str(error) if error else None,
