@@ -28,6 +28,8 @@ class SiteClock:
 
     def instants_of(self, local: Doubles) -> Doubles:
         """When the clock shows these times."""
+        if self.offsets.size == 1:
+            return local - int(self.offsets[0])
         return local - self.offsets[_latest(np.maximum.accumulate(self.instants + self.offsets), local)]
 
 
@@ -186,7 +188,8 @@ def _means(readings: Readings, bounds: Doubles) -> Doubles:
     A running total would make a steady level uneven. So time is cut into pieces, each within one step, and
     within one reading or none.
     """
-    if np.array_equal(readings.starts, bounds[:-1]) and np.array_equal(readings.ends, bounds[1:]):
+    is_aligned = readings.starts.size == bounds.size - 1 and (readings.starts == bounds[:-1]).all()
+    if is_aligned and (readings.ends == bounds[1:]).all():
         return readings.values
     edges = np.unique(np.concatenate([bounds, readings.starts, readings.ends]))
     starts, minutes = edges[:-1], np.diff(edges)

@@ -104,7 +104,7 @@ def readings_of(channel: Channel, step: int, counts: Counter[str]) -> Readings |
     if feed.values == "register":
         return _from_register(_steadied(channel.where(known)), min(interval, DAY_MINUTES), step, counts)
     if step == DAY_MINUTES:  # A day is the energy imported: no export offsets it.
-        channel = replace(channel, values=np.maximum(channel.values, 0))
+        channel = Channel(feed, instants, channel.offsets, np.maximum(channel.values, 0))
     if interval >= _MIN_DAILY_MINUTES:
         return _from_daily(channel.where(known), counts)
     is_power = feed.values == "power"

@@ -30,6 +30,8 @@ class Channel:
     tariff: str = "0"
 
     def where(self, chosen: Flags) -> "Channel":
+        if chosen.all():
+            return self
         return Channel(
             self.feed, self.instants[chosen], self.offsets[chosen], self.values[chosen], self.tariff
         )

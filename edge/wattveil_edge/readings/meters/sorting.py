@@ -176,7 +176,8 @@ class _Sorter:
                 return None
             keys, offsets, values = (each[np.append(True, ~is_again)] for each in (keys, offsets, values))
         count = int(np.count_nonzero(~np.isnan(values)))
-        counts.update(readings=count, repeated_readings=with_repeats - count)
+        counts["readings"] += count
+        counts["repeated_readings"] += with_repeats - count
         channel = _by_minute(Channel(self._feed, (keys // _PARTS).astype(np.float64), offsets, values), keys)
         self._register.see(channel.values)
         if channel.values.size > 3:

@@ -24,9 +24,7 @@ _HEADER_FULLNESS = 0.75
 
 def names_of(cells: Sequence[str]) -> tuple[str, ...]:
     """A header's names. A blank one is named by its place, and a twin gets its count, as in `kWh (#2)`."""
-    names, counts = [cell.strip() for cell in cells], Counter[str]()
-    while len(names) > 2 and not names[-1]:
-        names.pop()
+    names, counts = [cell.strip() for cell in cells[: _count_names(cells)]], Counter[str]()
     for at, name in enumerate(names):
         counts[name] += 1
         if not name:
@@ -34,6 +32,14 @@ def names_of(cells: Sequence[str]) -> tuple[str, ...]:
         elif counts[name] > 1 and not (is_timestamp(name) or parse_clock(name.partition("-")[0].strip())):
             names[at] = f"{name} (#{counts[name]})"
     return tuple(names)
+
+
+def _count_names(cells: Sequence[str]) -> int:
+    """Empty cells at a header's end name no columns."""
+    count = len(cells)
+    while count > 2 and not cells[count - 1].strip():
+        count -= 1
+    return count
 
 
 def is_twin(name: str) -> bool:
@@ -67,7 +73,7 @@ def _outline(line: int, cells: list[str]) -> _Outline:
         line=line,
         width=len(cells),
         filled=1 + sum(bool(cell.strip()) for cell in cells[1:]),
-        names=len(names_of(cells)),
+        names=_count_names(cells),
         dated={at for at, cell in enumerate(cells[:6]) if is_timestamp(cell)},
         time_headings={at for at, cell in enumerate(cells[:6]) if is_heading(cell, "time")},
         has_headings=len(list(itertools.islice(headings, 2))) > 1,
@@ -138,8 +144,9 @@ def split_block(rows: Sequence[list[str]]) -> tuple[tuple[str, ...], Titles]:
 
 
 def _is_unit_row(cells: Sequence[str]) -> bool:
-    named = [cell.strip() for cell in cells if not _DATE_FORM.fullmatch(cell.strip())]
-    return bool(named) and all(map(UNIT_CELL.fullmatch, named))
+    named = (cell for cell in map(str.strip, cells) if not _DATE_FORM.fullmatch(cell))
+    first = next(named, "")
+    return bool(UNIT_CELL.fullmatch(first)) and all(map(UNIT_CELL.fullmatch, named))
 
 
 def _statements(titles: Titles) -> Iterator[tuple[str, str]]:
