@@ -45,9 +45,7 @@ _MAX_IDLE_S = 3 * 86_400
 CUSTODIAN = "_custodian"
 
 
-def in_memory_contributor(
-    task: TaskTrainer, settings: Settings, examples: Examples, name: str = ""
-) -> TaskContributor:
+def in_memory_contributor(task: TaskTrainer, examples: Examples, name: str = "") -> TaskContributor:
     """A device's data side, for rows that are already in memory."""
     return TaskContributor(
         lambda key: task, lambda *_: (examples, default_declared_rows(len(examples.ids))), name

@@ -14,6 +14,7 @@ from wattveil_edge.engine.device import FinishedStudy, ModelReceived
 from wattveil_edge.gateway.folder import LEDGER, MODEL, SITE, DeviceFolder
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
+from wattveil_edge.gateway.scoring import Scorer
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
 from wattveil_edge.gateway.site_files import Site, SiteFiles
 from wattveil_edge.tasks.table import task_named
@@ -85,11 +86,12 @@ def measure_gateway(
         later = sum(map(store_round, itertools.islice(stored, count))) * (rounds - 1) / count
         growth = pinned_bytes + (_size(path / LEDGER) - ledger_bytes) * rounds / count
         # The first scoring after a study also trains the site's own model.
+        scorer = Scorer(folder, files, models, lambda _: None)
         start_s = time.process_time()
-        first_written = writes(models.score)
+        first_written = writes(scorer.score)
         first_s = time.process_time() - start_s
-        cpu_s = {"scoring": Stopwatch(repeat, None).measure(models.score).cpu_s.least}
-        written = {"study": once + later, "scoring": writes(models.score)}
+        cpu_s = {"scoring": Stopwatch(repeat, None).measure(scorer.score).cpu_s.least}
+        written = {"study": once + later, "scoring": writes(scorer.score)}
     kept = {"readings": readings, "model": path / MODEL, "scores": path / folder.settings.scoring.file}
     if task_named(settings.task_key).trainer.histories:
         cpu_s["retraining"] = max(first_s - cpu_s["scoring"], 1e-6)

@@ -94,9 +94,7 @@ class OpenStudy:
         if isinstance(devices, int):
             devices = [some_examples(60, seed) for seed in range(devices)]
         self.contributors = {
-            f"gw{number}": in_memory_contributor(THEFT.trainer, settings, each)
-            if isinstance(each, Examples)
-            else each
+            f"gw{number}": in_memory_contributor(THEFT.trainer, each) if isinstance(each, Examples) else each
             for number, each in enumerate(devices)
         }
         self.planner, self.record = WatchedPlanner(settings), Record(None)

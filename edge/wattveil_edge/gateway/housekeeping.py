@@ -14,6 +14,7 @@ from wattveil_edge.gateway.folder import DeviceFolder
 from wattveil_edge.gateway.joining import PacedContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
+from wattveil_edge.gateway.scoring import Scorer
 from wattveil_edge.gateway.site_files import Site, SiteFiles
 from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, read_forgotten
 from wattveil_edge.readings.source import STORE
@@ -44,7 +45,7 @@ class OwnersFiles:
 
 
 class Housekeeping:
-    """A gateway's readings, and what rests on them: the `contributor` to studies and the `models`.
+    """A gateway's readings, and what rests on them: the `contributor` to studies, `models` and `scorer`.
 
     `live` takes readings from the site's own broker, if it has one.
     """
@@ -83,6 +84,7 @@ class Housekeeping:
         self._given_watch = FileWatch(given.readings, given.labels)
         self._forgotten_watch = FileWatch(folder.path / FORGOTTEN_FILE)
         self.models = Models(folder, self._files, ledger, logger.write)
+        self.scorer = Scorer(folder, self._files, self.models, logger.write)
         self.contributor = PacedContributor(find_trainer, self._files.load, name, ledger.memory)
         self._started_at = time.monotonic()
         self._due_at = self._score_at = 0.0
@@ -130,17 +132,17 @@ class Housekeeping:
 
     def run(self, device: Device) -> None:
         """Takes in changed files or new live readings, and scores if that is due."""
-        now, models = time.monotonic(), self.models
+        now, scorer = time.monotonic(), self.scorer
         if self._given_watch.changed_and_rested(now):
             self._score_at = 0.0
             self._attempt(lambda: self._reread(device), "still training on the readings as they were")
         elif now > self._refresh_at:
             self._refresh(now)
-        if now >= self._score_at or (models.is_waiting and not self._files.may_be_half_written()):
+        if now >= self._score_at or (scorer.is_waiting and not self._files.may_be_half_written()):
             self._score_at = now + self._folder.settings.scoring.every_s
-            self._attempt(models.score, "the scores are not renewed")
+            self._attempt(scorer.score, "the scores are not renewed")
         if self.live:
-            self.live.retain(models.forecast)
+            self.live.retain(scorer.forecast)
         self._due_at = now + max((time.monotonic() - now) / MAX_TIME_SHARE, _MIN_GAP_S)
 
     def _reread(self, device: Device) -> None:
@@ -159,7 +161,7 @@ class Housekeeping:
             self._refresh_at, self._live_readings = self._next_refresh(now), self.live.counts["taken"]
             self._attempt(self.contributor.reload, "still training on the readings as they were")
             if now < self._score_at:
-                self._attempt(lambda: self.models.score(is_refresh=True), "the scores are not renewed")
+                self._attempt(lambda: self.scorer.score(is_refresh=True), "the scores are not renewed")
 
     def _next_refresh(self, now: float) -> float:
         """The gap doubles up to `live.refresh_s`, so that a backlog or a first reading shows soon."""
@@ -168,7 +170,7 @@ class Housekeeping:
     def _forget(self) -> None:
         if self._forgotten_watch.changed() and (forgotten := read_forgotten(self._folder.path)):
             self._status.clear_last_error()  # It may name the household.
-            self.models.flags, self._score_at = [], 0.0
+            self.scorer.flags, self._score_at = [], 0.0
             self.contributor.forget(forgotten)
             self._ledger.erase_learning()  # A round may have stored it again since the command ran.
 

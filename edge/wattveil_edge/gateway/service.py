@@ -69,7 +69,7 @@ class _Service:
             Client(name, identity, PublicIdentity.from_hex(folder.enrolment.server), broker.topics),
             house.contributor,
             ledger.budget(folder.policy.binding()),
-            host=Host(house.models.held, lambda: self._fault, house.models.shortlist),
+            host=Host(house.models.held, lambda: self._fault, house.scorer.shortlist),
         )
         self._node = Node(name, self._device, self._keep)
         self._link = MqttLink(address, {self._node: broker.client_id_of(name)})
@@ -125,10 +125,10 @@ class _Service:
 
     def _keep_house(self) -> None:
         self._house.run(self._device)
-        models = self._house.models
-        if models.flags and self._link.ready:
-            self._link.publish(self._node, models.flags)
-            models.flags = []
+        scorer = self._house.scorer
+        if scorer.flags and self._link.ready:
+            self._link.publish(self._node, scorer.flags)
+            scorer.flags = []
 
     def _look_for_fault(self) -> None:
         live = self._house.live

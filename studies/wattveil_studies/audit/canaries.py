@@ -58,9 +58,7 @@ def send_canaries(
         np.column_stack([outputs, signs * included[:, None]]).astype(np.float32),
     )
     hands = np.array_split(np.arange(count, dtype=np.int64), devices)
-    fleet = {
-        f"gw{at}": in_memory_contributor(task, settings, examples.take(rows)) for at, rows in enumerate(hands)
-    }
+    fleet = {f"gw{at}": in_memory_contributor(task, examples.take(rows)) for at, rows in enumerate(hands)}
     server = _CuriousServer(settings, task)
     with contextlib.closing(Record(None)) as record:
         simulated = _FleetWithLyingServer if sum_scheme(settings.privacy).needs_custodian else VirtualFleet

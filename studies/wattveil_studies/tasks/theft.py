@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from wattveil_edge.learning.examples import Examples
 from wattveil_edge.learning.task import TaskTrainer
 from wattveil_edge.readings.source import Source
-from wattveil_edge.tasks.papers.predictor import classify
 from wattveil_edge.tasks.table import task_named
 from wattveil_edge.tasks.theft.metrics import by_class
-from wattveil_edge.tasks.theft.scoring import logits, to_score
+from wattveil_edge.tasks.theft.scoring import TheftPredictor
 from wattveil_firmware_sim.partition import deal
 from wattveil_firmware_sim.simulation import Scenario, Simulation
 from wattveil_protocol.arrays import Doubles, Integers
@@ -54,12 +54,12 @@ def meter_file(path: Path) -> dict[str, Path]:
 def run_arm(path: Path, setup: Setup, settings: Settings) -> Result:
     """Runs one arm on households.
 
-    As for buildings. `estimates` holds the ε of each of the paper's accountants.
+    As for buildings. `estimates` holds the ε of each accountant that gives only an estimate.
     """
     settings = replace(settings, simulation=replace(settings.simulation, seed_noise=True))
-    if settings.paper_a.on:  # It chooses no threshold, so its devices need hold next to nothing out.
-        settings = replace(settings, window=replace(settings.window, holdout=0.01))
     task = task_named(settings.task_key).trainer
+    if task.usual_schema(settings).standardized:  # It chooses no threshold, so it needs few held-out rows.
+        settings = replace(settings, window=replace(settings.window, holdout=0.01))
     training, test = split_households(path, setup, settings)
     methods = {"federated": _federate, "pooled": _pool, "dp-sgd": _dp_sgd}
     if setup.method not in methods:
@@ -93,11 +93,7 @@ def quality(model: DenseModel, test: Examples) -> dict[str, float]:
     # This takes a second, which a study on buildings is spared.
     from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
 
-    if model.schema.standardized:
-        scores, chosen = classify(model, test.features)
-    else:
-        scores = logits(model, test.features)
-        chosen = (to_score(scores) >= model.constants["threshold"]).astype(np.int64)
+    scores, chosen = cast(TheftPredictor, task_named(model.task_key).predictor).classify(model, test.features)
     actual = test.targets.astype(np.int64)
 
     def measure(scores: Doubles, chosen: Integers) -> dict[str, float]:
@@ -138,7 +134,7 @@ def _federate(
 def _costs(rounds: Sequence[RoundRow], settings: Settings) -> Result:
     unseeded = replace(settings, simulation=replace(settings.simulation, seed_noise=False))
     privacy = describe_privacy(state_guarantee(unseeded), settings, list(rounds))
-    paper = (privacy.estimate and to_json(privacy.estimate)) or {}
+    estimate = (privacy.estimate and to_json(privacy.estimate)) or {}
     trained = [row for row in rounds if row.health]
     bounds = [row.health.clip_bound for row in rounds if row.health]
     device_rounds = sum(len(row.cohort) for row in rounds)
@@ -147,13 +143,17 @@ def _costs(rounds: Sequence[RoundRow], settings: Settings) -> Result:
         "bytes_up": sum(row.bytes_up for row in rounds) / device_rounds,
         "bytes_down": sum(row.bytes_down for row in rounds) / device_rounds,
         "epsilon": privacy.epsilon,
-        "epsilon_paper_estimate": paper.get("epsilon"),
-        "epsilon_updates_alone": paper.get("updates_alone"),
+        "epsilon_paper_estimate": estimate.get("epsilon"),
+        "epsilon_updates_alone": estimate.get("updates_alone"),
         "clip_bound_growth": bounds[-1] / bounds[0],
         "training_rounds": len(trained),
         "rounds_aborted": sum(not row.completed for row in rounds),
     }
-    return {"measures": measures, "curves": {"clip_bound": bounds}, "estimates": paper.get("accountants", {})}
+    return {
+        "measures": measures,
+        "curves": {"clip_bound": bounds},
+        "estimates": estimate.get("accountants", {}),
+    }
 
 
 def _pool(

@@ -114,7 +114,6 @@ def test_under_the_device_unit_gateways_with_gaps_declare_what_the_others_do(tas
             (path := tmp_path / f"{number}.csv").write_text("time,kwh\n" + "".join(rows))
         gateways[f"gw{number}"] = in_memory_contributor(
             task_named(task).trainer,
-            settings,
             task_named(task).reader.read(Source(path, settings.data), settings),
         )
     fleet = VirtualFleet(

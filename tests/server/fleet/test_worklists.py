@@ -7,7 +7,7 @@ import pytest
 import wattveil
 from tests.rigs.tables import wide, write
 from tests.rigs.trials import replace_in
-from wattveil_edge.gateway.models import Models
+from wattveil_edge.gateway.scoring import Scorer
 from wattveil_edge.tasks.theft.ranking import RANKING
 from wattveil_protocol import codec
 
@@ -72,12 +72,12 @@ def test_a_gateway_that_offers_anothers_household_cannot_tell_that_it_was_inspec
 
 
 def test_scores_of_different_models_are_not_compared(trial, monkeypatch):
-    shortlist = Models.shortlist
+    shortlist = Scorer.shortlist
 
     def with_a_model_on_the_first(models, request):
         answer = shortlist(models, request)
         return replace(answer, serial=7) if answer.candidates[0].id == "n1" else answer
 
-    monkeypatch.setattr(Models, "shortlist", with_a_model_on_the_first)
+    monkeypatch.setattr(Scorer, "shortlist", with_a_model_on_the_first)
     start(trial, {"n1": 9, "n2": 8, "n3": 7, "n4": 6}, {"s1": 3, "s2": 2, "s3": 1})
     assert [row["id"] for row in wattveil.worklist(trial.study, top=4).rows] == ["n1", "s1", "n2", "s2"]

@@ -67,21 +67,11 @@ def _forecast_meters(model: DenseModel, query: PredictionRequest) -> tuple[list[
     sources = Sources(query.source)
     sites, unweathered, no_past_weather, backtest = [], 0, [], "backtest" in query.options
     for meter in sources.meters():
-        hours, places, parts = (_each_day if backtest else _next_days)(meter, query.source.data.time_zone)
-        if not places.size:
+        if (site := _forecast_meter(model, query, meter)) is None:
             continue
-        kwh = np.concatenate([_outputs(model, query, part) for part in parts])
-        line, forecast = meter.timeline, np.concatenate([part.places for part in parts])
-        wanted = line.places(hours.local[places])
-        # After a clock change in spring, the last hour is one past those of the local two days.
-        rows = np.minimum(np.searchsorted(forecast, wanted), forecast.size - 1)
-        # The hours before the forecast are let go, or memory would grow with every meter's history.
-        first = int(places[0])
-        later = hours.part(first, hours.values.size)
-        later = replace(later, values=later.values.copy(), offsets=later.offsets.copy())
-        sites.append(
-            _SiteForecast(meter.name, later, places - first, np.round(with_band(kwh[rows]), 4) + 0.0)
-        )
+        sites.append(site)
+        line = meter.timeline
+        wanted = line.places(site.hours.local[site.places])
         unweathered += int(np.isnan(line.outdoor_c[wanted]).sum())
         if not backtest and _lacks_past_weather(line, wanted):
             no_past_weather.append(meter.name)
@@ -108,6 +98,25 @@ def _forecast_meters(model: DenseModel, query: PredictionRequest) -> tuple[list[
             f"{some_names(no_past_weather)}, so its later rows change nothing: add the last four weeks"
         )
     return sites, warnings
+
+
+def _forecast_meter(model: DenseModel, query: PredictionRequest, meter: Meter) -> _SiteForecast | None:
+    """One meter's forecasts, or None if it has too short a history."""
+    issue = _each_day if "backtest" in query.options else _next_days
+    hours, places, parts = issue(meter, query.source.data.time_zone)
+    if not places.size:
+        return None
+    kwh = np.concatenate([_outputs(model, query, part) for part in parts])
+    forecast = np.concatenate([part.places for part in parts])
+    wanted = meter.timeline.places(hours.local[places])
+    # After a clock change in spring, the last hour is one past those of the local two days.
+    rows = np.minimum(np.searchsorted(forecast, wanted), forecast.size - 1)
+    # The hours before the forecast are let go, or memory would grow with every meter's history.
+    first = int(places[0])
+    later = hours.part(first, hours.values.size)
+    later = replace(later, values=later.values.copy(), offsets=later.offsets.copy())
+    # Adding zero takes the sign from a value that was rounded to -0.0.
+    return _SiteForecast(meter.name, later, places - first, np.round(with_band(kwh[rows]), 4) + 0.0)
 
 
 def _stale(sites: list[_SiteForecast]) -> list[str]:

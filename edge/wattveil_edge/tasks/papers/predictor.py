@@ -6,16 +6,16 @@ import numpy as np
 
 from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.predictions import PredictionRequest
-from wattveil_edge.learning.task import TaskPredictor
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.tasks.papers.reader import count_inputs, raw_features
-from wattveil_edge.tasks.theft.scoring import Scores, to_score
+from wattveil_edge.tasks.theft.scores import Scores
+from wattveil_edge.tasks.theft.scoring import TheftPredictor, to_score
 from wattveil_protocol.arrays import Doubles, Floats, Integers
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel
 
 
-class PaperPredictor(TaskPredictor):
+class PaperPredictor(TheftPredictor):
     """The predictor whose score is the chance of any class but the first."""
 
     def check_model(self, model: DenseModel, source: str) -> None:
@@ -23,6 +23,9 @@ class PaperPredictor(TaskPredictor):
         known = schema.layout in ("readings", "table") and len(schema.classes) > 1
         if not known or (model.widths[0], model.widths[-1]) != (count_inputs(schema), len(schema.classes)):
             raise InputError(f"{source} is damaged: its layers do not fit its features")
+
+    def classify(self, model: DenseModel, features: Floats) -> tuple[Doubles, Integers]:
+        return classify(model, features)
 
     def predict(self, model: DenseModel, query: PredictionRequest) -> Scores:
         schema, runtime = model.schema, query.runtime

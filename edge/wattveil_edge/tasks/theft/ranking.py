@@ -6,7 +6,8 @@ import numpy as np
 
 from wattveil_edge.learning.predictions import PredictionRequest
 from wattveil_edge.readings.meters.households import Meters
-from wattveil_edge.tasks.theft.scoring import ModelRanker, Ranker, Scores, check_model, score_file
+from wattveil_edge.tasks.theft.scores import Scores
+from wattveil_edge.tasks.theft.scoring import ModelRanker, Ranker, check_model, score_file
 from wattveil_edge.tasks.theft.starter import Starter
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.fleet_messages import MAX_TEXT_CHARACTERS, Candidate, WorklistRequest

@@ -1,12 +1,8 @@
 """Scores and flags, from a finished model or from the starter."""
 
-import functools
-import tempfile
-import weakref
-from collections.abc import Iterable, Iterator
-from typing import IO, Any, Protocol, TypeAlias
+from collections.abc import Iterator
+from typing import Protocol
 
-import msgpack
 import numpy as np
 
 from wattveil_edge.learning.network import outputs_of
@@ -14,85 +10,20 @@ from wattveil_edge.learning.predictions import PredictionRequest, Runtime
 from wattveil_edge.learning.task import TaskPredictor
 from wattveil_edge.readings.meters.batches import Batch
 from wattveil_edge.readings.meters.households import Meters
-from wattveil_edge.readings.tables.output import as_text, write_csv
 from wattveil_edge.tasks.theft.features import NAMES, STATISTICS
 from wattveil_edge.tasks.theft.inputs import feature_names, features_of
 from wattveil_edge.tasks.theft.reasons import REASONS, reasons_for
-from wattveil_protocol.arrays import Doubles, Flags, Floats
+from wattveil_edge.tasks.theft.scores import ScoredBatch, Scores
+from wattveil_protocol.arrays import Doubles, Flags, Floats, Integers
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.settings.study import Window
 
-# Ids, scores, flags, and any further columns of text.
-_Part: TypeAlias = tuple[list[str], Doubles, Flags, dict[str, list[str]]]
-_HELD_BYTES = 500_000
 _FAR_SCALES = 1.5
 _TELLING = {
     "span_days": ("span", "days", "many features depend on it, so give a similar one, as with --last-days"),
     "mean_level": ("level", "kWh a day", "check data.unit and data.values"),
 }
-
-
-class Scores:
-    """Households' scores and flags.
-
-    A score lies between 0 and 1. It ranks households, and is not a calibrated probability.
-
-    They wait in a temporary file, so that to write any number of them takes no more memory.
-    """
-
-    def __init__(self, parts: Iterable[_Part]) -> None:
-        self.warnings: tuple[str, ...] = ()
-        self._counts = {"households": 0, "flagged": 0}
-        self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        for ids, scores, flags, texts in parts:
-            self._file.write(msgpack.packb([ids, scores.tobytes(), flags.tobytes(), texts]))
-            self._counts["households"] += len(ids)
-            self._counts["flagged"] += int(flags.sum())
-
-    @functools.cached_property
-    def ids(self) -> list[str]:
-        return [name for ids, *_ in self._parts() for name in ids]
-
-    @functools.cached_property
-    def scores(self) -> Doubles:
-        return np.concatenate([scores for _, scores, *_ in self._parts()])
-
-    @functools.cached_property
-    def flags(self) -> Flags:
-        return np.concatenate([flags for _, _, flags, _ in self._parts()])
-
-    def write(self, file: IO[str]) -> None:
-        """As CSV: `id,score,flag`, then any reasons, or the class if there are more than two."""
-        for at, (ids, scores, flags, texts) in enumerate(self._parts()):
-            if at == 0:
-                write_csv(file, [("id", "score", "flag", *texts)])
-            figures = (f"{score:.6f}" for score in scores)
-            more = (map(as_text, each) for each in texts.values())
-            write_csv(file, zip(map(as_text, ids), figures, map(int, flags), *more, strict=True))
-
-    def alarms(self) -> dict[str, float]:
-        return {self.ids[row]: round(float(self.scores[row]), 6) for row in np.flatnonzero(self.flags)}
-
-    def counts(self) -> dict[str, int]:
-        return dict(self._counts)
-
-    def columns(self) -> dict[str, list[Any]]:
-        columns = {
-            "id": list(self.ids),
-            "score": self.scores.tolist(),
-            "flag": self.flags.astype(int).tolist(),
-        }
-        for *_, texts in self._parts():
-            for name, cells in texts.items():
-                columns.setdefault(name, []).extend(cells)
-        return columns
-
-    def _parts(self) -> Iterator[_Part]:
-        self._file.seek(0)
-        for ids, scores, flags, texts in msgpack.Unpacker(self._file, read_size=16_384, max_buffer_size=0):
-            yield ids, np.frombuffer(scores, np.float64), np.frombuffer(flags, np.bool_), texts
 
 
 def logits(model: DenseModel, features: Floats) -> Doubles:
@@ -165,41 +96,50 @@ class TheftPredictor(TaskPredictor):
         query.allow_only("explain", "last-days")
         return score_file(ModelRanker(model, query.runtime), query)
 
+    def classify(self, model: DenseModel, features: Floats) -> tuple[Doubles, Integers]:
+        """Each household's log odds of theft, and the class that it is given: 0 for an honest one."""
+        log_odds = logits(model, features)
+        return log_odds, (to_score(log_odds) >= model.constants["threshold"]).astype(np.int64)
+
 
 def score_file(ranker: Ranker, query: PredictionRequest) -> Scores:
     """Scores the households at the request's path."""
-    meters, sums = Meters(query.source, ranker.schema), list[Doubles]()
+    meters = Meters(query.source, ranker.schema)
     if ranker.schema.layout != "readings" and (query.last_days or query.window != Window()):
         raise InputError(
             f"{query.source.path} is a table with no dates: leave out --last-days and the window"
         )
     model = ranker.model if isinstance(ranker, ModelRanker) else None
+    # The sum of the inputs of the households that have readings, and their number.
+    input_sums, households = np.zeros(1), 0
 
-    def parts() -> Iterator[_Part]:
+    def batches() -> Iterator[ScoredBatch]:
+        nonlocal input_sums, households
         done = 0
         for batch in meters.filled_batches(query.window, labelled=False, last_days=query.last_days):
-            inputs, done = ranker.inputs(batch), done + len(batch.ids)
+            inputs, is_read = ranker.inputs(batch), ~batch.empty
             # A household with nothing to go on is never sent an inspector, by a flag or by a worklist.
-            scores = np.where(batch.empty, 0.0, ranker.score(inputs))
-            sums[:] = [sum(sums, np.append(inputs[~batch.empty].sum(axis=0), (~batch.empty).sum()))]
-            flags = ranker.flags(inputs, scores) & ~batch.empty
+            scores = np.where(is_read, ranker.score(inputs), 0.0)
+            flags = ranker.flags(inputs, scores) & is_read
             # The starter's reasons cost nothing, so every household has them.
-            explained = flags if model else ~batch.empty
-            yield batch.ids, scores, flags, _reason_columns(ranker, inputs, explained) if is_explained else {}
+            explained = flags if model else is_read
+            reasons = _reason_columns(ranker, inputs, explained) if "explain" in query.options else {}
+            input_sums = input_sums + inputs[is_read].sum(axis=0)
+            households += int(is_read.sum())
+            yield batch.ids, scores, flags, reasons
+            done += len(batch.ids)
             query.progress(f"scored {done:,} households")
 
-    is_explained = "explain" in query.options
-    scored = Scores(parts())
-    unnamed = (
-        f"{query.source.path} has no id column, so the ids are row numbers from 1: "
-        "set data.id_column if it has one"
-    )
-    scored.warnings = (
-        *[unnamed] * (not meters.named),
-        *(f"left out {row}: {why}" for row, why in meters.rows_left_out.items()),
-        *(_unfamiliar(model, sums[0][:-1] / sums[0][-1], sums[0][-1]) if model else ()),
-        *query.source.warnings,
-    )
+    scored, warnings = Scores(batches()), []
+    if not meters.named:
+        warnings.append(
+            f"{query.source.path} has no id column, so the ids are row numbers from 1: "
+            "set data.id_column if it has one"
+        )
+    warnings += (f"left out {row}: {why}" for row, why in meters.rows_left_out.items())
+    if model and households:
+        warnings += _unfamiliar(model, input_sums / households, households)
+    scored.warnings = (*warnings, *query.source.warnings)
     return scored
 
 

@@ -1,0 +1,130 @@
+"""A gateway's scores, forecasts and part of a worklist, from its model or from the starter."""
+
+import time
+from collections.abc import Callable
+
+from wattveil_edge.gateway.erasure import erasure_lock
+from wattveil_edge.gateway.flags import flag_payloads
+from wattveil_edge.gateway.folder import MODEL, UNFINISHED, DeviceFolder
+from wattveil_edge.gateway.home_assistant import forecast_messages
+from wattveil_edge.gateway.models import Models
+from wattveil_edge.gateway.scores_file import ScoresFile
+from wattveil_edge.gateway.site_files import SiteFiles
+from wattveil_edge.learning.predictions import Predictions
+from wattveil_edge.tasks.forecast.predictions import Forecast, Forecasts
+from wattveil_edge.tasks.table import STARTER, STARTER_TASK, find_ranking, starter_ranking, task_named
+from wattveil_protocol.clock import timestamp
+from wattveil_protocol.errors import InputError
+from wattveil_protocol.fleet_messages import WorklistAnswer, WorklistRequest
+from wattveil_protocol.machine import LogMessage, Publish
+from wattveil_protocol.messages import Refusal
+
+_MAX_FLAGS_BYTES = 60_000
+# Readings with a smaller share of the households that were last scored may be half written.
+_WHOLE_SHARE = 0.9
+
+
+class Scorer:
+    """What applies a gateway's model to its readings, and writes the result.
+
+    `flags` and `forecast` are the messages that the latest scoring left to publish. It
+    `is_waiting` if it kept the old scores, because the readings may have been half written.
+    """
+
+    def __init__(
+        self, folder: DeviceFolder, files: SiteFiles, models: Models, note: Callable[[LogMessage], None]
+    ) -> None:
+        self._folder, self._files, self._models, self._note = folder, files, models, note
+        self._scores = folder.path / folder.settings.scoring.file
+        self._file = ScoresFile(self._scores)
+        self._warned: tuple[str, ...] = ()
+        self.flags: list[Publish] = []
+        self.forecast: list[Publish] = []
+        self.is_waiting = False
+
+    def score(self, *, is_refresh: bool = False) -> None:
+        """Scores the readings.
+
+        A refresh comes often, so it spares the disk, and may leave the file as it is.
+        """
+        self.forecast, self.is_waiting = [], False
+        with erasure_lock(self._folder):
+            predictions, origin = self._predictions()
+            if predictions is None:
+                return
+            self._check_whole(predictions)
+            is_written = (self._file.refresh if is_refresh else self._file.replace)(predictions.write)
+        for warning in predictions.warnings:
+            if warning not in self._warned:
+                self._note(LogMessage(warning, warning=True))
+        self._warned = predictions.warnings
+        if is_written:
+            self._note(LogMessage(f"wrote {self._scores}, with {_counts_text(predictions)}{origin}"))
+        if self._folder.policy.publish_forecasts and isinstance(predictions, Forecasts):
+            self._prepare_forecast(predictions.latest())
+        if self._folder.policy.publish_flags and self._models.has_finished_model:
+            self._prepare_flags(predictions.alarms())
+
+    def shortlist(self, request: WorklistRequest) -> WorklistAnswer | Refusal:
+        """Its part of a worklist, if its owner consents. Why it cannot score stays in its own log."""
+        if not self._folder.policy.send_worklist:
+            return Refusal("its owner has not consented: that takes send_worklist = true in its policy.toml")
+        try:
+            model, held = self._models.shared(), self._models.held()
+            ranking = find_ranking(model.task_key) if model else starter_ranking()
+            if ranking is None:
+                return Refusal("its model does not rank households")
+            query = self._files.query(MODEL, self._models.trained_days(model))
+            candidates = ranking.shortlist(model, query, request)
+        except InputError as error:
+            self._note(LogMessage(f"no worklist is sent: {error}", warning=True))
+            return Refusal("it cannot score its readings: see its log")
+        self._note(LogMessage(f"sent {len(candidates):,} households for a worklist"))
+        return WorklistAnswer(candidates, (held.serial if held else 0) if model else None)
+
+    def _predictions(self) -> tuple[Predictions | None, str]:
+        """The scores or forecasts, and a word on where they come from. A forecast has no starter."""
+        if (shared := self._models.shared()) is None:
+            if (tasks := self._folder.policy.tasks) and STARTER_TASK not in tasks:
+                return None, ""
+            try:
+                return starter_ranking().starter(self._files.query(STARTER)), f" from the {STARTER}"
+            except InputError:
+                if self._scores.exists():  # They are going stale. Otherwise the data may be a building's.
+                    raise
+                return None, ""
+        model, path = self._models.to_predict_with(shared)
+        query = self._files.query(str(path), self._models.trained_days(model))
+        return task_named(shared.task_key).predictor.predict(model, query), ""
+
+    def _check_whole(self, predictions: Predictions) -> None:
+        expected = self._files.expected_households()
+        if (found := predictions.counts().get("households", expected)) < _WHOLE_SHARE * expected:
+            self.is_waiting = True
+            raise InputError(
+                f"{self._files.readings} has only {found:,} of its {expected:,} households, and may be half "
+                "written. It is scored when it has them again, or has not changed for ten minutes"
+            )
+
+    def _prepare_forecast(self, forecast: Forecast | None) -> None:
+        folder = self._folder
+        if forecast is None:
+            warning = "no forecast is published, as the readings are of more than one site"
+            self._note(LogMessage(warning, warning=True))
+        elif not (folder.path / UNFINISHED).exists():
+            prefix = folder.settings.live.discovery_prefix
+            self.forecast = forecast_messages(forecast, folder.enrolment.name, timestamp(time.time()), prefix)
+
+    def _prepare_flags(self, alarms: dict[str, float]) -> None:
+        broker, name = self._folder.settings.broker, self._folder.enrolment.name
+        max_bytes = min(broker.max_payload_bytes, _MAX_FLAGS_BYTES)
+        payloads = flag_payloads(alarms, name, timestamp(time.time()), max_bytes)
+        self.flags = [Publish(broker.topics.flags_of(name), each) for each in payloads]
+
+
+def _counts_text(predictions: Predictions) -> str:
+    """The counts in words, such as "1 site and 48 forecasts"."""
+    return " and ".join(
+        f"{count:,} {what.removesuffix('s') if count == 1 else what}"
+        for what, count in predictions.counts().items()
+    )
