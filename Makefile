@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# Four workers keep two cores busy, as tests of real processes often wait.
-PYTEST_FLAGS ?= --numprocesses 4 --dist loadfile --no-loadscope-reorder
+# Three workers keep two cores busy, as tests of real processes often wait.
+PYTEST_FLAGS ?= --numprocesses 3 --dist loadfile --no-loadscope-reorder
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 PIP := $(BIN)/pip
 TORCH := --quiet --disable-pip-version-check --no-deps -c constraints.txt torch

@@ -1,6 +1,7 @@
 import gc
 import os
 import subprocess
+import tempfile
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +15,18 @@ from tests.rigs.trials import RealTrial, VirtualTrial
 from wattveil_edge.gateway.joining import PacedContributor
 from wattveil_server import worker
 
+MEMORY_FOLDER = "/dev/shm"
+LONGEST_FIRST = (
+    "trials",
+    "transport",
+    "studies",
+    "hw_profiles",
+    "wattveil",
+    "firmware_sim",
+    "export",
+    "live",
+)
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -23,9 +36,18 @@ def pytest_addoption(parser):
     parser.addoption("--schedules", type=int, default=24, help="How many fault schedules to run.")
 
 
+def pytest_configure():
+    """Keeps temporary files in memory if there is room, because the stores sync every write to their disk."""
+    if "TMPDIR" not in os.environ and os.access(MEMORY_FOLDER, os.W_OK):
+        found = os.statvfs(MEMORY_FOLDER)
+        if found.f_bavail * found.f_frsize > 2e9 and not found.f_flag & os.ST_NOEXEC:
+            tempfile.tempdir = os.environ["TMPDIR"] = MEMORY_FOLDER
+
+
 def pytest_collection_modifyitems(items):
-    """Puts the trials first. They are long, so one that began last would leave the other workers idle."""
-    items.sort(key=lambda item: item.path.parent.name != "trials")
+    """Puts the long files first. One that began last would leave the other workers idle."""
+    ranks = {name: rank for rank, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
 
 
 def pytest_collection_finish():

@@ -122,12 +122,13 @@ def test_more_threads_change_the_measurements_and_no_model(monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [
-        "--preset paper-b --set training.most_batches=3",
-        "--preset paper-a",
-        "--preset lean --set sparsity.keep=0.5",
+        "--preset paper-b --set training.most_batches=3 --data building.csv",
+        "--preset paper-a --households 100",
+        "--preset lean --set sparsity.keep=0.5 --households 100",
     ],
 )
-def test_other_studies_are_profiled_and_counted_as_modelled(options):
+def test_other_studies_are_profiled_and_counted_as_modelled(options, tmp_path):
+    building(15).write(tmp_path / "building.csv")
     command = [
         sys.executable,
         "-c",
@@ -142,7 +143,7 @@ def test_other_studies_are_profiled_and_counted_as_modelled(options):
         "--json",
     ]
     result = json.loads(
-        subprocess.run([*command, *options.split()], stdout=subprocess.PIPE, check=True).stdout
+        subprocess.run([*command, *options.split()], cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout
     )
     work = rows_of(result)["train_and_clip", "work"]
     assert (

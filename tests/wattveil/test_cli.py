@@ -238,12 +238,6 @@ def test_predict_loads_no_extra(folder):
     assert not loaded & {"torch", "scipy", "pandas", "sklearn", "amqtt"}
 
 
-def test_the_demo_says_that_its_data_is_synthetic(tmp_path):
-    assert "synthetic" in wattveil("demo", "--out", tmp_path, *QUICK[2:]).stdout.splitlines()[0]
-    assert json.loads((tmp_path / "summary.json").read_text())["synthetic_data"] is True
-    wattveil("predict", tmp_path / "model.npz", tmp_path / "synthetic-readings.csv")
-
-
 def test_budget_says_what_noise_a_fleet_faces_and_warns_a_small_one():
     large, small = (
         wattveil("budget", "--devices", 10, "--households", size, "--json") for size in (20_000, 300)

@@ -13,7 +13,7 @@ from wattveil.cli import main
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.storage.model_file import load_model
 
-QUICK = {"training.rounds": 6, "training.most_batches": 10, "site.steps": 400}
+QUICK = {"training.rounds": 6, "training.most_batches": 10, "site.steps": 200}
 SETS = [f"--set={name}={value}" for name, value in QUICK.items()]
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+import runpy
 import shutil
 import sqlite3
 import subprocess
@@ -184,12 +185,18 @@ def test_version_and_completion():
 
 
 @pytest.fixture
-def example(forks):
-    return lambda name, *arguments: forks.output_of(ROOT / f"examples/{name}.py", *arguments)
+def example(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(ROOT / f"examples/{name}.py", run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
 
 
-def test_the_third_task_learns_under_the_guarantee(example, tmp_path):
-    statement, result = example("own_task", tmp_path / "out").splitlines()
+def test_the_third_task_learns_under_the_guarantee(forks, tmp_path):
+    """It runs in a process of its own, because this one must read its study without knowing the task."""
+    statement, result = forks.output_of(ROOT / "examples/own_task.py", tmp_path / "out").splitlines()
     assert "ε = 2.31" in statement and float(result.split()[1]) > 0.75
     assert wattveil.verify(tmp_path / "out/study")["passed"] and wattveil.report(tmp_path / "out/study")
 

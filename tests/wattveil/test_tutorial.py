@@ -4,6 +4,7 @@ The blocks marked `sh` are run. The one that installs Wattveil is marked `bash`.
 """
 
 import csv
+import json
 import re
 import shlex
 import subprocess
@@ -32,6 +33,8 @@ def test_the_tutorial_leads_from_the_demo_to_a_worklist_and_a_forecast(tmp_path)
     ran = subprocess.run(["bash", "-euc", script], cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
 
+    assert "synthetic" in ran.stdout.splitlines()[0]
+    assert json.loads((tmp_path / "theft-study/summary.json").read_text())["synthetic_data"] is True
     for line in "".join(blocks("text")).splitlines():
         assert f"\n{line.partition('  ')[0]}  " in ran.stdout
     assert all(block.splitlines()[0] in ran.stdout.splitlines() for block in blocks("csv"))

@@ -16,7 +16,7 @@ from wattveil_edge.learning.examples import Examples, split_by_id
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_protocol.settings.toml_file import load_settings
 
-HOUSEHOLDS, DAYS, WINDOW = 1500, 56, 28
+HOUSEHOLDS, DAYS, WINDOW = 1500, 35, 28
 STUDY = {"model.hidden": [16, 16], "training.rounds": 5, "window.holdout": 0.3, "rounds.deadline_s": 20}
 
 
@@ -24,8 +24,8 @@ def day(number):
     return str(FIRST_DAY + timedelta(number))
 
 
-def window(month):
-    return {"window.first_day": day(month * WINDOW), "window.last_day": day((month + 1) * WINDOW - 1)}
+FIRST_MONTH = {"window.first_day": day(0), "window.last_day": day(WINDOW - 1)}
+NEXT_WEEK = {"window.first_day": day(WINDOW), "window.last_day": day(DAYS - 1)}
 
 
 def write_rows(path, rows):
@@ -42,14 +42,14 @@ def read_rows(path):
 class Year:
     def __init__(self, trial):
         self.trial, self.folder, self.truth = trial, trial.folder, {}
-        trial.create(5, STUDY | window(0))
+        trial.create(5, STUDY | FIRST_MONTH)
         self.labels = self.folder / "labels.csv"
         self.label({})
         for seed, name in enumerate(trial.names):
-            months = [synthetic_meters(HOUSEHOLDS, WINDOW, seed, thief_share=0.25)] * (DAYS // WINDOW)
+            month = synthetic_meters(HOUSEHOLDS, WINDOW, seed, thief_share=0.25)
             ids = [f"{name}-{row:04}" for row in range(HOUSEHOLDS)]
-            self.truth |= dict(zip(ids, months[0].thieves.astype(int).tolist(), strict=True))
-            kwh = np.hstack([each.readings_kwh for each in months]).tolist()
+            self.truth |= dict(zip(ids, month.thieves.astype(int).tolist(), strict=True))
+            kwh = np.tile(month.readings_kwh, 2)[:, :DAYS].tolist()
             write_rows(
                 trial.data(name),
                 [["id", *map(day, range(DAYS))], *([a, *b] for a, b in zip(ids, kwh, strict=True))],
@@ -67,8 +67,8 @@ class Year:
     def label(self, labels):
         write_rows(self.labels, [("id", "label"), *labels.items()])
 
-    def study(self, name, month):
-        wattveil.init(self.folder / name, fleet=self.trial.study, same_settings=True, settings=window(month))
+    def study(self, name, window=FIRST_MONTH):
+        wattveil.init(self.folder / name, fleet=self.trial.study, same_settings=True, settings=window)
         return self.folder / name
 
     def serve(self, folder):
@@ -117,7 +117,7 @@ def test_a_year(trial):
 
     # A study on many labels gives a model, and gateways score as many days as it was trained on.
     year.label(year.truth)
-    good = year.serve(spring := year.study("spring", 0))
+    good = year.serve(spring := year.study("spring"))
     assert good["held_back"] is None
     assert good["metrics"]["intervals"]["auc"][0] > 0.6
     year.await_scores_of(spring / "model.npz", last_days=WINDOW)
@@ -133,7 +133,7 @@ def test_a_year(trial):
     year.label({name: label if name in held_out else 1 - label for name, label in year.truth.items()})
     trial.thread("watch", wattveil.serve, spring, watch=True)
     trial.await_log("watch", "watching the fleet")
-    summer = year.study("summer", 0)
+    summer = year.study("summer")
     bad = year.serve(summer)
     assert bad["present_model_metrics"]
     assert "no better than chance" in bad["held_back"]
@@ -161,8 +161,8 @@ def test_a_year(trial):
 
     # After a fourth study the lifetime cap leaves too little, and the server says so before it charges.
     year.label(year.truth)
-    year.serve(year.study("autumn", 0))
-    winter = year.study("winter", 1)
+    year.serve(year.study("autumn"))
+    winter = year.study("winter", NEXT_WEEK)
     assert wattveil.status(winter)["affordable"]["devices"] == 0
     refusal = invoke("serve", winter, status=2).stderr
     assert "too few gateways accept it" in refusal and "cannot afford" in refusal
@@ -176,7 +176,7 @@ def test_a_year(trial):
         policy.write_text(re.sub("(?m)^epsilon = .*", "epsilon_per_day = {theft = 4.5}", policy.read_text()))
         year.start(name)
     wait_for(lambda: wattveil.status(winter)["affordable"]["devices"] == 5)
-    assert wattveil.status(year.study("again", 0))["affordable"]["devices"] == 0
+    assert wattveil.status(year.study("again"))["affordable"]["devices"] == 0
     assert year.serve(winter)["training_rounds"] == STUDY["training.rounds"]
     budget = wattveil.status(trial.device("gw0"))["privacy"]["theft"]
     assert budget["epsilon_spent_on_a_day"] < 4.5 < budget["epsilon_spent"]
