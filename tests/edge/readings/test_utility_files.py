@@ -307,7 +307,7 @@ def test_a_block_reads_each_number_as_one_cell_alone_is_read(tmp_path_factory, c
 
 
 def test_running_out_of_memory_says_what_to_change(tmp_path, monkeypatch):
-    monkeypatch.setattr(wattveil, "inspect", lambda *_, **__: np.ones(2**50))
+    monkeypatch.setattr(wattveil.inspect, "view", lambda *_, **__: np.ones(2**50))
     (path := tmp_path / "m.csv").touch()
     result = CliRunner().invoke(main, ["inspect", str(path)])
     assert result.exit_code == 1 and "ran out of memory. Give it fewer households" in result.output
