@@ -1,4 +1,4 @@
-"""Devices that poison their updates (§7 of the PortfolioFL-B paper), and devices that lie."""
+"""Devices that poison their updates, and devices that lie."""
 
 import random
 import statistics

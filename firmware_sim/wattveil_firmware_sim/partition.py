@@ -12,7 +12,7 @@ def deal(targets: Floats, devices: int, simulation: Simulation, seed: int) -> li
     order = rng.permutation(len(targets)).astype(np.int64)
     if simulation.partition == "iid":
         return np.array_split(order, devices)
-    # Each class is shared out in proportions of its own (§3.4 of the theft paper).
+    # Each class is shared out in proportions of its own.
     classes = np.nan_to_num(targets.reshape(len(targets), -1)[:, 0], nan=-1)[order]
     hands = []
     for label in np.unique(classes):

@@ -93,7 +93,7 @@ class Steps:
         network.outputs(model.weights, model.scaled(self.rows.features[:1]))
 
     def epoch(self, network: Network) -> None:
-        """Plain minibatch training, once over all the rows, as in the paper's Eq. 40."""
+        """Plain minibatch training, once over all the rows."""
         settings, model = self._study.settings, self.plan.model
         batches = -(-len(self.rows.ids) // settings.training.batch_size)
         recipe = LocalSchedule(

@@ -22,7 +22,7 @@ class Work:
 def inference_flops(widths: tuple[int, ...]) -> int:
     """The FLOPs of inference.
 
-    Of the matrix products alone, at two for a multiply-add, as the paper and torch count.
+    Of the matrix products alone, at two for a multiply-add, as torch counts.
     """
     return sum(2 * inputs * outputs for inputs, outputs in itertools.pairwise(widths))
 

@@ -15,7 +15,7 @@ from wattveil_protocol.arrays import Doubles, Integers
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.secure_sum.pairwise.sizing import SumParameters
-from wattveil_protocol.settings.study import Noise, Privacy
+from wattveil_protocol.settings.privacy import Noise, Privacy
 
 # A device's noise spans this many quantization steps, so that rounding after it costs no privacy.
 STEPS_PER_DEVIATION = 4

@@ -44,7 +44,9 @@ from wattveil_protocol.model import MAX_PARAMETERS, DenseModel, Schema
 from wattveil_protocol.round_kinds import ROUND_TRAITS, RoundKind, RoundTraits
 from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES, MAX_FLEET
 from wattveil_protocol.secure_sum.pairwise.keys import RoundKeys
-from wattveil_protocol.settings.study import DESCRIBED_VALUES, DIAGNOSTICS, Noise, Settings
+from wattveil_protocol.settings.learning import DESCRIBED_VALUES, DIAGNOSTICS
+from wattveil_protocol.settings.privacy import Noise
+from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.weight_packing import pack_weights, unpack_weights
 
 MAX_DECLARED_ROWS = 10_000_000
@@ -165,8 +167,8 @@ class Plan:
 
     `control_variate` is SCAFFOLD's. `guides` holds, for a newcomer, what its neighbours add to the global
     head. `descriptor_multiplier` is each descriptor's deviation over its range, and `newcomer` the one for
-    whom neighbours are asked. Only the theft paper's preset asks for `clear_values`. On the wire, each of the
-    model's weights has `weight_bits`. With a `custodian` the cohort is empty, and any enrolled device may
+    whom neighbours are asked. Only a study with no guarantee asks for `clear_values`. On the wire, each of
+    the model's weights has `weight_bits`. With a `custodian` the cohort is empty, and any enrolled device may
     answer. An evaluation may also measure the fleet's `present` model. `enrolled` is the largest that the
     fleet has been in this study, from which a pairwise sum counts its colluders.
     """
@@ -239,7 +241,7 @@ class Plan:
         return DIAGNOSTICS if self.gate else self.clear_values
 
     def releases(self, settings: Settings) -> tuple[Release, ...]:
-        """All that it costs. What a paper's preset sends in clear has no price: it voids the guarantee."""
+        """All that it costs. What is sent in clear has no price: it voids the guarantee."""
         unpriced = self.traits.sends_descriptors and settings.cold_start.in_clear
         return () if unpriced else (*self.offer_releases(), *self.sum_releases(settings.privacy.noise))
 
@@ -291,7 +293,7 @@ class Deferral:
 
 @dataclass(frozen=True)
 class Terms:
-    """The clip bound, weight and blocks that the theft paper's preset sends with a roster."""
+    """The clip bound, weight and blocks that a study with no guarantee may send with a roster."""
 
     bound: float
     weight: float

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.settings.study import PAPER_A
+from wattveil_protocol.settings.papers import PAPER_A
 
 MAX_PARAMETERS = 1_000_000
 # Scaled inputs are cut off here, so that no extreme reading dominates a score.

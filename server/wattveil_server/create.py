@@ -11,16 +11,11 @@ from pathlib import Path
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import SERVER
 from wattveil_protocol.model import DenseModel
+from wattveil_protocol.settings.changes import differences, with_values
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import from_table
-from wattveil_protocol.settings.toml_file import (
-    commented_toml,
-    differences,
-    load_settings,
-    nested,
-    study_toml,
-    with_values,
-)
+from wattveil_protocol.settings.table import from_table, nested
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.settings.writing import commented_toml, study_toml
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import AUTHORITY, CERTIFICATE, IDENTITY, TLS_KEY, Secret
 from wattveil_protocol.storage.files import make_folder, write_file

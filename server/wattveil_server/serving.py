@@ -11,8 +11,9 @@ from wattveil_protocol.clock import with_window_closed
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.machine import Entry
+from wattveil_protocol.settings.changes import fixed_differences, stated_names, with_recorded
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.toml_file import fixed_differences, load_settings, stated_names, with_recorded
+from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.storage.database import mark_used
 from wattveil_protocol.storage.lock import locked
 from wattveil_protocol.storage.log import ServiceLogger

@@ -7,7 +7,7 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.settings.study import Training
+from wattveil_protocol.settings.learning import Training
 
 _State = dict[str, Tensor]
 

@@ -19,7 +19,7 @@ from wattveil_protocol.as_json import to_json
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.table import from_table, to_table
-from wattveil_protocol.settings.toml_file import study_toml
+from wattveil_protocol.settings.writing import study_toml
 from wattveil_protocol.storage.files import write_file
 from wattveil_protocol.storage.lock import locked
 from wattveil_studies.declaration import VERSION, job_key, preregister

@@ -19,11 +19,13 @@ from wattveil.cli.options import parse_assignments
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.learning import Training
 from wattveil_protocol.settings.removed import REMOVED
 from wattveil_protocol.settings.stored import from_stored
-from wattveil_protocol.settings.study import Settings, Training
-from wattveil_protocol.settings.table import About, flattened, from_table, to_table
-from wattveil_protocol.settings.toml_file import add_preset, commented_toml, load_settings, nested, study_toml
+from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.table import About, flattened, from_table, nested, to_table
+from wattveil_protocol.settings.toml_file import add_preset, load_settings
+from wattveil_protocol.settings.writing import commented_toml, study_toml
 from wattveil_server.fleet.register import Register
 from wattveil_server.record.store import Record
 

@@ -4,7 +4,8 @@ from pathlib import Path
 from tests.wattveil.interface import commands_page
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
 from wattveil_protocol.settings.table import flattened
-from wattveil_protocol.settings.toml_file import MAIN_SETTINGS, commented_toml, load_settings
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.settings.writing import MAIN_SETTINGS, commented_toml
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]

@@ -9,7 +9,7 @@ from wattveil_edge.learning.predictions import PredictionRequest, Predictions
 from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.table import STARTER, starter_ranking, task_named
 from wattveil_export.runtimes import open_model
-from wattveil_protocol.settings.study import Window
+from wattveil_protocol.settings.learning import Window
 
 __all__ = ["Model", "Predictions", "load_model", "predict"]
 

@@ -9,8 +9,7 @@ from wattveil.api.unused import warn
 from wattveil_edge.gateway.settings import DeviceSettings
 from wattveil_firmware_sim.replay import publish_all, stream_of
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.table import from_table
-from wattveil_protocol.settings.toml_file import nested
+from wattveil_protocol.settings.table import from_table, nested
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from wattveil_edge.engine.policy import Cap, Policy, exchange_rate, raised_caps,
 from wattveil_protocol.machine import Entry
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.messages import Declaration, MaskedUpload, Stamp
-from wattveil_protocol.settings.study import Noise, Settings, Unit
-from wattveil_protocol.settings.toml_file import fixed_differences
+from wattveil_protocol.settings.changes import fixed_differences
+from wattveil_protocol.settings.privacy import Noise, Unit
+from wattveil_protocol.settings.study import Settings
 
 
 def charged_days(settings: Settings, declaration: Declaration | None) -> DaySpan:

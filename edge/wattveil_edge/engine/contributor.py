@@ -1,4 +1,4 @@
-"""From a device's rows and a plan to its clipped vector, by the table of the kinds of round."""
+"""From a device's rows and a plan to its clipped vector."""
 
 from collections.abc import Callable, Container
 from dataclasses import replace
@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from wattveil_edge.engine.rounds import cold_start, paper_a, paper_b, queries, training
-from wattveil_edge.engine.rounds.base import Contribution, DeviceRound, Participant
+from wattveil_edge.engine.kinds import kinds_of_round
+from wattveil_edge.engine.rounds.base import Contribution, Participant
 from wattveil_edge.engine.seats import are_seated, fill_seats
 from wattveil_edge.learning.examples import Examples, Split
 from wattveil_edge.learning.learner import Learner
@@ -20,40 +20,7 @@ from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.messages import Declaration, Plan
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.round_kinds import RoundKind
 from wattveil_protocol.settings.study import Settings
-
-_ROUNDS: dict[RoundKind, type[DeviceRound]] = {
-    "statistics": queries.StatisticsRound,
-    "training": training.TrainingRound,
-    "evaluation": queries.EvaluationRound,
-    "rehearsal": training.RehearsalRound,
-    "descriptors": cold_start.DescriptorsRound,
-    "neighbours": cold_start.NeighboursRound,
-}
-_PAPER_A: dict[RoundKind, type[DeviceRound]] = {
-    "statistics": paper_a.PaperStatisticsRound,
-    "training": paper_a.PaperTrainingRound,
-    "evaluation": paper_a.PaperEvaluationRound,
-}
-_PAPER_B: dict[RoundKind, type[DeviceRound]] = {
-    "training": paper_b.PaperTrainingRound,
-    "evaluation": paper_b.PaperEvaluationRound,
-    "rehearsal": paper_b.PaperRehearsalRound,
-    "descriptors": paper_b.PaperDescriptorsRound,
-    "neighbours": paper_b.PaperNeighboursRound,
-}
-
-
-def _rounds_for(participant: Participant) -> dict[RoundKind, DeviceRound]:
-    """The kinds of round that this study can have. The owner's policy has allowed any paper's variants."""
-    settings = participant.settings
-    classes = (
-        _ROUNDS
-        | (_PAPER_B if settings.cold_start.in_clear else {})
-        | (_PAPER_A if settings.paper_a.on else {})
-    )
-    return {kind: each(participant) for kind, each in classes.items()}
 
 
 class Contributor(Protocol):
@@ -164,7 +131,7 @@ class TaskContributor:
             self.participant: Participant = Participant(
                 self._name, study, settings, task, declared, learner, self.train
             )
-            self._rounds = _rounds_for(self.participant)
+            self._rounds = {kind: each(self.participant) for kind, each in kinds_of_round(settings).items()}
 
     def check_plan(self, plan: Plan) -> str | None:
         if self.study is None:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from wattveil_accounting.gaussian import epsilon_for
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.secure_sum.pairwise.sizing import count_colluders
-from wattveil_protocol.settings.study import Noise, Privacy, Settings, Unit
+from wattveil_protocol.settings.privacy import Noise, Privacy, Unit
+from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.sums.choice import sum_scheme
 
 

@@ -11,7 +11,8 @@ from wattveil_edge.readings.live.weather import WEATHER_FILE
 from wattveil_edge.tasks.table import TASKS
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
-from wattveil_protocol.settings.toml_file import load_file, with_lines
+from wattveil_protocol.settings.toml_file import load_file
+from wattveil_protocol.settings.writing import with_lines
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.database import mark_used
 from wattveil_protocol.storage.enrolment import ENROLMENT, IDENTITY, POLICY, SETTINGS, Enrolment, Secret

@@ -13,7 +13,7 @@ from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity
 from wattveil_protocol.messages import MAX_DECLARED_ROWS
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.study import Noise, Unit
+from wattveil_protocol.settings.privacy import Noise, Unit
 from wattveil_protocol.settings.table import About
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_protocol.transport.broker_settings import Broker

@@ -8,7 +8,7 @@ import numpy as np
 from wattveil_edge.learning.local_state import Newcomer
 from wattveil_edge.learning.local_training import Objective
 from wattveil_protocol.arrays import Floats, Integers
-from wattveil_protocol.settings.study import ColdStart
+from wattveil_protocol.settings.learning import ColdStart
 
 
 def fix_validation(times: Integers, rules: ColdStart) -> tuple[int, int] | None:

@@ -11,8 +11,9 @@ from wattveil_edge.readings.formats import files_in
 from wattveil_edge.readings.source import Source
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import check_name
+from wattveil_protocol.settings.changes import with_values
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.toml_file import read_toml, with_values
+from wattveil_protocol.settings.toml_file import read_toml
 
 
 @runtime_checkable

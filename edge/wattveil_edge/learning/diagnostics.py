@@ -7,7 +7,7 @@ import numpy as np
 from wattveil_edge.learning.queries import BoundedValues
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.messages import GatePlan
-from wattveil_protocol.settings.study import Gate
+from wattveil_protocol.settings.rounds import Gate
 
 _TINY = 1e-12
 

@@ -27,14 +27,10 @@ _VALIDATION_ROWS = 512
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """The result of one round of local training.
-
-    `control_variate` and `remainder` hold only if the update gets into the sum.
-    """
+    """The result of one round of local training. `control_variate` holds only if the update is summed."""
 
     trained: TrainingResult
     control_variate: Floats
-    remainder: Floats
 
 
 class Learner:
@@ -107,30 +103,24 @@ class Learner:
         )
         if memory.newcomer and memory.newcomer.cold:
             trained = self._learn_cold(replace(job, objective=objective), memory.newcomer, guide, train)
-            return Outcome(trained, memory.control_variate, memory.remainder)
+            return Outcome(trained, memory.control_variate)
         # Karimireddy et al. 2020, option II, with each variate taken as the update of a whole round.
         nudge = (
             control_variate - _or_zeros(memory.control_variate, control_variate.size)
             if control_variate.size
             else None
         )
-        remainder = _or_zeros(memory.remainder, weights.size) if settings.sparsity.carry else np.float32(0)
-        job = replace(job, objective=replace(objective, nudge=0.0 if nudge is None else nudge))
-        trained = train(replace(job, before_clipping=lambda update: update + remainder), examples)
+        objective = replace(objective, nudge=0.0 if nudge is None else nudge)
+        trained = train(replace(job, objective=objective), examples)
         self._validation_error_w(job.model, trained)  # Or its speed would show that it is no newcomer.
-        if trained.unusable or trained.fitted is None or trained.raw is None:
-            return Outcome(trained, memory.control_variate, memory.remainder)
-        self.memory = replace(
-            memory, head=trained.fitted.head if _is_finite(trained.fitted.head) else memory.head
-        )
-        sent = np.ones(weights.size, dtype=np.bool_) if job.kept is None else job.kept
-        own_variate = memory.control_variate
-        if nudge is not None:
-            own_variate = np.where(sent, trained.update - nudge, control_variate - nudge).astype(np.float32)
-        left_out = (
-            np.where(sent, 0, trained.raw).astype(np.float32) if settings.sparsity.carry else memory.remainder
-        )
-        return Outcome(trained, own_variate, left_out)
+        if trained.unusable or trained.fitted is None:
+            return Outcome(trained, memory.control_variate)
+        if _is_finite(trained.fitted.head):
+            self.memory = replace(memory, head=trained.fitted.head)
+        if nudge is None:
+            return Outcome(trained, memory.control_variate)
+        moved = trained.update if job.kept is None else np.where(job.kept, trained.update, control_variate)
+        return Outcome(trained, (moved - nudge).astype(np.float32))
 
     def _learn_cold(
         self, job: TrainingJob, newcomer: Newcomer, guide: Floats | None, train: Train

@@ -27,7 +27,7 @@ class Newcomer:
 class LocalState:
     """An empty array stands for zeros. The days and the descriptors are those of its enrolment.
 
-    `head` is the residual one, `control_variate` SCAFFOLD's, and `remainder` what sparsity left out.
+    `head` is the residual one, and `control_variate` is SCAFFOLD's.
     """
 
     enrolled_days: int = 0
@@ -35,7 +35,6 @@ class LocalState:
     newcomer: Newcomer | None = None
     head: Floats = field(default_factory=no_floats)
     control_variate: Floats = field(default_factory=no_floats)
-    remainder: Floats = field(default_factory=no_floats)
 
     def unlearnt(self) -> "LocalState":
         """Without the arrays that training left."""

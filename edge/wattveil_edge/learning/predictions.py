@@ -7,7 +7,7 @@ from typing import IO, Any, Protocol
 from wattveil_edge.readings.source import Source
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.study import Window
+from wattveil_protocol.settings.learning import Window
 
 
 class Runtime(Protocol):

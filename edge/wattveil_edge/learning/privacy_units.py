@@ -17,7 +17,8 @@ from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.messages import GatePlan
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.settings.study import Settings, Unit
+from wattveil_protocol.settings.privacy import Unit
+from wattveil_protocol.settings.study import Settings
 
 # Under the device unit, a query takes the time of this many rows. Of more, it takes an even sample.
 _QUERIED_ROWS = 4096

@@ -10,7 +10,8 @@ from wattveil_edge.learning.examples import Examples
 from wattveil_edge.learning.task import TaskReader, TaskTrainer
 from wattveil_edge.tasks.plugin import Ranking, TaskPlugin
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.study import PAPER_A, Settings
+from wattveil_protocol.settings.papers import PAPER_A
+from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.tasks import DATA_KINDS
 from wattveil_protocol.settings.toml_file import add_preset, load_settings
 
@@ -41,7 +42,7 @@ def _load() -> TaskPlugin:
 
 
 def _standardized_theft() -> TaskPlugin:
-    from wattveil_edge.tasks.papers.task import PAPER_THEFT
+    from wattveil_edge.papers.task import PAPER_THEFT
 
     return PAPER_THEFT
 

@@ -4,7 +4,12 @@ from typing import Any
 
 REMOVED = (
     "clip.quantile",
+    "cold_start.head_bound",
+    "cold_start.share",
     "gate.evidence",
+    "hvac.own_hidden",
+    "load.own_units",
+    "sparsity.carry",
 )
 
 

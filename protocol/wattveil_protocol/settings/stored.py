@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.removed import without_removed
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import Table, described, flattened, from_table
-from wattveil_protocol.settings.toml_file import merged, nested
+from wattveil_protocol.settings.table import Table, described, flattened, from_table, merged, nested
 
 T = TypeVar("T", Settings, Data)
 

@@ -148,3 +148,23 @@ def _check_range(name: str, about: About, value: object) -> None:
     elif isinstance(value, int | float) and not about.minimum <= value <= about.maximum:
         limits = f"{about.minimum:.10g} and {about.maximum:.10g}"
         raise InputError(f"{name} must lie between {limits}, not {value}")
+
+
+def nested(dotted: Mapping[str, object]) -> Table:
+    """A nested table from values by their dotted names."""
+    table: Table = {}
+    for name, value in dotted.items():
+        first, *rest = name.split(".")
+        for key in reversed(rest):
+            value = {key: value}
+        table = merged(table, {first: value})
+    return table
+
+
+def merged(base: Table, changes: Table) -> Table:
+    """A table with these changes, at any depth."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both_tables else value
+    return result

@@ -49,10 +49,6 @@ class HvacSettings:
             "extra features, or all of those."
         ),
     ] = "enriched"
-    own_hidden: Annotated[
-        tuple[int, ...],
-        About("If only guesses are shared: the hidden layers of a site's own network.", 1, 512),
-    ] = (64, 32)
     newcomer_lead: Annotated[
         float | None,
         About(
@@ -79,9 +75,8 @@ class HvacSettings:
 
 @dataclass(frozen=True)
 class LoadSettings:
-    """The `[load]` section: how much history is trained on, and the size of a site's own model."""
+    """The `[load]` section: how much history is trained on."""
 
     history_days: Annotated[
         int, About("A meter trains on at most this many of its latest days.", 8, 3660)
     ] = 400
-    own_units: Annotated[int, About("Hidden units that a site adds to its own model.", 0, 1024)] = 96

@@ -1,22 +1,16 @@
 """A study's settings: a preset, overridden by a TOML file, overridden by single assignments."""
 
 import logging
-import math
-import re
 import tomllib
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
-
-import tomli_w
+from typing import TypeVar
 
 from wattveil_protocol.errors import InputError
-from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.removed import without_removed
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import Table, described, flattened, from_table, to_table
-from wattveil_protocol.settings.tasks import DATA_KINDS
+from wattveil_protocol.settings.table import Table, from_table, merged, nested
 
 T = TypeVar("T")
 _LOG = logging.getLogger("wattveil.settings")
@@ -24,30 +18,6 @@ MAX_FILE_BYTES = 1_000_000
 _PRESET_FOLDER = Path(__file__).with_name("presets")
 # The presets that `add_preset` has given this process. Each has its settings by their dotted names.
 USER_PRESETS: dict[str, dict[str, object]] = {}
-# The settings that a study's operator may want. The rest are for data files, tuning and simulation.
-MAIN_SETTINGS = (
-    "task",
-    "window.first_day",
-    "window.last_day",
-    "training.rounds",
-    "theft.alarm_share",
-    "theft.presume_honest",
-    "hvac.horizon_steps",
-    "load.history_days",
-    "privacy.unit",
-    "privacy.noise",
-    "privacy.epsilon",
-    "privacy.delta",
-    "secure_sum.dropout_rate",
-    "secure_sum.ring_bits",
-    "rounds.least_cohort",
-    "rounds.quorum",
-    "rounds.most_rows",
-    "rounds.deadline_s",
-    "rounds.interval_s",
-    "rounds.hours",
-)
-_CHANGEABLE = ("rounds.", "link.", "secure_sum.dropout_rate", "secure_sum.ring_bits")
 
 
 def load_settings(
@@ -88,17 +58,6 @@ def read_toml(path: Path) -> Table:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
-def nested(dotted: Mapping[str, object]) -> Table:
-    """A nested table from values by their dotted names."""
-    table: Table = {}
-    for name, value in dotted.items():
-        first, *rest = name.split(".")
-        for key in reversed(rest):
-            value = {key: value}
-        table = merged(table, {first: value})
-    return table
-
-
 def add_preset(name: str, values: Mapping[str, object]) -> None:
     """Adds a user's preset to this process. `values` are by their dotted names."""
     if (_PRESET_FOLDER / f"{name}.toml").is_file():
@@ -118,15 +77,6 @@ def _preset(name: object) -> Table:
     return merged(_preset(table.pop("preset")), table) if "preset" in table else table
 
 
-def merged(base: Table, changes: Table) -> Table:
-    """A table with these changes, at any depth."""
-    result = dict(base)
-    for key, value in changes.items():
-        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
-        result[key] = merged(base[key], value) if both_tables else value
-    return result
-
-
 def load_file(cls: type[T], path: Path, overrides: Mapping[str, object] | None = None) -> T:
     """Any other typed settings, from a TOML file and single assignments."""
     written = read_toml(path)
@@ -135,97 +85,3 @@ def load_file(cls: type[T], path: Path, overrides: Mapping[str, object] | None =
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return from_table(cls, merged(written, nested(overrides or {})))
-
-
-def differences(settings: Any, other: Any) -> list[str]:
-    """The dotted names of the settings in which the two differ."""
-    others = flattened(other)
-    return [name for name, value in flattened(settings).items() if value != others[name]]
-
-
-def fixed_differences(settings: Settings, other: Settings) -> list[str]:
-    """The differences in settings that cannot change once a study has begun."""
-    return [name for name in differences(settings, other) if not name.startswith(_CHANGEABLE)]
-
-
-def with_values(settings: Settings, values: Mapping[str, object]) -> Settings:
-    """The settings with other values for some, by their dotted names."""
-    return from_table(Settings, merged(to_table(settings), nested(values)))
-
-
-def stated_names(path: Path, overrides: Mapping[str, object]) -> set[str]:
-    """The dotted names of the settings that a study's file or its overrides give, and not its preset."""
-    table = merged(read_toml(path), nested(overrides))
-    names = {name for name, value in table.items() if not isinstance(value, dict)}
-    return names | {f"{section}.{key}" for section in table.keys() - names for key in table[section]}
-
-
-def with_recorded(settings: Settings, recorded: Settings, stated: Container[str]) -> Settings:
-    """The settings of a study that has begun: a fixed one keeps its recorded value, unless it is `stated`."""
-    before = flattened(recorded)
-    kept = {name: before[name] for name in fixed_differences(settings, recorded) if name not in stated}
-    return from_table(Settings, nested(flattened(settings) | kept))
-
-
-def commented_toml(settings: Any, *, active: Container[str] = (), only: Container[str] | None = None) -> str:
-    """A TOML file of every setting, or of `only` some, each with its meaning and range.
-
-    Those that are not `active` are commented out.
-    """
-    lines, section, values = [], "", flattened(settings)
-    for name, kind, about in described(type(settings)):
-        prefix, _, key = name.rpartition(".")
-        if only is not None and name not in only:
-            continue
-        if prefix != section:
-            lines += ["", f"[{prefix}]"]
-            section = prefix
-        allowed = ""
-        if get_origin(kind) is Literal:
-            allowed = f" ({', '.join(get_args(kind))})"
-        elif math.isfinite(about.minimum):
-            allowed = f" ({about.minimum:.10g} to {about.maximum:.10g})"
-        lines += [
-            f"# {about.meaning}{allowed}",
-            f"{'' if name in active else '# '}{key} = {_toml(values[name])}".rstrip(),
-        ]
-    return "\n".join(lines).lstrip() + "\n"
-
-
-def study_toml(settings: Settings, preset: str | None) -> str:
-    """A file that loads as these settings. It sets what differs from the preset, and offers the main ones."""
-    usual = load_settings(settings.task, preset, overrides={"privacy.unit": settings.privacy.unit})
-    active = ["task", "privacy.unit", *differences(settings, usual)]
-    heading = f"preset = {_toml(preset)}\n" if preset else ""
-    other_tasks = DATA_KINDS.keys() - {settings.task}
-    offered = [name for name in MAIN_SETTINGS if name.partition(".")[0] not in other_tasks]
-    return heading + commented_toml(settings, active=active, only={*active, *offered})
-
-
-def data_section(data: Data) -> str:
-    """The `[data]` section as TOML, with only what differs from the defaults."""
-    usual = vars(Data())
-    return "\n".join(
-        [
-            "[data]",
-            *(f"{name} = {_toml(value)}" for name, value in vars(data).items() if value != usual[name]),
-        ]
-    )
-
-
-def with_lines(text: str, values: Mapping[str, object]) -> str:
-    """A file's text with new values for these keys, wherever one is set as a table on a single line."""
-    for key, value in values.items():
-        text = re.sub(rf"(?m)^{key} *= *{{.*}}", f"{key} = {_toml(value)}", text)
-    return text
-
-
-def _toml(value: object) -> str:
-    """A value on one line, so that one mark comments it out. tomli-w would spread a list over several."""
-    if value is None:
-        return ""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_toml, value))}]"
-    return tomli_w.dumps({"value": value}).removeprefix("value = ").removesuffix("\n")

@@ -1,6 +1,6 @@
 """The one place that chooses a study's secure sum."""
 
-from wattveil_protocol.settings.study import Privacy
+from wattveil_protocol.settings.privacy import Privacy
 from wattveil_protocol.sums.base import SumScheme
 from wattveil_protocol.sums.custodian import CustodianScheme
 from wattveil_protocol.sums.pairwise import PairwiseScheme

@@ -17,8 +17,8 @@ from wattveil_protocol.sums.base import MessagePair, SumScheme, SumSizing
 def size_sum(devices: int, enrolled: int, settings: Settings) -> SumParameters:
     """The secure sum of a roster of `devices`, from a fleet of `enrolled`.
 
-    The colluders are counted in the fleet, because a broker can choose the roster. Only a paper's preset,
-    which has no guarantee, counts them on the roster.
+    The colluders are counted in the fleet, because a broker can choose the roster. Only a study that
+    sends values in clear, and so has no guarantee, counts them on the roster.
     """
     rates = settings.secure_sum
     if devices == 2 and settings.paper_a.on:

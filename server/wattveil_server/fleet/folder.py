@@ -16,8 +16,9 @@ from pathlib import Path
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import Identity
 from wattveil_protocol.model import DenseModel
+from wattveil_protocol.settings.changes import differences
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.toml_file import differences, load_file
+from wattveil_protocol.settings.toml_file import load_file
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import IDENTITY, Secret
 from wattveil_protocol.storage.model_file import load_model

@@ -13,8 +13,10 @@ from wattveil_edge.readings.lists import read_list
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.identity import PublicIdentity, check_name
 from wattveil_protocol.machine import SERVER
+from wattveil_protocol.settings.changes import differences
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.toml_file import commented_toml, differences, load_settings
+from wattveil_protocol.settings.toml_file import load_settings
+from wattveil_protocol.settings.writing import commented_toml
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Enrolment, Request
 from wattveil_protocol.storage.files import make_folder, write_file

@@ -9,7 +9,8 @@ import numpy as np
 from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.mechanism import Block
 from wattveil_protocol.messages import Terms
-from wattveil_protocol.settings.study import Gate, Unit
+from wattveil_protocol.settings.privacy import Unit
+from wattveil_protocol.settings.rounds import Gate
 
 Reports: TypeAlias = Mapping[str, tuple[float, ...]]
 _MIN_REPORTS = 4

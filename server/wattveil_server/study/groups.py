@@ -7,7 +7,7 @@ import numpy as np
 
 from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol.arrays import Doubles, Integers
-from wattveil_protocol.settings.study import Groups
+from wattveil_protocol.settings.rounds import Groups
 
 # The median of many Gaussian values varies this much more than their mean.
 _MEDIAN_INFLATION = math.sqrt(math.pi / 2)

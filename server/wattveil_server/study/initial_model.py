@@ -6,8 +6,9 @@ from wattveil_edge.learning.site_folder import OWN_REPRESENTATION
 from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import MAX_PARAMETERS, DenseModel, Guarantee, Schema, count_parameters
+from wattveil_protocol.settings.changes import with_values
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.toml_file import with_values
+from wattveil_server.study.papers.variants import variant_of
 
 _OUTSIDE = " The data behind its warm start is outside any guarantee."
 _AGAINST = {
@@ -21,16 +22,8 @@ def state_guarantee(settings: Settings) -> Guarantee:
     privacy = settings.privacy
     if privacy.noise == "none":
         epsilon, statement = None, "No guarantee: updates were masked, and no noise was added."
-    elif settings.paper_a.on:
-        epsilon, statement = (
-            None,
-            "No guarantee: column sums, class counts, sizes and norms left each device in clear.",
-        )
-    elif settings.cold_start.in_clear:
-        epsilon, statement = (
-            None,
-            "No guarantee: descriptors and cold-start status left each device in clear.",
-        )
+    elif in_clear := variant_of(settings).in_clear:
+        epsilon, statement = None, f"No guarantee: {in_clear} left each device in clear."
     elif settings.simulation.seed_noise:
         epsilon, statement = None, "No guarantee: this simulation drew its noise from a known seed."
     else:

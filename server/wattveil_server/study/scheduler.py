@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from wattveil_protocol.machine import LogMessage
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.settings.hours import next_allowed, parse_hours
-from wattveil_protocol.settings.study import Rounds
+from wattveil_protocol.settings.rounds import Rounds
 from wattveil_server.fleet.members import listed
 from wattveil_server.study.release import AbortError, ImpossibleSumError
 from wattveil_server.study.state import History

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wattveil_protocol.settings.study import PARAMETER_GROUPS
+from wattveil_protocol.settings.learning import PARAMETER_GROUPS
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from wattveil_edge.learning.local_training import Objective
 from wattveil_edge.tasks.hvac.newcomers import BuildingNewcomers
 from wattveil_edge.tasks.hvac.task import HVAC
 from wattveil_edge.tasks.hvac.windows import make_examples
-from wattveil_protocol.settings.study import ColdStart
+from wattveil_protocol.settings.learning import ColdStart
 from wattveil_server.study.papers.portfolio_rounds import have_neighbours
 from wattveil_server.study.rounds.cold_start import distance, established, nearest
 from wattveil_server.study.state import RoundClosed, StudyState
@@ -156,8 +156,9 @@ def test_a_newcomer_whose_history_has_grown_takes_part_in_full():
     assert study.memory("b6").newcomer.head.size == 0
 
 
-def test_neighbours_give_their_clipped_heads_once_in_a_secure_sum():
-    study = BuildingStudy(EXACT | {"cold_start.head_bound": 0.005}, WITH_A_NEWCOMER).run()
+def test_neighbours_give_their_clipped_heads_once_in_a_secure_sum(monkeypatch):
+    monkeypatch.setattr("wattveil_server.study.rounds.cold_start.HEAD_BOUND", 0.005)
+    study = BuildingStudy(EXACT, WITH_A_NEWCOMER).run()
     ((plan, _),) = study.rounds("neighbours")
     described, weights = study.state.descriptors, np.array([0.01, 0.04, 16, 16, 16, 0])
     apart = {name: weights @ np.subtract(described[name], described["b6"]) ** 2 for name in described}
@@ -167,8 +168,9 @@ def test_neighbours_give_their_clipped_heads_once_in_a_secure_sum():
     np.testing.assert_allclose(study.rounds("training")[-1][0].guides["b6"], expected, atol=2e-5)
 
 
-def test_descriptors_and_heads_are_noised_and_charged_within_the_cap():
-    study = BuildingStudy({"privacy.epsilon": 1000, "cold_start.share": 0.1}, WITH_A_NEWCOMER).run()
+def test_descriptors_and_heads_are_noised_and_charged_within_the_cap(monkeypatch):
+    monkeypatch.setattr("wattveil_server.study.rounds.cold_start.BUDGET_SHARE", 0.1)
+    study = BuildingStudy({"privacy.epsilon": 1000}, WITH_A_NEWCOMER).run()
     (_, released), ((plan, _),) = study.rounds("descriptors")[0], study.rounds("neighbours")
     cap, charges = (
         mu_for(1000, 1e-5) ** 2,

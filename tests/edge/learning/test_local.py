@@ -108,25 +108,8 @@ def test_fedprox_and_scaffold_serve_theft_under_the_device_unit_only():
     norms = [np.linalg.norm(each.planner.absorbed[1][1].totals["update"].values) for each in (plain, pulled)]
     assert norms[1] < norms[0] / 2
     assert not np.array_equal(plain.weights, corrected.weights)
-    for setting, value in [("training.proximal", 1), ("training.scaffold", True), ("sparsity.carry", True)]:
+    for setting, value in [("training.proximal", 1), ("training.scaffold", True)]:
         with pytest.raises(InputError, match=f"{setting} needs privacy.unit=device"):
             load_settings(overrides={setting: value})
     with pytest.raises(InputError, match="needs privacy"):
         load_settings("hvac", overrides={"privacy.unit": "household"})
-
-
-def test_what_sparsity_left_out_is_added_before_clipping():
-    sparse = EXACT | {"sparsity.keep": 0.5, "sparsity.top_share": 0, "clip.bound": 100, "training.rounds": 2}
-    sparse["cold_start.anchor"] = "global"
-    plain, carried = (
-        BuildingStudy(sparse | {"sparsity.carry": carry, "training.learning_rate": 1e-9}).run()
-        for carry in (False, True)
-    )
-    remainder = next(
-        each.memory.remainder
-        for each in carried.entries(LocalStateChanged, "b0")
-        if each.memory.remainder.size
-    )
-    (plan, with_it), (_, without) = carried.given["b0"][1], plain.given["b0"][1]
-    assert remainder[plan.kept()].any() and not remainder[carried.given["b0"][0][0].kept()].any()
-    np.testing.assert_allclose(with_it.blocks[0] - without.blocks[0], remainder[plan.kept()], atol=1e-4)

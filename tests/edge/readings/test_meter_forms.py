@@ -20,7 +20,8 @@ from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.features import from_readings
 from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.study import Settings, Window
+from wattveil_protocol.settings.learning import Window
+from wattveil_protocol.settings.study import Settings
 
 ZONE, DAYS, IDS = ZoneInfo("Europe/Madrid"), 20, ["007", "b-2", "Zoë"]
 

@@ -14,7 +14,8 @@ from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.study import Settings, Window
+from wattveil_protocol.settings.learning import Window
+from wattveil_protocol.settings.study import Settings
 
 DAYS = [date(2024, 1, 10) + timedelta(day) for day in range(6)]
 READINGS = [[1.5, 0.0, None, 1234.25, 7.0, 0.125], [None, None, 3.0, 4.5, 0.0, 12.0], [2.0] * 6]

@@ -25,7 +25,8 @@ from wattveil_edge.readings.tables.numbers import parse_number
 from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.study import Settings, Window
+from wattveil_protocol.settings.learning import Window
+from wattveil_protocol.settings.study import Settings
 
 FIRST = date(2024, 5, 13)
 HOURS = [datetime(2024, 5, 13) + timedelta(hours=at) for at in range(48)]

@@ -12,8 +12,8 @@ from wattveil_edge.engine.policy import Policy
 from wattveil_firmware_sim.attacks import Oracle, choose_attackers, poisoned
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.messages import Revealed, Shares
+from wattveil_protocol.settings.rounds import Gate
 from wattveil_protocol.settings.simulation import Attack
-from wattveil_protocol.settings.study import Gate
 from wattveil_server.study.gate import weigh_evidence
 from wattveil_server.study.groups import assign_groups, multi_krum
 from wattveil_server.study.state import RoundClosed

@@ -10,7 +10,7 @@ from wattveil_edge.learning import diagnostics
 from wattveil_edge.learning.queries import BoundedValues
 from wattveil_protocol.messages import GatePlan, Offer, Upload
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.settings.study import Gate
+from wattveil_protocol.settings.rounds import Gate
 from wattveil_server.study.gate import by_majority, choose_anchors
 from wattveil_server.study.state import RoundClosed
 

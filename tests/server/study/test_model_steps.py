@@ -9,7 +9,8 @@ from wattveil_edge.tasks.theft.task import THEFT
 from wattveil_protocol import codec
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
-from wattveil_protocol.settings.study import Sparsity, Training
+from wattveil_protocol.settings.learning import Training
+from wattveil_protocol.settings.rounds import Sparsity
 from wattveil_server.study.planner import Planner
 from wattveil_server.study.sparsity import choose_kept
 from wattveil_server.study.state import StudyState

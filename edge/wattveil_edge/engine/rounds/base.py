@@ -31,7 +31,7 @@ class Contribution:
     """What a device has worked out for one round: clipped, and not yet noised.
 
     `blocks` go into the secure sum. `diagnostics` travel with the offer, and get their full noise first.
-    Only the papers' variants set `in_clear` and `cold`. `remarks` are for the device's own log.
+    Only a study with no guarantee sets `in_clear` and `cold`. `remarks` are for the device's own log.
     `entries` are stored at once, and others `once_summed`.
     """
 

@@ -68,22 +68,14 @@ class TrainingRound(DeviceRound):
                 lambda job, rows: own.train(job, rows, stream),
             )
         else:
-            outcome = Outcome(
-                own.train(job, examples, stream),
-                own.learner.memory.control_variate,
-                own.learner.memory.remainder,
-            )
-        trained, control_variate, remainder = outcome.trained, outcome.control_variate, outcome.remainder
+            outcome = Outcome(own.train(job, examples, stream), own.learner.memory.control_variate)
+        trained = outcome.trained
         if trained.unusable:
             remarks.append(f"{trained.unusable} update(s) were not finite: contributing zero for them")
 
         def once_summed() -> tuple[Entry, ...]:
-            own.learner.memory = replace(
-                own.learner.memory, control_variate=control_variate, remainder=remainder
-            )
-            return (
-                own.state_to_store() if own.settings.training.scaffold or own.settings.sparsity.carry else ()
-            )
+            own.learner.memory = replace(own.learner.memory, control_variate=outcome.control_variate)
+            return own.state_to_store() if own.settings.training.scaffold else ()
 
         update = trained.update if job.kept is None else trained.update[job.kept]
         diagnostics = own.unit.diagnose(job, trained.update, plan.gate) if plan.gate else None

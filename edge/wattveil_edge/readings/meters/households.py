@@ -23,7 +23,7 @@ from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import Schema
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.study import Window
+from wattveil_protocol.settings.learning import Window
 
 _SAMPLED_HOUSEHOLDS = 200
 

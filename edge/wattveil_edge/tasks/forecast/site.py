@@ -17,7 +17,8 @@ from wattveil_edge.tasks.forecast.skill import skill
 from wattveil_protocol.arrays import Floats, no_floats
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.settings.study import Candidate, Settings
+from wattveil_protocol.settings.learning import Candidate
+from wattveil_protocol.settings.study import Settings
 
 BATCH_SIZE = 256
 

@@ -12,8 +12,10 @@ from wattveil_edge.tasks.forecast.site import BATCH_SIZE, Candidates, Recipe, Tr
 from wattveil_edge.tasks.hvac.features import feature_names
 from wattveil_edge.tasks.hvac.windows import inputs_for
 from wattveil_protocol.model import DenseModel, Schema
-from wattveil_protocol.settings.study import Candidate
+from wattveil_protocol.settings.learning import Candidate
 
+# The hidden layers of a site's own network, if only guesses are shared.
+_OWN_HIDDEN = (64, 32)
 # A smaller lead on validation is luck as often as not, and joining should leave no site worse off.
 _MARGIN = 1.025
 # Below this many windows training is cheap, and the right way least certain. Above, the first is taken.
@@ -93,7 +95,7 @@ class BuildingCandidates(Candidates):
         if hvac.own_inputs == hvac.inputs:
             return [blank]
         inputs = len(feature_names(hvac.own_inputs, hvac.window_steps))
-        widths = (inputs, *hvac.own_hidden, hvac.horizon_steps)
+        widths = (inputs, *_OWN_HIDDEN, hvac.horizon_steps)
         large = replace(
             shared,
             schema=Schema(hvac.own_inputs),

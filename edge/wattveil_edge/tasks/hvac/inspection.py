@@ -15,7 +15,7 @@ from wattveil_edge.readings.source import Source, is_store
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows
 from wattveil_edge.tasks.hvac.windows import make_examples
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.toml_file import data_section
+from wattveil_protocol.settings.writing import data_section
 
 
 def inspect_file(path: Path, settings: Settings) -> dict[str, Any]:

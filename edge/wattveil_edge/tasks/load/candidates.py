@@ -13,8 +13,10 @@ from wattveil_edge.tasks.load import rows
 from wattveil_edge.tasks.load.loss import band_stretch
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import DenseModel
-from wattveil_protocol.settings.study import Candidate
+from wattveil_protocol.settings.learning import Candidate
 
+# The hidden units that a site adds to its own model.
+_OWN_UNITS = 96
 # Each candidate's first learning rate, and the most epochs.
 _SCHEDULES: dict[Candidate, tuple[float, int]] = {
     "fine-tuned": (0.003, 12),
@@ -78,7 +80,7 @@ class MeterCandidates(Candidates):
         (rate, epochs), steps = _SCHEDULES[candidate], settings.site.steps
         if candidate == "head":
             return Recipe(start, rate, epochs, steps, frozen=Network(start.widths).groups["representation"])
-        start = _widened(start, settings.load.own_units, settings.seed)
+        start = _widened(start, _OWN_UNITS, settings.seed)
         return Recipe(
             self._untrained(start) if candidate == "alone" else start, rate, epochs, steps, _DROPOUT
         )

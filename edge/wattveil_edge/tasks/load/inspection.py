@@ -13,7 +13,7 @@ from wattveil_edge.readings.tables.times import format_times
 from wattveil_edge.tasks.load.features import FEATURE_NAMES, make_inputs
 from wattveil_edge.tasks.load.sources import Sources
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.toml_file import data_section
+from wattveil_protocol.settings.writing import data_section
 
 
 def inspect_path(path: Path, data: Data) -> dict[str, Any]:

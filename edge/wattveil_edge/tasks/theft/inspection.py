@@ -15,7 +15,7 @@ from wattveil_edge.readings.tables.output import as_text
 from wattveil_edge.readings.tables.table import Table
 from wattveil_edge.tasks.theft.inputs import feature_names, features_of
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.toml_file import data_section
+from wattveil_protocol.settings.writing import data_section
 
 
 def inspect_file(path: Path, data: Data) -> dict[str, Any]:

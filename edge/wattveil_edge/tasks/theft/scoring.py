@@ -17,7 +17,7 @@ from wattveil_edge.tasks.theft.scores import ScoredBatch, Scores
 from wattveil_protocol.arrays import Doubles, Flags, Floats, Integers
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel, Schema
-from wattveil_protocol.settings.study import Window
+from wattveil_protocol.settings.learning import Window
 
 _FAR_SCALES = 1.5
 _TELLING = {

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from wattveil_protocol.arrays import Floats
-from wattveil_protocol.settings.study import ColdStart
+from wattveil_protocol.settings.learning import ColdStart
 from wattveil_server.study.rounds import cold_start, training
 from wattveil_server.study.rounds.base import RoundContext
 from wattveil_server.study.state import StudyState

@@ -11,7 +11,7 @@ from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol.mechanism import Block
 from wattveil_protocol.messages import Plan, Terms
 from wattveil_protocol.model import DenseModel
-from wattveil_protocol.settings.study import PaperA
+from wattveil_protocol.settings.papers import PaperA
 from wattveil_server.study.budget import Allocation
 from wattveil_server.study.gate import GateDecision, Reports
 from wattveil_server.study.rounds.base import ReleasedSum, RoundContext

@@ -15,7 +15,8 @@ from wattveil_protocol.messages import Declaration, Plan, Terms
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.round_kinds import RoundKind
-from wattveil_protocol.settings.study import Settings, Training
+from wattveil_protocol.settings.learning import Training
+from wattveil_protocol.settings.study import Settings
 from wattveil_server.study.budget import Allocation, BudgetSchedule
 from wattveil_server.study.gate import GateDecision, Reports
 from wattveil_server.study.state import Health, StudyState

@@ -10,13 +10,18 @@ from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.mechanism import study_cap
 from wattveil_protocol.messages import Plan
-from wattveil_protocol.settings.study import DESCRIBED_VALUES, DESCRIPTORS, Settings
+from wattveil_protocol.settings.learning import DESCRIBED_VALUES, DESCRIPTORS
+from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.study.budget import Allocation
 from wattveil_server.study.rounds.base import ReleasedSum, RoundContext, ServerRound, full_weight_bits
 from wattveil_server.study.rounds.queries import is_training
 from wattveil_server.study.state import Health, StudyState
 
+# The share of the budget for the descriptors, and for a neighbour's head.
+BUDGET_SHARE = 0.02
+# The bound on the norm of a neighbour's head.
+HEAD_BOUND = 0.5
 # With more noise than this share of their range, descriptors would pick neighbours at random.
 _MAX_USEFUL_MULTIPLIER = 0.25
 # Heads are asked for once this share of the training is done: until then they have little to tell.
@@ -36,8 +41,8 @@ class ColdStartRound(ServerRound):
 
     def _allocate(self, context: RoundContext, names: Sequence[str], min_cohort: int) -> Allocation | None:
         """Never more than half of what is left, however many newcomers there are."""
-        budget, share = context.budget, self.settings.cold_start.share
-        return budget.allocate(budget.able_to_pay(names), share=share, turns=2, min_cohort=min_cohort)
+        budget = context.budget
+        return budget.allocate(budget.able_to_pay(names), share=BUDGET_SHARE, turns=2, min_cohort=min_cohort)
 
 
 class DescriptorsRound(ColdStartRound):
@@ -102,8 +107,8 @@ class NeighboursRound(ColdStartRound):
         return None
 
     def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
-        model, bound = context.state.model, self.settings.cold_start.head_bound
-        block = self.mechanism.block("heads", model.head_size, bound, allocation.mu_squared)
+        model = context.state.model
+        block = self.mechanism.block("heads", model.head_size, HEAD_BOUND, allocation.mu_squared)
         bits = full_weight_bits(self.settings)
         return Plan(
             self.kind, allocation.cohort, (block,), model, newcomer=allocation.newcomer, weight_bits=bits
@@ -159,4 +164,4 @@ def _asks_neighbours(settings: Settings) -> bool:
     rules = settings.cold_start
     if rules.anchor != "auto" or settings.privacy.noise == "none":
         return rules.anchor != "global"
-    return DESCRIBED_VALUES / (rules.share * study_cap(settings.privacy)) <= _MAX_USEFUL_MULTIPLIER**2
+    return DESCRIBED_VALUES / (BUDGET_SHARE * study_cap(settings.privacy)) <= _MAX_USEFUL_MULTIPLIER**2

@@ -14,7 +14,9 @@ from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES, LO
 from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.messages import GatePlan, Plan
-from wattveil_protocol.settings.study import DIAGNOSTICS, Clip, Settings, Training
+from wattveil_protocol.settings.learning import DIAGNOSTICS, Training
+from wattveil_protocol.settings.privacy import Clip
+from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.study import gate, sparsity
 from wattveil_server.study.budget import Allocation
@@ -148,7 +150,7 @@ class TrainingRound(ServerRound):
         last_kept[where] = state.trained_rounds + 1
         if state.control_variate.size:
             state = _with_control_variate(state, plan, update, health.units)
-        if settings.sparsity.order == "before-clipping" and not settings.sparsity.carry:
+        if settings.sparsity.order == "before-clipping":
             # A group that is trained in a share of the rounds takes steps that much longer.
             groups = Network(model.widths).groups
             for name, ratio in self._retention(state).items():

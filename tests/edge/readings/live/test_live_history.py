@@ -15,7 +15,7 @@ from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.store.database import HistoryPin, ReadingStore
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
-from wattveil_protocol.settings.study import Window
+from wattveil_protocol.settings.learning import Window
 
 HEADER = "id;2026-03-01;2026-03-02"
 

@@ -9,8 +9,8 @@ import pytest
 
 import wattveil
 from wattveil_accounting.gaussian import epsilon_for
-from wattveil_edge.engine.rounds.paper_a import UnclippedUpdate
-from wattveil_edge.tasks.papers.task import PAPER_THEFT
+from wattveil_edge.papers.task import PAPER_THEFT
+from wattveil_edge.papers.theft_rounds import UnclippedUpdate
 from wattveil_firmware_sim.fleet import FleetSpec, VirtualFleet
 from wattveil_protocol.messages import Declaration
 from wattveil_protocol.model import Schema

@@ -13,8 +13,8 @@ import numpy as np
 
 from wattveil_edge.learning.network import Loss
 from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
-from wattveil_edge.tasks.papers.predictor import classify
-from wattveil_edge.tasks.papers.reader import BINARY_CLASSES, count_inputs
+from wattveil_edge.papers.predictor import classify
+from wattveil_edge.papers.reader import BINARY_CLASSES, count_inputs
 from wattveil_edge.tasks.theft import metrics
 from wattveil_edge.tasks.theft.loss import effective_gamma, focal_loss
 from wattveil_edge.tasks.theft.trainer import TheftTrainer

@@ -6,8 +6,8 @@ import numpy as np
 
 from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.predictions import PredictionRequest
+from wattveil_edge.papers.reader import count_inputs, raw_features
 from wattveil_edge.readings.meters.households import Meters
-from wattveil_edge.tasks.papers.reader import count_inputs, raw_features
 from wattveil_edge.tasks.theft.scores import Scores
 from wattveil_edge.tasks.theft.scoring import TheftPredictor, to_score
 from wattveil_protocol.arrays import Doubles, Floats, Integers

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from wattveil_edge.tasks.papers.predictor import PaperPredictor
-from wattveil_edge.tasks.papers.reader import PaperReader
-from wattveil_edge.tasks.papers.trainer import PaperTrainer
+from wattveil_edge.papers.predictor import PaperPredictor
+from wattveil_edge.papers.reader import PaperReader
+from wattveil_edge.papers.trainer import PaperTrainer
 from wattveil_edge.tasks.plugin import TaskPlugin
 
 if TYPE_CHECKING:
