@@ -30,6 +30,7 @@ class ForkServer:
 
     def __init__(self):
         self._server, self._lock = None, threading.Lock()
+        self._environment = os.environ | {"OMP_NUM_THREADS": "1"}
         self._socket, self._its_socket = socket.socketpair(type=socket.SOCK_SEQPACKET)
 
     def __enter__(self):
@@ -69,7 +70,7 @@ class ForkServer:
             if self._server is None:
                 with self._its_socket as its:
                     self._server = subprocess.Popen(
-                        [sys.executable, "-P", __file__], stdin=its, env=os.environ | {"OMP_NUM_THREADS": "1"}
+                        [sys.executable, "-P", __file__], stdin=its, env=self._environment
                     )
             socket.send_fds(self._socket, [json.dumps(request).encode()], descriptors)
             return json.loads(self._socket.recv(100))
@@ -124,7 +125,7 @@ def _serve():
     for package in map(importlib.import_module, _PACKAGES):
         names += [each.name for each in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
     for name in names:
-        with contextlib.suppress(ImportError):  # A process that needs the module will say so.
+        with contextlib.suppress(Exception):  # A process that needs the module will say so.
             importlib.import_module(name)
     gc.freeze()  # Or each process's first collection would copy all of the memory that they share.
     with socket.socket(fileno=os.dup(0)) as requests:

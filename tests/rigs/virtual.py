@@ -9,6 +9,7 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import Future
+from time import sleep as really_sleep
 
 from wattveil_protocol.machine import LogMessage
 
@@ -29,8 +30,8 @@ class VirtualClock:
 
     def __init__(self):
         self._elapsed_s, self._began_at, self._began_s = 0.0, time.time(), time.monotonic()
-        self.running = _Turn()
-        self._turns, self._order = [self.running], itertools.count()
+        self.running, self._order = _Turn(), itertools.count()
+        self._turns = {threading.current_thread(): self.running}
 
     def time(self):
         return self._began_at + self._elapsed_s
@@ -40,7 +41,11 @@ class VirtualClock:
 
     def sleep(self, seconds):
         """Lets the other threads run, until the seconds have passed or one of them calls `hasten`."""
-        own = self.running
+        own = self._turns.get(threading.current_thread())
+        if own is None:  # A library's thread, or one that an earlier test left.
+            really_sleep(seconds)
+            return
+        assert own is self.running, "a wait was interrupted while another thread ran"
         own.due = self._after(seconds)
         self._pass_turn()
         own.lock.acquire()
@@ -53,7 +58,6 @@ class VirtualClock:
         """Runs the function in a new thread, which begins when this one next waits."""
         turn, future = _Turn(), _VirtualFuture(self)
         turn.due = self._after(0)
-        self._turns.append(turn)
 
         def run():
             turn.lock.acquire()
@@ -61,10 +65,12 @@ class VirtualClock:
                 future.set_result(function(*arguments, **options))
             except BaseException as error:
                 future.set_exception(error)
-            self._turns.remove(turn)
+            del self._turns[thread]
             self._pass_turn()
 
-        threading.Thread(target=run, daemon=True).start()
+        thread = threading.Thread(target=run, daemon=True)
+        self._turns[thread] = turn
+        thread.start()
         return future
 
     def shutdown(self):
@@ -76,7 +82,7 @@ class VirtualClock:
         return self._elapsed_s + seconds, next(self._order)
 
     def _pass_turn(self):
-        self.running = min(self._turns, key=lambda turn: turn.due)
+        self.running = min(self._turns.values(), key=lambda turn: turn.due)
         self._elapsed_s = max(self._elapsed_s, self.running.due[0])
         self.running.lock.release()
 
