@@ -51,8 +51,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    """Spares the garbage collector from searching the imported libraries again and again."""
+    """Makes the garbage collector run less often, and never search the imported libraries."""
     gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def pytest_terminal_summary(terminalreporter):

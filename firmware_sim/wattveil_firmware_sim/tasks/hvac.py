@@ -1,5 +1,6 @@
 """Synthetic buildings for the hvac task."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -33,11 +34,16 @@ def _device_file(path: Path, seed: int, households: int) -> None:
 
 def _model_inputs(model: DenseModel) -> list[Floats]:
     """An hvac study releases no statistics: each window is scaled by its own building."""
+    return _windows(model.schema.layout, int(model.constants["window_steps"]))
+
+
+@functools.lru_cache(maxsize=2)
+def _windows(layout: str, steps: int) -> list[Floats]:
     parts = []
     for number in range(_BUILDINGS):
         values = synthetic_building(_DAYS, 0, number).values
         series = Series(0, STEP_MINUTES, values, np.zeros(len(values), np.int64))
-        parts.append(make_windows(series, model.schema.layout, int(model.constants["window_steps"])).inputs)
+        parts.append(make_windows(series, layout, steps).inputs)
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
 

@@ -1,5 +1,6 @@
 """Synthetic households for the theft task."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -23,14 +24,17 @@ def _device_file(path: Path, seed: int, households: int) -> None:
     synthetic_meters(households, _DAYS, seed, 0.2).write(path)
 
 
+@functools.cache
+def _synthetic_features() -> Floats:
+    return from_readings(synthetic_meters(CHECKED_ROWS, _DAYS, 0, 0.2).readings_kwh, FIRST_DAY.toordinal())
+
+
 def _model_inputs(model: DenseModel) -> list[Floats]:
     """Each feature has the released mean and spread. How they vary together is only guessed."""
     rng = np.random.default_rng(0)
     standard = rng.standard_normal((CHECKED_ROWS, model.centre.size))
     if model.schema.layout == "readings":
-        features = from_readings(
-            synthetic_meters(CHECKED_ROWS, _DAYS, 0, 0.2).readings_kwh, FIRST_DAY.toordinal()
-        )
+        features = _synthetic_features()
         standard = (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 0.05)
     else:
         shared = (

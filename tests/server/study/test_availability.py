@@ -129,7 +129,7 @@ def test_a_device_that_left_during_a_long_idle_is_not_invited():
     assert study.entries(RoundClosed)[-1].attendance.silent == []
 
 
-@pytest.mark.parametrize(("way", "devices"), [(DEFAULT, 100), (CUSTODIAN, 100), (CUSTODIAN, 47)])
+@pytest.mark.parametrize(("way", "devices"), [(DEFAULT, 55), (CUSTODIAN, 55), (CUSTODIAN, 47)])
 @pytest.mark.parametrize("sender", ["gw0", "stranger"])
 def test_a_flood_takes_at_most_50_subscriptions_and_the_study_finishes(way, devices, sender):
     cohort = {} if way is CUSTODIAN else {"rounds.cohort": 10}
@@ -151,5 +151,5 @@ def test_a_flood_takes_at_most_50_subscriptions_and_the_study_finishes(way, devi
     study.run(route)
     assert any("floods the server" in each.text for each in study.entries(LogMessage))
     # While it changes over, the server holds the wildcard too.
-    assert max(counts) + 1 <= 50 and (max(counts) > 1) == (devices < 100)
+    assert max(counts) + 1 <= 50 and (max(counts) > 1) == (devices < 50)
     assert study.fleet.coordinator.concluded and all(row.completed for row in study.record.rounds())

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 from datetime import timedelta
 
@@ -16,7 +17,7 @@ from wattveil_edge.learning.examples import Examples, split_by_id
 from wattveil_firmware_sim.synthetic_meters import FIRST_DAY, synthetic_meters
 from wattveil_protocol.settings.toml_file import load_settings
 
-HOUSEHOLDS, DAYS, WINDOW = 1500, 35, 28
+HOUSEHOLDS, FEWER_HOUSEHOLDS, DAYS, WINDOW = 1500, 200, 35, 28
 STUDY = {"model.hidden": [16, 16], "training.rounds": 5, "window.holdout": 0.3, "rounds.deadline_s": 20}
 
 
@@ -57,6 +58,15 @@ class Year:
             # The last gateway keeps its scores to itself.
             self.edit_policy(name, "# send_worklist = false", f"send_worklist = {str(name != 'gw4').lower()}")
             self.start(name)
+
+    def shrink(self):
+        """Leaves each gateway few households. It takes many only to tell a good model from a bad one."""
+        for path in map(self.trial.data, self.trial.names):
+            path.write_text("".join(path.read_text().splitlines(keepends=True)[: 1 + FEWER_HOUSEHOLDS]))
+            os.utime(path, (0, 0))  # A file that has just shrunk may be half written.
+        self.truth = {name: label for name, label in self.truth.items() if int(name[-4:]) < FEWER_HOUSEHOLDS}
+        self.label(self.truth)
+        wait_for(lambda: len(self.scores()) == FEWER_HOUSEHOLDS)
 
     def edit_policy(self, name, old, new):
         replace_in(self.trial.device(name) / "policy.toml", old, new)
@@ -139,6 +149,7 @@ def test_a_year(trial):
     assert "no better than chance" in bad["held_back"]
     assert year.gateways("model") == ["spring"] * 5
     year.await_scores_of(spring / "model.npz", last_days=WINDOW)
+    year.shrink()
 
     # It can be handed out all the same, and rolled back, while the watch goes on.
     assert json.loads(invoke("promote", summer, "--json").stdout)["updated"] == trial.names
@@ -160,7 +171,6 @@ def test_a_year(trial):
     year.start("gw2")
 
     # After a fourth study the lifetime cap leaves too little, and the server says so before it charges.
-    year.label(year.truth)
     year.serve(year.study("autumn"))
     winter = year.study("winter", NEXT_WEEK)
     assert wattveil.status(winter)["affordable"]["devices"] == 0
@@ -186,6 +196,6 @@ def test_a_year(trial):
     gone, device = "gw0-0007", trial.device("gw0")
     erased = json.loads(invoke("forget", device, gone, "--json").stdout)
     assert erased["still_in"] == [str(trial.data("gw0")), str(year.labels)]
-    trial.await_log("gw0", f"with {HOUSEHOLDS - 1:,} households")
-    assert len(year.scores()) == HOUSEHOLDS - 1
+    trial.await_log("gw0", f"with {FEWER_HOUSEHOLDS - 1} households")
+    assert len(year.scores()) == FEWER_HOUSEHOLDS - 1
     assert not files_holding(device, gone)
