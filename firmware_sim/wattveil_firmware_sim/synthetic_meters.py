@@ -42,7 +42,7 @@ PATTERNS: dict[str, Callable[[Doubles, np.random.Generator], Doubles]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Meters:
+class SyntheticMeters:
     """Synthetic households' daily readings, and which of them steal."""
 
     readings_kwh: Doubles
@@ -64,7 +64,7 @@ class Meters:
 
 def synthetic_meters(
     households: int, days: int, seed: int, thief_share: float = 0.085, gap_share: float = 0.02
-) -> Meters:
+) -> SyntheticMeters:
     """Makes households' daily readings from a seed."""
     rng = np.random.default_rng([seed, 3])
     day = np.arange(days)
@@ -89,4 +89,4 @@ def synthetic_meters(
         start = 7 * int(rng.integers(max(days // 10, 1)))
         kwh[row, start:] = patterns[rng.integers(len(patterns))](kwh[row, start:], rng)
     kwh[rng.random(kwh.shape) < gap_share] = np.nan
-    return Meters(kwh.round(2), thieves)
+    return SyntheticMeters(kwh.round(2), thieves)

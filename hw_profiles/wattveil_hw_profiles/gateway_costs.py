@@ -16,7 +16,7 @@ from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.scoring import Scorer
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
-from wattveil_edge.gateway.site_files import Site, SiteFiles
+from wattveil_edge.gateway.site_files import SiteFiles, SitePaths
 from wattveil_edge.tasks.table import task_named
 from wattveil_hw_profiles.measuring import Stopwatch
 from wattveil_hw_profiles.watched_study import WATCHED, WatchedStudy
@@ -73,7 +73,7 @@ def measure_gateway(
         def store_round(entries: list[Entry]) -> int:
             return sum(writes(functools.partial(store.keep, entry)) for entry in entries)
 
-        files = SiteFiles(Site(path, readings, settings.data), store, lambda _: None)
+        files = SiteFiles(SitePaths(path, readings, settings.data), store, lambda _: None)
         models, empty_bytes = Models(folder, files, store, lambda _: None), _size(path / LEDGER)
         ended = ModelReceived(model, FinishedStudy(time.time(), study_id, settings))
         once = writes(lambda: files.load(study_id, settings))

@@ -120,3 +120,12 @@ def _figure(key: str, table: object) -> Figure:
             if 1e-18 <= value <= 1e18 or (key == "idle_w" and value == 0):
                 return Figure(float(value), source)
     raise ValueError(f'{key} must be {{ value = a positive number, source = "where it is from" }}')
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A gateway's board and link, and its radio's power if that is known."""
+
+    board: Board
+    link: Link
+    radio_w: float | None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from wattveil_edge.gateway.settings import Scoring
 from wattveil_hw_profiles.gateway_costs import GatewayCosts
-from wattveil_hw_profiles.hardware import Board, Link
+from wattveil_hw_profiles.hardware import Board, Hardware
 from wattveil_hw_profiles.projection import DAY_S, MONTH_S, study_seconds
 from wattveil_hw_profiles.results import Cost, Month
 from wattveil_hw_profiles.traffic_model import Traffic
@@ -18,18 +18,13 @@ _LEFT_OUT = (
 
 
 def model_month(
-    studies: float,
-    traffic: Traffic,
-    gateway: GatewayCosts,
-    seconds: Mapping[str, float],
-    board: Board,
-    link: Link,
-    radio_w: float | None,
+    studies: float, traffic: Traffic, gateway: GatewayCosts, seconds: Mapping[str, float], hardware: Hardware
 ) -> Month:
     """The month of a gateway that stays connected and has the default `[scoring]`.
 
     `seconds` has each step's time on the board.
     """
+    board, link, radio_w = hardware.board, hardware.link, hardware.radio_w
 
     def radio_j(up_bytes: float, down_bytes: float) -> float:
         return (radio_w or 0) * link.airtime_s(up_bytes, down_bytes)

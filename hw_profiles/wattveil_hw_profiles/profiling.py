@@ -19,7 +19,7 @@ from wattveil_export.description import read_export
 from wattveil_firmware_sim.fleet import CUSTODIAN
 from wattveil_firmware_sim.tasks import SYNTHETIC_DATA
 from wattveil_hw_profiles.gateway_costs import GatewayCosts, measure_gateway
-from wattveil_hw_profiles.hardware import Board, Figure, Link
+from wattveil_hw_profiles.hardware import Board, Figure, Hardware, Link
 from wattveil_hw_profiles.measuring import Measurement, Spread, Stopwatch, peak_resident_bytes, spread_of
 from wattveil_hw_profiles.month import model_month
 from wattveil_hw_profiles.paper_model import PaperModel
@@ -169,7 +169,7 @@ class _Profiler:
         # Other programs cannot lengthen CPU time by taking turns, but can through a shared core or cache.
         here_s = {name: each.cpu_s.least for name, each in self.measured.items()} | gateway.cpu_s
         request, traffic = self._request, self._traffic(tls=True)
-        hardware = request.board, request.link, request.radio_w
+        hardware = Hardware(request.board, request.link, request.radio_w)
         seconds = seconds_on(request.board, self._work, here_s, self._flops_per_s)
         data_bytes = 2 * self._examples.features.nbytes + max(
             each.peak_bytes for each in self.measured.values()
@@ -187,8 +187,8 @@ class _Profiler:
             throttling=throttling(),
             warnings=self._stopwatch.warnings,
             rows=[*self._step_rows(seconds), *self._round_rows(), *more],
-            projection=project(request.settings, traffic, seconds, data_bytes, *hardware),
-            month=model_month(request.studies_a_month, traffic, gateway, seconds, *hardware),
+            projection=project(request.settings, traffic, seconds, data_bytes, hardware),
+            month=model_month(request.studies_a_month, traffic, gateway, seconds, hardware),
             board_file=self._as_board(here_s).toml(),
         )
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from wattveil_hw_profiles.hardware import Board, Link
+from wattveil_hw_profiles.hardware import Board, Hardware
 from wattveil_hw_profiles.results import Projection, Quantity
 from wattveil_hw_profiles.traffic_model import Traffic
 from wattveil_hw_profiles.work_model import ROUND_STEPS, Work
@@ -41,15 +41,10 @@ def study_seconds(traffic: Traffic, seconds: Mapping[str, float]) -> float:
 
 
 def project(
-    settings: Settings,
-    traffic: Traffic,
-    seconds: Mapping[str, float],
-    data_bytes: int,
-    board: Board,
-    link: Link,
-    radio_w: float | None,
+    settings: Settings, traffic: Traffic, seconds: Mapping[str, float], data_bytes: int, hardware: Hardware
 ) -> Projection:
     """The modelled cost of a whole study on a board and a link, for one device, over TLS."""
+    board, link, radio_w = hardware.board, hardware.link, hardware.radio_w
     total, idle, duty = traffic.total(), traffic.idle, link.duty_cycle.value
     round_s = sum(seconds[name] for name in ROUND_STEPS)
     compute_s, airtime_s = study_seconds(traffic, seconds), link.airtime_s(total.up, total.down)

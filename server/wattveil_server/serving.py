@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -191,7 +192,7 @@ class _ServedStudy:
         service.logger.info(f"serving study {self._study.id.hex()} to {len(members)} enrolled gateways")
         if self._study.custodian and not self._study.custodian.independent:
             service.logger.info(NOT_INDEPENDENT)
-        if service.register.first_expiry() < service.clock.time() + _EXPIRY_WARNING_S:
+        if service.register.first_expiry() < time.time() + _EXPIRY_WARNING_S:
             service.logger.warning("a certificate ends within 60 days: run `wattveil renew`")
         service.run(between_events, needs_broker=self._rehearsal_only)
         status.update(self._show, at_once=True)
@@ -212,11 +213,11 @@ class _ServedStudy:
         if self._written_at is None:
             if self._finish() is None:
                 return False
-            self._written_at = service.clock.monotonic()
+            self._written_at = time.monotonic()
             if patience_s:
                 self._options.concluded()
                 service.logger.info("the model is written: handing it out as the gateways wake")
-        waited_s, deadline_s = service.clock.monotonic() - self._written_at, settings.rounds.deadline_s
+        waited_s, deadline_s = time.monotonic() - self._written_at, settings.rounds.deadline_s
         if self._options.then_watches and waited_s > deadline_s:
             return True
         if service.link.ready:
@@ -280,7 +281,7 @@ class _ServedStudy:
             activity=coordinator.activity if service.link.ready else "waiting for the broker",
             paused=coordinator.scheduler.paused,
             online=tuple(online),
-            late=tuple(coordinator.late(service.clock.time())),
+            late=tuple(coordinator.late(time.time())),
             left_out=coordinator.oversized | coordinator.fleet.objections(),
             other_data=tuple(
                 name for name, each in online.items() if state and each.schema != state.model.schema

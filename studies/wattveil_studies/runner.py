@@ -45,7 +45,7 @@ class Request:
 def run_experiment(request: Request, workers: Workers, progress: Callable[[str], None]) -> ExperimentResult:
     """Runs what is missing of a plan, and writes and returns its results."""
     plan, out = load_plan(request.plan, request.overrides, quick=request.quick), request.out
-    task_study = _family(plan, request.plan)
+    task_study = task_study_of(plan, request.plan)
     terms = {"plan": digest(request.plan), "quick": request.quick, "settings": dict(request.overrides)}
     preregister(out, task_study.files(request.data), terms)
     write_file(out / "plan.toml", request.plan.read_bytes())
@@ -76,7 +76,8 @@ def run_experiment(request: Request, workers: Workers, progress: Callable[[str],
         return _write(request, plan, task_study, runs, stopped)
 
 
-def _family(plan: StudyPlan, path: Path) -> TaskStudy:
+def task_study_of(plan: StudyPlan, path: Path) -> TaskStudy:
+    """The study of the plan's task. It raises if the plan names anything that this does not measure."""
     if len(tasks := {arm.settings.task for arm in plan.arms}) > 1 or not tasks <= TASK_STUDIES.keys():
         raise InputError(f"{path}: the arms must all be of one task: {' or '.join(TASK_STUDIES)}")
     task_study = TASK_STUDIES[tasks.pop()]

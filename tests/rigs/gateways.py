@@ -4,7 +4,7 @@ import numpy as np
 
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
-from wattveil_edge.gateway.site_files import Site, SiteFiles
+from wattveil_edge.gateway.site_files import SiteFiles, SitePaths
 from wattveil_edge.tasks.table import find_trainer
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
@@ -27,7 +27,7 @@ class Gateway:
         return self
 
     def restart(self):
-        site = Site(self.path.parent, self.path, self.data, self.labels, self.declared_rows)
+        site = SitePaths(self.path.parent, self.path, self.data, self.labels, self.declared_rows)
         self.files = SiteFiles(site, self.store, self.notes.append)
         self.contributor = TaskContributor(find_trainer, self.files.load, "", self.store.memory)
         return self

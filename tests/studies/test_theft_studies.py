@@ -14,7 +14,7 @@ from tests.rigs.buildings import building
 from wattveil_firmware_sim.synthetic_meters import synthetic_meters
 from wattveil_protocol.settings.toml_file import load_settings
 from wattveil_studies.plan import Setup, built_in, load_plan
-from wattveil_studies.runner import _family
+from wattveil_studies.runner import task_study_of
 from wattveil_studies.tasks.theft import split_households
 
 NAMES = [*(f"table-{number}" for number in range(2, 9)), "figure-2", "figure-3", "central-vs-local"]
@@ -47,7 +47,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("name", NAMES)
 def test_each_plan_has_five_seeds_and_names_only_what_is_measured(name):
     plan = load_plan(built_in(name), {}, quick=False)
-    assert len(plan.seeds) == 5 and _family(plan, Path(name)).goal == "auc"
+    assert len(plan.seeds) == 5 and task_study_of(plan, Path(name)).goal == "auc"
     assert all(row in {arm.name for arm in plan.arms} or "not run" in row for row in plan.quoted)
 
 

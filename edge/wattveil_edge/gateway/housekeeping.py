@@ -15,7 +15,7 @@ from wattveil_edge.gateway.joining import PacedContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.scoring import Scorer
-from wattveil_edge.gateway.site_files import Site, SiteFiles
+from wattveil_edge.gateway.site_files import SiteFiles, SitePaths
 from wattveil_edge.readings.forgotten import FORGOTTEN_FILE, read_forgotten
 from wattveil_edge.readings.source import STORE
 from wattveil_edge.tasks.table import find_trainer
@@ -71,7 +71,7 @@ class Housekeeping:
         scores = folder.path / settings.scoring.file
         if scores.resolve() in [path.resolve() for path in given.paths]:
             raise InputError(f"scoring.file would overwrite {scores}, which is an input: change it")
-        self._site = site = Site(
+        self._site = site = SitePaths(
             folder.path,
             readings,
             settings.data,

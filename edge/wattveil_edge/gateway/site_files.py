@@ -34,7 +34,7 @@ _SCORES_TRUSTED_S = 2 * 86_400.0
 
 
 @dataclass(frozen=True)
-class Site:
+class SitePaths:
     """Where a gateway's files are, and what its owner has said of them.
 
     Only the owner's `data` settings decide how they are read: a study's are for simulations.
@@ -55,7 +55,7 @@ class Site:
 class SiteFiles:
     """A gateway's files of readings and labels, read as each study has pinned them."""
 
-    def __init__(self, site: Site, store: DeviceLedger, note: Callable[[LogMessage], None]) -> None:
+    def __init__(self, site: SitePaths, store: DeviceLedger, note: Callable[[LogMessage], None]) -> None:
         self.readings, self._site, self._store, self._note = site.readings, site, store, note
         self._warned, self._may_grow = set[str](), set[bytes]()
 

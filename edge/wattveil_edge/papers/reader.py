@@ -11,7 +11,7 @@ import numpy as np
 
 from wattveil_edge.learning.examples import Examples, joined, no_rows
 from wattveil_edge.readings.labels import LABELS
-from wattveil_edge.readings.meters.batches import Batch, identified_blocks
+from wattveil_edge.readings.meters.batches import MeterBatch, identified_blocks
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.meters.layout import Layout
 from wattveil_edge.readings.meters.survey import survey, survey_table
@@ -106,7 +106,7 @@ def _text_columns(table: Table, layout: Layout) -> list[str]:
     return [table.header[at] for at in sorted(columns)]
 
 
-def raw_features(batch: Batch) -> Floats:
+def raw_features(batch: MeterBatch) -> Floats:
     """A row of inputs for each household, not yet standardized."""
     if batch.first_day:
         return features_of(batch)

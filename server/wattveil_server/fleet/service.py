@@ -1,15 +1,13 @@
 """The service that runs a fleet's machine on its broker, for a study or for a watch."""
 
 import os
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol, Self
+from typing import Self
 
-from wattveil_protocol.machine import SERVER, Entry, LogMessage, Node, Publish
+from wattveil_protocol.machine import SERVER, Entry, LogMessage, Node
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.storage.log import ServiceLogger
-from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.broker_settings import Broker
 from wattveil_protocol.transport.frames import STUDY_BYTES
 from wattveil_protocol.transport.mqtt_link import MqttLink
@@ -18,37 +16,6 @@ from wattveil_server.fleet.machine import FleetMachine
 from wattveil_server.fleet.members import Study
 from wattveil_server.fleet.register import Register
 from wattveil_server.fleet.sightings import SightingLog
-
-
-class ServiceClock(Protocol):
-    """The part of the module `time` that a service uses."""
-
-    def time(self) -> float: ...
-
-    def monotonic(self) -> float: ...
-
-    def sleep(self, seconds: float, /) -> None: ...
-
-
-class BrokerLink(Protocol):
-    """The part of `MqttLink` that a service uses."""
-
-    @property
-    def ready(self) -> bool: ...
-
-    @property
-    def failure(self) -> str: ...
-
-    def __enter__(self) -> object: ...
-
-    def __exit__(self, *_: object) -> None: ...
-
-    def wait_until_ready(self) -> None: ...
-
-    def run(self, until: Callable[[], bool]) -> None: ...
-
-
-MakeLink = Callable[[BrokerAddress, Mapping[Node, str], Mapping[Node, Publish]], BrokerLink]
 
 
 def for_broker(settings: Settings, broker: Broker) -> Settings:
@@ -66,18 +33,10 @@ class FleetService:
 
     machine: FleetMachine
     sightings: SightingLog
-    link: BrokerLink
+    link: MqttLink
 
-    def __init__(
-        self,
-        folder: StudyFolder,
-        broker: Broker,
-        logger: ServiceLogger,
-        make_link: MakeLink | None = None,
-        clock: ServiceClock = time,
-    ) -> None:
-        self.folder, self.broker, self.logger, self.clock = folder, broker, logger, clock
-        self._make_link: MakeLink = make_link or MqttLink
+    def __init__(self, folder: StudyFolder, broker: Broker, logger: ServiceLogger) -> None:
+        self.folder, self.broker, self.logger = folder, broker, logger
         self.identity, self._address = folder.identity(), broker.address(folder.fleet, SERVER)
         self.register = Register(folder.fleet)
         self._revision = self.register.revision()
@@ -121,7 +80,7 @@ class FleetService:
         node, study = self._node, self.machine.fleet.study
         # A round must not be charged before the broker has shown that it takes the largest packet.
         size_probes = {} if study.is_watch else {node: study.largest_packet()}
-        self.link = self._make_link(self._address, {node: self.broker.client_id_of(SERVER)}, size_probes)
+        self.link = MqttLink(self._address, {node: self.broker.client_id_of(SERVER)}, size_probes)
         with self.link:
             if needs_broker:
                 self.link.wait_until_ready()

@@ -1,6 +1,7 @@
 """Watching a fleet between studies: for `serve --watch`, for `promote`, and for `worklist`."""
 
 import contextlib
+import time
 from collections.abc import Callable
 
 from wattveil_protocol.errors import InputError
@@ -10,7 +11,7 @@ from wattveil_server.fleet.delivery import Delivery, Errand
 from wattveil_server.fleet.folder import STUDY_FILE
 from wattveil_server.fleet.handout import ModelErrand
 from wattveil_server.fleet.locks import WATCH_LOCK
-from wattveil_server.fleet.service import FleetService, ServiceClock
+from wattveil_server.fleet.service import FleetService
 from wattveil_server.fleet.shortlists import Shortlists
 
 _POLL_S = 0.25
@@ -31,7 +32,7 @@ def watch_fleet(service: FleetService, stop: Callable[[], bool]) -> None:
                 except InputError:  # Another process was first.
                     continue
                 _watch_while_connected(service, lambda: stop() or is_locked(fleet_folder))
-        service.clock.sleep(_POLL_S)
+        time.sleep(_POLL_S)
 
 
 def run_errands(service: FleetService, wait_s: float, shortlists: Shortlists | None = None) -> dict[str, str]:
@@ -40,21 +41,21 @@ def run_errands(service: FleetService, wait_s: float, shortlists: Shortlists | N
     A gateway has `wait_s` to answer, and as long again for each further page of its shortlist.
     The result has the reason for each gateway that did not do an errand.
     """
-    delivery, clock = _start_watch(service, shortlists), service.clock
+    delivery = _start_watch(service, shortlists)
     received = shortlists.by_gateway if shortlists else {}
-    started = clock.monotonic()
+    started = time.monotonic()
     # When each gateway was first seen to have sent so many pages.
     page_at: dict[tuple[str, int], float] = {}
 
     def is_over() -> bool:
-        now = clock.monotonic()
+        now = time.monotonic()
         asked_at = [
             page_at.setdefault((name, received[name].pages), now) if name in received else started
             for name in delivery.pending
         ]
         return all(each < now - wait_s for each in asked_at)
 
-    service.run(_polled(is_over, clock), needs_broker=True)
+    service.run(_polled(is_over), needs_broker=True)
     silent = dict.fromkeys(sorted(delivery.pending), f"it did not answer within {wait_s:g} s")
     return delivery.refusals | silent | service.machine.fleet.objections()
 
@@ -76,27 +77,27 @@ def _start_watch(service: FleetService, shortlists: Shortlists | None = None) ->
 def _watch_while_connected(service: FleetService, stop: Callable[[], bool]) -> None:
     """A watch that loses its broker ends, as it cannot tell which gateways go meanwhile."""
     _start_watch(service)
-    clock, was_ready, was_lost = service.clock, False, False
-    renew_at, is_stopped = clock.monotonic() + _MIN_WATCH_S, _polled(stop, clock)
+    was_ready, was_lost = False, False
+    renew_at, is_stopped = time.monotonic() + _MIN_WATCH_S, _polled(stop)
 
     def is_over() -> bool:
         nonlocal was_ready, was_lost
         is_ready = service.link.ready
         was_ready, was_lost = is_ready, was_lost or (was_ready and not is_ready)
-        return (was_lost and clock.monotonic() > renew_at) or is_stopped()
+        return (was_lost and time.monotonic() > renew_at) or is_stopped()
 
     service.run(is_over)
 
 
-def _polled(condition: Callable[[], bool], clock: ServiceClock) -> Callable[[], bool]:
+def _polled(condition: Callable[[], bool]) -> Callable[[], bool]:
     """A costly condition, which is tested only now and then."""
     due_at = 0.0
 
     def poll() -> bool:
         nonlocal due_at
-        if clock.monotonic() < due_at:
+        if time.monotonic() < due_at:
             return False
-        due_at = clock.monotonic() + _POLL_S
+        due_at = time.monotonic() + _POLL_S
         return condition()
 
     return poll

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from wattveil_accounting.owner_budget import ALL_DAYS, OwnerBudget
 from wattveil_edge.engine.budget import charged_days
 from wattveil_edge.gateway.ledger import DeviceLedger
-from wattveil_edge.gateway.site_files import Site, SiteFiles
+from wattveil_edge.gateway.site_files import SiteFiles, SitePaths
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.source import Source
 from wattveil_protocol.messages import Declaration
@@ -59,7 +59,7 @@ def test_days_that_are_not_charged_change_no_feature(tmp_path, values, stamp, ba
                 [("id", "time", "kwh"), *(("a", *row) for row in zip(times, readings, strict=True))]
             )
         data = Data(values=values, stamp=stamp)
-        files = SiteFiles(Site(tmp_path, path, data), DeviceLedger(None), lambda _: None)
+        files = SiteFiles(SitePaths(tmp_path, path, data), DeviceLedger(None), lambda _: None)
         examples, declaration = files.load(b"study", settings)
         return examples.features, charged_days(settings, declaration)
 
@@ -166,7 +166,7 @@ FORMS = [
 def study_reader(folder, write, values):
     """What a gateway that has joined a study reads from its file, once that holds these cells."""
     path, settings, data = folder / "readings.csv", load_settings(overrides=WINDOW), Data(values=values)
-    files = SiteFiles(Site(folder, path, data), DeviceLedger(None), lambda _: None)
+    files = SiteFiles(SitePaths(folder, path, data), DeviceLedger(None), lambda _: None)
 
     def features(cells):
         path.write_text(write(cells))

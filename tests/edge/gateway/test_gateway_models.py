@@ -10,7 +10,7 @@ from wattveil_edge.gateway.folder import MODEL, open_device_folder
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.gateway.models import Models
 from wattveil_edge.gateway.scoring import Scorer
-from wattveil_edge.gateway.site_files import Site, SiteFiles
+from wattveil_edge.gateway.site_files import SiteFiles, SitePaths
 from wattveil_firmware_sim.tasks.load import synthetic_load, write_hourly
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.fleet_messages import WorklistRequest
@@ -28,7 +28,7 @@ def scorer(trial, notes):
     folder, data = open_device_folder(trial.create(1).device("gw0")), trial.data("gw0")
     folder = replace(folder, policy=replace(folder.policy, publish_forecasts=True, send_worklist=True))
     ledger = DeviceLedger(None)
-    files = SiteFiles(Site(folder.path, data, folder.settings.data), ledger, notes.append)
+    files = SiteFiles(SitePaths(folder.path, data, folder.settings.data), ledger, notes.append)
     return Scorer(folder, files, Models(folder, files, ledger, notes.append), notes.append)
 
 

@@ -11,7 +11,7 @@ import pytest
 from tests.rigs.small_studies import OpenStudy, some_examples
 from wattveil_edge.engine.contributor import TaskContributor
 from wattveil_edge.gateway.ledger import DeviceLedger
-from wattveil_edge.gateway.site_files import Site, SiteFiles
+from wattveil_edge.gateway.site_files import SiteFiles, SitePaths
 from wattveil_edge.tasks.table import find_trainer
 from wattveil_protocol.messages import Hello
 from wattveil_protocol.settings.data import Data
@@ -89,7 +89,7 @@ class Recorded(TaskContributor):
     def __init__(self, readings, labels, declared_rows, store):
         self.made = []
         files = SiteFiles(
-            Site(readings.parent, readings, Data(), labels, declared_rows), store, lambda note: None
+            SitePaths(readings.parent, readings, Data(), labels, declared_rows), store, lambda note: None
         )
         super().__init__(find_trainer, files.load)
 

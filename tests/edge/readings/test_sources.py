@@ -11,7 +11,7 @@ import pytest
 import wattveil
 from tests.rigs.gateways import STUDY, Gateway, long, wide
 from wattveil_edge.readings import formats
-from wattveil_edge.readings.formats.entries import Entry
+from wattveil_edge.readings.formats.entries import MeterEntry
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.signals import SIGNALS
 from wattveil_edge.readings.source import Source
@@ -96,7 +96,7 @@ def test_a_new_kind_of_file_is_one_function_and_one_row(tmp_path, monkeypatch):
     def read_entries(source, file):
         for line in file.read().decode().splitlines()[1:]:
             household, start, kwh = line.split()
-            yield Entry(household, datetime.fromisoformat(start), float(kwh))
+            yield MeterEntry(household, datetime.fromisoformat(start), float(kwh))
 
     monkeypatch.setattr(formats, "FORMATS", (formats.EntryFormat(("toy",), b"TOY", read_entries),))
     (tmp_path / "m.toy").write_text("\n".join(["TOY", *(f"a {hour.isoformat()} 0.5" for hour in HOURS)]))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from wattveil_edge.readings.formats import green_button, nem12, parquet, text
-from wattveil_edge.readings.formats.entries import Entry
+from wattveil_edge.readings.formats.entries import MeterEntry
 from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.files import open_bytes
 from wattveil_edge.readings.tables.output import from_text
@@ -33,7 +33,7 @@ class EntryFormat:
 
     suffixes: tuple[str, ...]
     start: bytes
-    read_entries: Callable[[Source, IO[bytes]], Iterator[Entry]]
+    read_entries: Callable[[Source, IO[bytes]], Iterator[MeterEntry]]
     has_tariffs: bool = False
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from wattveil_edge.readings.source import Fault
 
 
-class Entry(NamedTuple):
+class MeterEntry(NamedTuple):
     """The energy that a household imported in the interval from `start`, with NaN for a gap.
 
     `start` is by the site's clock, and has a UTC offset if the file gives one. A household's tariffs are

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from typing import IO, TYPE_CHECKING, Any
 
-from wattveil_edge.readings.formats.entries import Entry
+from wattveil_edge.readings.formats.entries import MeterEntry
 from wattveil_edge.readings.source import Fault, Source
 from wattveil_protocol.errors import InputError
 
@@ -60,7 +60,7 @@ class _Resource:
         return bool(other.related & {self.own, self.up}) or self.own.startswith(f"{other.own}/")
 
 
-def read_entries(source: Source, file: IO[bytes]) -> Iterator[Entry]:
+def read_entries(source: Source, file: IO[bytes]) -> Iterator[MeterEntry]:
     """The imported energy of each interval, stamped by the feed's own local time."""
     has_readings = False
     try:
@@ -239,7 +239,7 @@ def _find(
 
 def _block_entries(
     source: Source, known: list[_Resource], block: _Resource, element: "Element | None"
-) -> Iterator[Entry]:
+) -> Iterator[MeterEntry]:
     name = ""
     try:
         reading = _find(known, "MeterReading", parent_of=block)
@@ -254,16 +254,16 @@ def _block_entries(
         if element is None:
             raise ValueError("a block is not well formed")
     except _DAMAGE as error:
-        yield Entry(name, None, math.nan, fault=_invalid(source, error, name))
+        yield MeterEntry(name, None, math.nan, fault=_invalid(source, error, name))
         return
     for each in element.iterfind(".//{*}IntervalReading"):
         start = None
         try:
             start = _local(int(each.findtext("{*}timePeriod/{*}start", "")), clock)
             value = each.findtext("{*}value")
-            yield Entry(name, start, round(float(value) * factor, 7) if value else math.nan)
+            yield MeterEntry(name, start, round(float(value) * factor, 7) if value else math.nan)
         except _DAMAGE as error:
-            yield Entry(name, start, math.nan, fault=_invalid(source, error, name))
+            yield MeterEntry(name, start, math.nan, fault=_invalid(source, error, name))
 
 
 def _local(unix_s: int, clock: _Resource) -> datetime:

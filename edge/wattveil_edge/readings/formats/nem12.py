@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from datetime import datetime, time, timedelta
 from typing import IO
 
-from wattveil_edge.readings.formats.entries import Entry
+from wattveil_edge.readings.formats.entries import MeterEntry
 from wattveil_edge.readings.source import Fault, Source
 from wattveil_edge.readings.tables.dates import find_date_order, parse_day
 from wattveil_edge.readings.tables.files import open_text
@@ -25,9 +25,9 @@ _WHOLE = re.compile(r"(\d+)[.,]0+")
 _MAX_LINE = 100_000
 
 
-def read_entries(source: Source, file: IO[bytes]) -> Iterator[Entry]:
+def read_entries(source: Source, file: IO[bytes]) -> Iterator[MeterEntry]:
     """The imported energy of each interval, with a tariff for each channel."""
-    channel, day, date, has_ended = list[str](), list[Entry](), "", False
+    channel, day, date, has_ended = list[str](), list[MeterEntry](), "", False
     for number, record in enumerate(_records(file), 2):
         if not any(record):
             continue
@@ -49,7 +49,7 @@ def read_entries(source: Source, file: IO[bytes]) -> Iterator[Entry]:
                 day = _day(channel, cells)
         except (ValueError, LookupError, ArithmeticError):
             fault = Fault(f"{source.path}, record {number}", "this is not valid NEM12", "Export it again")
-            yield Entry("".join(channel[:1]), _midnight(date), math.nan, fault=fault)
+            yield MeterEntry("".join(channel[:1]), _midnight(date), math.nan, fault=fault)
     yield from day
 
 
@@ -82,7 +82,7 @@ def _is_import(channel: list[str]) -> bool:
     return False
 
 
-def _day(channel: list[str], cells: list[str]) -> list[Entry]:
+def _day(channel: list[str], cells: list[str]) -> list[MeterEntry]:
     factor, minutes = _KWH[channel[6].lower()], int(channel[7])
     date, *values, quality = cells[: 2 + DAY_MINUTES // minutes]
     midnight, step = _midnight(date), timedelta(minutes=minutes)
@@ -91,5 +91,6 @@ def _day(channel: list[str], cells: list[str]) -> list[Entry]:
     is_null = quality[0].upper() == _NULL
     kwh = (float(each.replace(",", ".")) * factor if each and not is_null else math.nan for each in values)
     return [
-        Entry(channel[0], midnight + at * step, round(each, 7), channel[3]) for at, each in enumerate(kwh)
+        MeterEntry(channel[0], midnight + at * step, round(each, 7), channel[3])
+        for at, each in enumerate(kwh)
     ]

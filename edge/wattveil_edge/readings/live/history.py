@@ -46,7 +46,7 @@ def _import_building(store: ReadingStore, source: Source, name: str) -> tuple[st
 
 def _import_meters(store: ReadingStore, source: Source) -> tuple[str, ...]:
     from wattveil_edge.readings.meters import households, sorting, stored
-    from wattveil_edge.readings.meters.meter import Request
+    from wattveil_edge.readings.meters.meter import ReadRequest
 
     known = store.history_pins().get(source.path.name)
     pin = _pin(source, known, households.pin_meters)
@@ -63,7 +63,7 @@ def _import_meters(store: ReadingStore, source: Source) -> tuple[str, ...]:
     if first.is_plain and not others:
         stored.import_days(store, meters.batches(), first.unit)
     else:
-        found = sorting.read(source, meters.layouts, Request(judged_alone=True), meters.findings)
+        found = sorting.read(source, meters.layouts, ReadRequest(judged_alone=True), meters.findings)
         stored.import_meters(store, found, is_repeat=known is not None)
     return source.warnings
 

@@ -9,60 +9,52 @@ import itertools
 import ssl
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 import paho.mqtt.client as paho
 
-from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.live.arrivals import Arrivals, last_clock
-from wattveil_edge.readings.live.clock import read_clock, uptime_s
-from wattveil_edge.readings.live.decoding import Decoder, NoReadingError
+from wattveil_edge.readings.live.clock import read_clock
+from wattveil_edge.readings.live.decoding import Decoder
+from wattveil_edge.readings.live.intake import MAX_LOGGED_SOURCES, Intake
 from wattveil_edge.readings.live.pace import MAX_AT_ONCE, Pace
 from wattveil_edge.readings.live.session import Session
 from wattveil_edge.readings.live.settings import Live
-from wattveil_edge.readings.live.weather import WEATHER_FILE, add_weather
-from wattveil_edge.readings.store.database import MAX_SERIES, ReadingStore
+from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_edge.readings.store.inbox import Inbox, Origin
 from wattveil_edge.readings.store.reading import Feed, Reading
-from wattveil_protocol.errors import InputError, PeerError
+from wattveil_protocol.errors import InputError
 from wattveil_protocol.machine import LogMessage, Publish
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.tls import distrust
 
-_TICK_S, _EXPIRY_GAP_S, _RATE_WINDOW_S = 0.2, 3600.0, 60.0
-_FIRST_RETRY_S, _LONGEST_RETRY_S, _STORE_RETRY_S = 0.5, 30.0, 5.0
-_MAX_LOGGED_SOURCES = 1000
+_TICK_S, _EXPIRY_GAP_S = 0.2, 3600.0
+_FIRST_RETRY_S, _LONGEST_RETRY_S, STORE_RETRY_S = 0.5, 30.0, 5.0
 
 
 class Listener:
     """The thread that takes messages, as a context manager. Its `notes` wait for the main thread."""
 
     def __init__(self, live: Live, data: Data, address: BrokerAddress, name: str, store: Path) -> None:
-        self.notes: deque[LogMessage] = deque(maxlen=_MAX_LOGGED_SOURCES)
-        self.counts, self.connected = Counter(taken=0, skipped=0, bad=0), False
+        self.notes: deque[LogMessage] = deque(maxlen=MAX_LOGGED_SOURCES)
         self._live, self._address, self._path, self._decoder = live, address, store, Decoder(live, data, name)
+        self._intake = Intake(live, self._decoder, store, self.notes)
+        self.counts, self.connected = self._intake.counts, False
         rules = (data.stamp == "end", data.interval_minutes, data.least_coverage)
         self._origin = Origin(Feed(live.values, self._decoder.channels, False, *rules), read_clock().boot)
         self._name = name
         # What should be retained at the broker, and what this connection has last been given.
         self._retained: Sequence[Publish] = ()
         self._sent: Sequence[Publish] = ()
-        # The readings that are not yet in the inbox, each with the QoS of its message.
-        self._arrived: list[tuple[Reading, int]] = []
-        self._has_news, self._try_store_at, self._expire_at = False, 0.0, 0.0
+        self._try_store_at, self._expire_at, self._is_holding = 0.0, 0.0, False
         self._pace = Pace(time.monotonic(), live.refresh_s)
-        # Messages of each series in this window of the rate limit, and bad ones of each source.
-        self._recent, self._window_ends_at = Counter[tuple[str, str]](), 0.0
-        self._faults, self._ignored, self._is_holding = Counter[str](), set[str](), False
         self._failure, self._retry_s = "", _FIRST_RETRY_S
-        self._stop, self._thread = (
-            threading.Event(),
-            threading.Thread(target=self._run, name="live", daemon=True),
-        )
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="live", daemon=True)
         with self._opened() as (opened, inbox):
             self._recover(opened, inbox)
 
@@ -140,7 +132,7 @@ class Listener:
     def _connect(self, store: ReadingStore, inbox: Inbox, arrivals: Arrivals) -> None:
         """Listens under the newest protocol that the broker accepts."""
         for version in (paho.MQTTv5, paho.MQTTv311):
-            session = Session(self._address, self._name, self._live.subscriptions, self._take, version)
+            session = Session(self._address, self._name, self._live.subscriptions, self._intake.take, version)
             with session.connected():
                 self._listen(session, store, inbox, arrivals)
             if self._stop.is_set() or session.has_declined:
@@ -178,7 +170,7 @@ class Listener:
 
     def _keep_arrived(self, store: ReadingStore, inbox: Inbox, arrivals: Arrivals) -> bool:
         """Puts the new readings into the inbox. It returns whether the broker need send none again."""
-        left, self._arrived = self._arrived, []
+        left, self._intake.arrived = self._intake.arrived, []
         try:
             while left:
                 del left[: inbox.add([reading for reading, _ in left])]
@@ -198,7 +190,7 @@ class Listener:
             return
         try:
             arrivals.watch(read_clock())
-            has_news = self._has_news or inbox.waiting > 0
+            has_news = self._intake.has_news or inbox.waiting > 0
             is_due = has_news and self._pace.is_due(now, inbox.waiting, len(inbox.series))
             if is_due or at_once or inbox.state.is_blocked:
                 count = inbox.waiting
@@ -217,7 +209,7 @@ class Listener:
         if not inbox.state.is_blocked:
             self._warn(f"live readings cannot be stored for now: {error}")
         inbox.set_blocked(True)
-        self._try_store_at = time.monotonic() + _STORE_RETRY_S
+        self._try_store_at = time.monotonic() + STORE_RETRY_S
 
     def _store_readings(self, store: ReadingStore, inbox: Inbox, arrivals: Arrivals, feed: Feed) -> None:
         """Empties the inbox into the store. If it is cut short, it can be done again."""
@@ -232,10 +224,10 @@ class Listener:
                     self._warn_if_undated(arrivals)
         inbox.clear(self._origin)
         for each in refused:
-            self._refuse("of", each.id, "no time has come for it yet, or there are too many meters")
+            self._intake.refuse("of", each.id, "no time has come for it yet, or there are too many meters")
         self.counts["taken"] += count - len(refused)
         store.save_counts(self.counts)
-        self._has_news = False
+        self._intake.has_news = False
 
     def _warn_if_undated(self, arrivals: Arrivals) -> None:
         if not (arrivals.is_dating or self._is_holding):
@@ -246,61 +238,3 @@ class Listener:
 
     def _warn(self, text: str) -> None:
         self.notes.append(LogMessage(text, warning=True))
-
-    def _take(self, message: paho.MQTTMessage) -> None:
-        topic, self._has_news = "", True
-        try:
-            topic = message.topic
-            if topic == self._live.weather_topic:
-                path = self._path.with_name(WEATHER_FILE)
-                add_weather(message.payload, path, self._live.keep_days, self._decoder.zone)
-                self.counts["taken"] += 1
-                return
-            readings = self._decoder.decode(topic, message.payload, uptime_s(), retained=message.retain)
-        except NoReadingError as error:
-            self._ignore(topic, str(error))
-        except (PeerError, InputError, UnicodeDecodeError) as error:
-            self._refuse("on", topic, str(error))
-        else:
-            self.counts["skipped"] += not readings
-            for each in readings:
-                self._admit(each, message.qos)
-
-    def _admit(self, reading: Reading, qos: int) -> None:
-        """Each series has an allowance of its own, so that no meter can use up another's."""
-        if (now := time.monotonic()) >= self._window_ends_at:
-            self._recent.clear()
-            self._window_ends_at = (now // _RATE_WINDOW_S + 1) * _RATE_WINDOW_S
-        key = (reading.id, reading.channel)
-        if key in self._recent or len(self._recent) < MAX_SERIES:
-            self._recent[key] += 1
-        if self._recent[key] > _RATE_WINDOW_S * self._live.most_per_s:
-            self._refuse("of", reading.id, "its messages come faster than live.most_per_s")
-        else:
-            self._arrived.append((reading, qos))
-
-    def _ignore(self, topic: str, why: str) -> None:
-        """Logged once for each topic, since a wrong mapping looks just the same."""
-        if (shown := topic[:100]) not in self._ignored and len(self._ignored) < _MAX_LOGGED_SOURCES:
-            self._ignored.add(shown)
-            if self._may_name(topic):
-                self.notes.append(LogMessage(f"a message on {shown!r} holds no reading, as {why}"))
-        self.counts["skipped"] += 1
-
-    def _refuse(self, preposition: str, source: str, why: str) -> None:
-        """A source's 1st, 2nd, 4th, ... fault is logged, so that no flood fills the log or hides another."""
-        shown = f"{preposition} {source[:100]!r}"
-        is_listed = shown in self._faults or len(self._faults) < _MAX_LOGGED_SOURCES
-        key = shown if is_listed else ""
-        self._faults[key] += 1
-        if (count := self._faults[key]).bit_count() == 1 and self._may_name(source):
-            self._warn(f"dropped a bad message {shown}, as {why} ({count} so far)")
-        self.counts["bad"] += 1
-
-    def _may_name(self, source: str) -> bool:
-        """Whether the log may show a topic or an id. A forgotten meter may well go on publishing."""
-        try:
-            forgotten = read_forgotten(self._path.parent)
-        except InputError:
-            return False
-        return not any(each in forgotten for each in (source, *source.split("/")))

@@ -16,9 +16,9 @@ from wattveil_protocol.machine import Publish
 from wattveil_protocol.transport.broker_address import BrokerAddress
 from wattveil_protocol.transport.mqtt_connection import configure, send_at_once
 
-_MAX_RECEIVE, _NEVER_EXPIRES_S = 65_535, 0xFFFF_FFFF
+MAX_RECEIVE, _NEVER_EXPIRES_S = 65_535, 0xFFFF_FFFF
 # A broker that does not know MQTT 5 may refuse it, hang up or, as amqtt does, never answer.
-_PATIENCE_S = 5.0
+PATIENCE_S = 5.0
 
 
 class Session:
@@ -60,9 +60,9 @@ class Session:
         place = (self._address.host, self._address.port, self._address.keepalive_s)
         if self._is_5:
             wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            wishes.ReceiveMaximum, wishes.SessionExpiryInterval = _MAX_RECEIVE, _NEVER_EXPIRES_S
+            wishes.ReceiveMaximum, wishes.SessionExpiryInterval = MAX_RECEIVE, _NEVER_EXPIRES_S
             self._client.connect(*place, clean_start=False, properties=wishes)
-            self._give_up_at = time.monotonic() + _PATIENCE_S
+            self._give_up_at = time.monotonic() + PATIENCE_S
         else:
             self._client.connect(*place)
         try:

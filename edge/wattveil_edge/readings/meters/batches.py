@@ -10,7 +10,7 @@ import numpy as np
 from wattveil_edge.readings.intervals import RegisterWatch
 from wattveil_edge.readings.labels import no_id, parse_label
 from wattveil_edge.readings.meters.layout import Layout
-from wattveil_edge.readings.meters.meter import Request
+from wattveil_edge.readings.meters.meter import ReadRequest
 from wattveil_edge.readings.meters.quantities import refuse_register, without_failures
 from wattveil_edge.readings.series import Series
 from wattveil_edge.readings.source import Fault, Source
@@ -26,7 +26,7 @@ _WATCHED_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class MeterBatch:
     """Some households' ids, labels and values. NaN is a gap, and a label is 1, 0 or NaN.
 
     `values` has a column for each day from the ordinal `first_day`, or with 0 for each of a table's.
@@ -48,9 +48,9 @@ class Batch:
         last = read.shape[1] - 1 - read[:, ::-1].argmax(axis=1)
         return self.first_day + read.argmax(axis=1), self.first_day + last
 
-    def without(self, ids: Container[str]) -> "Batch":
+    def without(self, ids: Container[str]) -> "MeterBatch":
         rows = [at for at, name in enumerate(self.ids) if name not in ids]
-        return Batch([self.ids[at] for at in rows], self.labels[rows], self.values[rows], self.first_day)
+        return MeterBatch([self.ids[at] for at in rows], self.labels[rows], self.values[rows], self.first_day)
 
 
 def _batch_rows(columns: int, rows_done: int) -> int:
@@ -59,7 +59,7 @@ def _batch_rows(columns: int, rows_done: int) -> int:
     return min(cells // columns + 1, _MAX_BATCH_ROWS)
 
 
-def batched(households: Iterable[tuple[str, float, Series]]) -> Iterator[Batch]:
+def batched(households: Iterable[tuple[str, float, Series]]) -> Iterator[MeterBatch]:
     """Households' ids, labels and days, in batches that one household's odd dates cannot swell."""
     held: list[tuple[str, float, Series]] = []
     span: tuple[int, ...] = ()
@@ -77,13 +77,13 @@ def batched(households: Iterable[tuple[str, float, Series]]) -> Iterator[Batch]:
         yield _batch(held, *span)
 
 
-def _batch(households: list[tuple[str, float, Series]], first: int = 0, stop: int = 1) -> Batch:
+def _batch(households: list[tuple[str, float, Series]], first: int = 0, stop: int = 1) -> MeterBatch:
     ids, labels, days = zip(*households, strict=True)
     values = np.array([each.over(first, stop) for each in days])
-    return Batch(list(ids), np.array(labels, np.float32), values, EPOCH_DAY + first)
+    return MeterBatch(list(ids), np.array(labels, np.float32), values, EPOCH_DAY + first)
 
 
-def read_plain(layout: Layout, request: Request, *, detect_register: bool) -> Iterator[Batch]:
+def read_plain(layout: Layout, request: ReadRequest, *, detect_register: bool) -> Iterator[MeterBatch]:
     """The households of a file that has a row for each, and so is streamed. One with a fault has only gaps.
 
     If `detect_register` is true, it raises when the values look cumulative.
@@ -121,7 +121,7 @@ def read_plain(layout: Layout, request: Request, *, detect_register: bool) -> It
                 done += len(part)
                 values = np.full((len(part), places[-1] + 1), np.nan)
                 values[:, places] = numbers[part]
-                yield Batch([ids[at] for at in part], labels[part], values, first_day)
+                yield MeterBatch([ids[at] for at in part], labels[part], values, first_day)
     refuse_register(register, source.path)
 
 

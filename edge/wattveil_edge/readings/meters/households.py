@@ -11,9 +11,9 @@ import numpy as np
 
 from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.formats import files_in, name_of
-from wattveil_edge.readings.meters.batches import Batch, batched, read_plain
+from wattveil_edge.readings.meters.batches import MeterBatch, batched, read_plain
 from wattveil_edge.readings.meters.layout import Layout
-from wattveil_edge.readings.meters.meter import Findings, Request
+from wattveil_edge.readings.meters.meter import Findings, ReadRequest
 from wattveil_edge.readings.meters.quantities import check_level
 from wattveil_edge.readings.meters.survey import survey
 from wattveil_edge.readings.series import HOUR_MINUTES, Series
@@ -65,13 +65,13 @@ class Meters:
 
     def batches(
         self, window: Window | None = None, *, labelled: bool = True, last_days: int | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[MeterBatch]:
         """Each household's days. Those outside the `window` are gaps, and have no bearing on the others.
 
         With `last_days`, so are all but that many of the window's latest days.
         """
         window, path = window or Window(), self.source.path
-        request = Request(window.first_day or date.min, window.last_day or date.max, labelled)
+        request = ReadRequest(window.first_day or date.min, window.last_day or date.max, labelled)
         first, last = request.first_day.toordinal(), request.last_day.toordinal()
         if last_days:
             last = _last_day(self.batches(window, labelled=False))
@@ -92,7 +92,7 @@ class Meters:
 
     def filled_batches(
         self, window: Window | None = None, *, labelled: bool = True, last_days: int | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[MeterBatch]:
         """For commands to which data without one reading is an error. To a device it is none."""
         is_empty = True
         for batch in self.batches(window, labelled=labelled, last_days=last_days):
@@ -117,7 +117,7 @@ class Meters:
 
     def hours(self, last_day: date | None = None) -> Mapping[str, Series]:
         """Each meter's hours up to `last_day`, by its id. A meter that is read less than hourly has none."""
-        source, request = self.source, Request(last_day=last_day or date.max, labelled=False)
+        source, request = self.source, ReadRequest(last_day=last_day or date.max, labelled=False)
         if is_store(source.path):
             from wattveil_edge.readings.meters.stored import StoredHours
 
@@ -127,7 +127,7 @@ class Meters:
         self._check_level([each.values for each in first_few], values_a_day=24)
         return {name: series for name, series in hours.items() if name not in source.forgotten}
 
-    def _series(self, request: Request, step: int) -> Iterator[tuple[str, float, Series]]:
+    def _series(self, request: ReadRequest, step: int) -> Iterator[tuple[str, float, Series]]:
         """Each household's id, label and energy, in the order of first mention."""
         # A gateway's memory is small, so it loads only the reader that it needs.
         from wattveil_edge.readings.meters.energy import energy
@@ -234,22 +234,22 @@ def _agreed(data: Data, layouts: list[Layout]) -> Data:
     return replace(layouts[0].settings, **{name: getattr(data, name) for name in _differing(layouts)})
 
 
-def _within(batch: Batch, first: int, last: int) -> Batch:
+def _within(batch: MeterBatch, first: int, last: int) -> MeterBatch:
     if batch.first_day:
         days = batch.first_day + np.arange(batch.values.shape[1])
         batch.values[:, (days < first) | (days > last)] = np.nan
     return batch
 
 
-def _first_few(batches: Iterator[Batch]) -> list[Batch]:
-    held, filled = list[Batch](), 0
+def _first_few(batches: Iterator[MeterBatch]) -> list[MeterBatch]:
+    held, filled = list[MeterBatch](), 0
     while filled < _SAMPLED_HOUSEHOLDS and len(held) < _SAMPLED_HOUSEHOLDS and (batch := next(batches, None)):
         held.append(batch)
         filled += int((~batch.empty).sum())
     return held
 
 
-def _last_day(batches: Iterator[Batch]) -> int:
+def _last_day(batches: Iterator[MeterBatch]) -> int:
     """The last day on which a tenth of the households are still read, so that no one clock can move it."""
     ends = Counter(end for batch in batches for end in batch.spans[1].tolist())
     days = sorted(ends)

@@ -51,7 +51,7 @@ class Meter:
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What is wanted of a source. A value on any other day is unseen, and so has no bearing on these.
 
     If each value must be `judged_alone`, none of these days has a bearing on another either.

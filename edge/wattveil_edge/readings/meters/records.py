@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from wattveil_edge.readings.formats import EntryFormat
-from wattveil_edge.readings.formats.entries import Entry
+from wattveil_edge.readings.formats.entries import MeterEntry
 from wattveil_edge.readings.labels import no_id, parse_label
 from wattveil_edge.readings.meters.channels import channel_factor, names_tariff, tariff_number
 from wattveil_edge.readings.meters.layout import Layout
@@ -99,7 +99,7 @@ class FileRecords:
             for block in table.blocks():
                 yield self._of_block(block, labelled=labelled)
 
-    def _of_entries(self, entries: list[Entry]) -> Records:
+    def _of_entries(self, entries: list[MeterEntry]) -> Records:
         households, factor, rows = self._households, FACTORS[self.layout.unit], []
         for (name, tariff), alike in itertools.groupby(entries, lambda each: (each.household, each.tariff)):
             owner, channel = households.number(from_text(name)), tariff_number(tariff)

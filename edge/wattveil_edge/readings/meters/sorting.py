@@ -10,7 +10,7 @@ from wattveil_edge.readings.intervals import LATE, RegisterWatch, usual_interval
 from wattveil_edge.readings.meters.channels import MAX_TARIFFS
 from wattveil_edge.readings.meters.dating import Calendar, Timed, span_fault
 from wattveil_edge.readings.meters.layout import NO_ROLE, Layout
-from wattveil_edge.readings.meters.meter import Channel, Findings, Meter, Request
+from wattveil_edge.readings.meters.meter import Channel, Findings, Meter, ReadRequest
 from wattveil_edge.readings.meters.quantities import refuse_register, without_failures
 from wattveil_edge.readings.meters.records import FileRecords, Households
 from wattveil_edge.readings.meters.spool import FAULT, Records, Spool
@@ -28,7 +28,7 @@ _PARTS = _SECONDS * _CHANNELS
 
 
 def read(
-    source: Source, layouts: Mapping[str, Layout], request: Request, findings: Findings
+    source: Source, layouts: Mapping[str, Layout], request: ReadRequest, findings: Findings
 ) -> Iterator[Meter]:
     """The meters in some files, in no order. One with a fault among the days that are seen has no values."""
     kinds = {f"{each.settings.values} stamped at the {each.settings.stamp}" for each in layouts.values()}
@@ -68,7 +68,7 @@ class _Sorter:
     """Turns records into each household's channels. It settles the order of dates and the interval."""
 
     def __init__(
-        self, files: Sequence[FileRecords], households: Households, request: Request, findings: Findings
+        self, files: Sequence[FileRecords], households: Households, request: ReadRequest, findings: Findings
     ) -> None:
         self._households, self._request, self._findings = households, request, findings
         self._source, self._layout, self._register = households.source, files[0].layout, RegisterWatch()

@@ -9,9 +9,9 @@ import numpy as np
 
 from wattveil_edge.readings.forgotten import read_forgotten
 from wattveil_edge.readings.intervals import held_minutes, usual_interval
-from wattveil_edge.readings.meters.batches import Batch
+from wattveil_edge.readings.meters.batches import MeterBatch
 from wattveil_edge.readings.meters.energy import energy
-from wattveil_edge.readings.meters.meter import Channel, Findings, Meter, Request
+from wattveil_edge.readings.meters.meter import Channel, Findings, Meter, ReadRequest
 from wattveil_edge.readings.meters.quantities import without_failures
 from wattveil_edge.readings.series import HOUR_MINUTES, Series
 from wattveil_edge.readings.store.database import MAX_SERIES, ReadingStore
@@ -27,7 +27,7 @@ _HISTORY = Feed("energy", ("",), imported=True, interval_minutes=DAY_MINUTES)
 _HOURLY_HISTORY = Feed("energy", ("",), imported=True, interval_minutes=HOUR_MINUTES)
 
 
-def read(path: Path, request: Request) -> Iterator[Meter]:
+def read(path: Path, request: ReadRequest) -> Iterator[Meter]:
     """The stored meters, in their order of arrival, for their days to be worked out."""
     with contextlib.closing(ReadingStore(path)) as store:
         labels = store.labels()
@@ -39,7 +39,7 @@ def read(path: Path, request: Request) -> Iterator[Meter]:
 class StoredHours(Mapping[str, Series]):
     """The hours of a store's meters, but for the forgotten. Each is read when asked for, to spare memory."""
 
-    def __init__(self, path: Path, request: Request, data: Data) -> None:
+    def __init__(self, path: Path, request: ReadRequest, data: Data) -> None:
         self._path, self._request, self._data = path, request, data
         with contextlib.closing(ReadingStore(path)) as store:
             meters, forgotten = store.by_id(building=False), read_forgotten(path.parent)
@@ -57,7 +57,9 @@ class StoredHours(Mapping[str, Series]):
         return len(self._feeds)
 
 
-def _channels(store: ReadingStore, feed: Feed, series: Mapping[str, int], request: Request) -> list[Channel]:
+def _channels(
+    store: ReadingStore, feed: Feed, series: Mapping[str, int], request: ReadRequest
+) -> list[Channel]:
     """One feed's values on the requested days, and on the day before."""
     channels = []
     for tariff in feed.channels or series:
@@ -74,7 +76,7 @@ def _channel(store: ReadingStore, feed: Feed, series: int | None) -> Channel:
     return Channel(feed, instants, offsets.astype(np.int64), values)
 
 
-def import_days(store: ReadingStore, batches: Iterable[Batch], unit: str = "kWh") -> None:
+def import_days(store: ReadingStore, batches: Iterable[MeterBatch], unit: str = "kWh") -> None:
     """Adds the days and labels of a file that has a value for each day to the store, as history."""
     for batch in batches:
         # No day may depend on another, so each is judged alone.

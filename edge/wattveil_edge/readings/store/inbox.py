@@ -29,7 +29,7 @@ from wattveil_protocol.codec import converter
 from wattveil_protocol.errors import InputError, check_format
 from wattveil_protocol.storage.files import replacing
 
-_SIZE_BYTES = 2**20
+SIZE_BYTES = 2**20
 _MAGIC, _VERSION = b"WVINBOX\n", 1
 # The two above, and then the fields of `InboxState`.
 _HEADER = struct.Struct("<8sIdQd?")
@@ -71,11 +71,11 @@ class Inbox:
             self._file = path.open("r+b", buffering=0)
             if sys.platform == "linux":  # Pages that were cached together would be written together.
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            self._memory = mmap.mmap(self._file.fileno(), _SIZE_BYTES)
+            self._memory = mmap.mmap(self._file.fileno(), SIZE_BYTES)
             self._memory.madvise(mmap.MADV_RANDOM)
         self.state, self.series = _state_in(self._memory[: _HEADER.size], path), set[tuple[str, str]]()
         ends = (found.end() + 1 for found in _RECORD.finditer(self._memory, _HEADER.size))
-        self._end = min(max(ends, default=_HEADER.size), _SIZE_BYTES)
+        self._end = min(max(ends, default=_HEADER.size), SIZE_BYTES)
         self.waiting = _count_readings(content := self._memory[: self._end])
         origins = (each for each in _records(content) if isinstance(each, dict))
         self.origin = next((converter.structure(each, Origin) for each in origins), None)
@@ -138,7 +138,7 @@ class Inbox:
     def _append(self, record: object) -> bool:
         text = _to_json(record).encode()
         framed = _checksum(text) + text + b"\0"
-        if (end := self._end + len(framed)) > _SIZE_BYTES:
+        if (end := self._end + len(framed)) > SIZE_BYTES:
             return False
         self._memory[self._end : end] = framed
         self._end = end
@@ -181,12 +181,12 @@ def _repair(path: Path) -> None:
     content = b""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         _state_in(content := file.read(_HEADER.size), path)
-        if content.startswith(_MAGIC) and path.stat().st_size == _SIZE_BYTES:
+        if content.startswith(_MAGIC) and path.stat().st_size == SIZE_BYTES:
             return
-        content += file.read(_SIZE_BYTES - _HEADER.size)
+        content += file.read(SIZE_BYTES - _HEADER.size)
     with replacing(path, private=True) as file:
         file.write(_header(_state_in(content, path)) + content[_HEADER.size :])
-        while missing := _SIZE_BYTES - file.tell():
+        while missing := SIZE_BYTES - file.tell():
             file.write(bytes(min(missing, mmap.PAGESIZE)))
 
 

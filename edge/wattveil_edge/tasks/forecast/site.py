@@ -24,7 +24,7 @@ BATCH_SIZE = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class SiteHistory:
     """What a site chooses its model from. `head` is what it has learnt to add to the shared last layer."""
 
     shared: DenseModel
@@ -84,7 +84,7 @@ class Candidates(ABC):
     # Whether the shared model with the site's head is tested and kept too.
     keeps_head = False
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: SiteHistory) -> None:
         self.site = site
 
     @staticmethod

@@ -9,7 +9,7 @@ from wattveil_edge.learning.network import Loss, outputs_of
 from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
 from wattveil_edge.learning.task import TaskTrainer
 from wattveil_edge.tasks.forecast.parts import ForecastInputs, ForecastLoss
-from wattveil_edge.tasks.forecast.site import Candidates, Site, choose_site_model
+from wattveil_edge.tasks.forecast.site import Candidates, SiteHistory, choose_site_model
 from wattveil_edge.tasks.forecast.skill import mean_skill, skill_query
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import DenseModel, Guarantee, Schema
@@ -72,4 +72,6 @@ class ForecastTrainer(TaskTrainer):
     def site_model(
         self, shared: DenseModel, head: Floats, split: Split, settings: Settings, stream: Stream
     ) -> SiteModel:
-        return choose_site_model(self._candidates(Site(shared, head, split, self._loss, settings, stream)))
+        return choose_site_model(
+            self._candidates(SiteHistory(shared, head, split, self._loss, settings, stream))
+        )

@@ -8,7 +8,7 @@ import numpy as np
 from wattveil_edge.learning.network import outputs_of
 from wattveil_edge.learning.predictions import PredictionRequest, Runtime
 from wattveil_edge.learning.task import TaskPredictor
-from wattveil_edge.readings.meters.batches import Batch
+from wattveil_edge.readings.meters.batches import MeterBatch
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.tasks.theft.features import NAMES, STATISTICS
 from wattveil_edge.tasks.theft.inputs import feature_names, features_of
@@ -54,7 +54,7 @@ class Ranker(Protocol):
     @property
     def schema(self) -> Schema: ...
 
-    def inputs(self, batch: Batch) -> Floats: ...
+    def inputs(self, batch: MeterBatch) -> Floats: ...
 
     def score(self, inputs: Floats) -> Doubles: ...
 
@@ -70,7 +70,7 @@ class ModelRanker:
     def __init__(self, model: DenseModel, runtime: Runtime | None = None) -> None:
         self.model, self.schema, self._runtime = model, model.schema, runtime
 
-    def inputs(self, batch: Batch) -> Floats:
+    def inputs(self, batch: MeterBatch) -> Floats:
         return features_of(batch)
 
     def score(self, inputs: Floats) -> Doubles:

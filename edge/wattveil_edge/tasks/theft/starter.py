@@ -6,7 +6,7 @@ reasons, such as a move or new solar panels, so a high rank is only grounds for 
 
 import numpy as np
 
-from wattveil_edge.readings.meters.batches import Batch
+from wattveil_edge.readings.meters.batches import MeterBatch
 from wattveil_edge.tasks.theft.features import MAX_KWH, SAME_KWH
 from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.model import Schema
@@ -30,7 +30,7 @@ class Starter:
 
     schema = Schema("readings")
 
-    def inputs(self, batch: Batch) -> Floats:
+    def inputs(self, batch: MeterBatch) -> Floats:
         kwh = np.clip(batch.values, 0, MAX_KWH)
         read, day = ~np.isnan(kwh), np.arange(kwh.shape[1])
         first = read.argmax(axis=1)[:, None]

@@ -13,6 +13,7 @@ from tests.rigs.live import count_readings, listener_on, telemetry
 from wattveil.cli import main
 from wattveil_edge.engine.device import Device
 from wattveil_edge.readings.live import listener as listening
+from wattveil_edge.readings.store.database import ReadingStore
 from wattveil_firmware_sim.replay import publish_all
 from wattveil_protocol.machine import Publish
 from wattveil_server.embedded_broker import embedded_broker
@@ -37,7 +38,7 @@ def test_messages_that_wait_to_be_stored_are_not_lost(mosquitto, tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setattr(listening.Pace, "is_due", lambda *_: False)
         if is_killed:  # Then nothing is stored on the way out.
-            patch.setattr(listening.Listener, "_store_readings", lambda *_: int("killed"))
+            patch.setattr(ReadingStore, "syncing", lambda *_: int("killed"))
         with listener_on(mosquitto, tmp_path) as listener:
             publish_all(
                 [*(telemetry("a", at) for at in range(5)), Publish("tele/a/SENSOR", b"{")], mosquitto, 1e5
@@ -54,7 +55,7 @@ def test_a_backlog_does_not_wait_for_the_store_although_the_broker_sends_one_mes
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(listening.Pace, "is_due", lambda *_: False)
-    monkeypatch.setattr("wattveil_edge.readings.live.session._MAX_RECEIVE", 1)
+    monkeypatch.setattr("wattveil_edge.readings.live.session.MAX_RECEIVE", 1)
     with mosquitto_running(tmp_path) as site, listener_on(site, tmp_path) as listener:
         publish_burst(site, [*(telemetry("a", at) for at in range(95)), Publish("tele/a/SENSOR", b"{")])
         wait_for(lambda: listener.counts["bad"])
@@ -62,7 +63,7 @@ def test_a_backlog_does_not_wait_for_the_store_although_the_broker_sends_one_mes
 
 
 def test_a_broker_that_knows_only_mqtt_3_serves_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("wattveil_edge.readings.live.session._PATIENCE_S", 0.2)
+    monkeypatch.setattr("wattveil_edge.readings.live.session.PATIENCE_S", 0.2)
     with embedded_broker() as site, listener_on(site, tmp_path) as listener:
         publish_all([telemetry("a", at) for at in range(30)], site, 1e5)
         wait_for(lambda: listener.counts["taken"] == 30)

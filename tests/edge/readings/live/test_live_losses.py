@@ -69,7 +69,7 @@ def disk_is_full(monkeypatch):
         return with_series(*arguments)
 
     monkeypatch.setattr(ReadingStore, "with_series", refusing)
-    monkeypatch.setattr(listening, "_STORE_RETRY_S", 0.1, raising=False)
+    monkeypatch.setattr(listening, "STORE_RETRY_S", 0.1)
     return is_full
 
 
@@ -89,7 +89,7 @@ def test_readings_outlast_a_full_disk_and_status_says_that_they_wait(trial, mosq
 def test_a_reading_with_no_room_is_left_with_the_broker_or_else_shown_as_lost(
     trial, mosquitto, disk_is_full, monkeypatch, qos
 ):
-    monkeypatch.setattr("wattveil_edge.readings.store.inbox._SIZE_BYTES", 1000)
+    monkeypatch.setattr("wattveil_edge.readings.store.inbox.SIZE_BYTES", 1000)
     folder = trial.create(1).device("gw0")
     with listener_on(mosquitto, folder) as listener:
         disk_is_full.set()
@@ -103,7 +103,7 @@ def test_a_reading_with_no_room_is_left_with_the_broker_or_else_shown_as_lost(
 
 
 def test_more_readings_than_the_inbox_holds_are_all_stored(mosquitto, tmp_path, monkeypatch):
-    monkeypatch.setattr("wattveil_edge.readings.store.inbox._SIZE_BYTES", 1000)
+    monkeypatch.setattr("wattveil_edge.readings.store.inbox.SIZE_BYTES", 1000)
     monkeypatch.setattr(listening.Pace, "is_due", lambda *_: False)
     with listener_on(mosquitto, tmp_path) as listener:
         publish(mosquitto, [*(telemetry("a", at) for at in range(100)), Publish("tele/a/SENSOR", b"{")])
@@ -126,7 +126,7 @@ def test_a_weather_file_that_cannot_be_written_costs_no_reading(mosquitto, tmp_p
     def refusing(*_):
         raise InputError("cannot write live-weather.csv: No space left on device")
 
-    monkeypatch.setattr(listening, "add_weather", refusing)
+    monkeypatch.setattr("wattveil_edge.readings.live.intake.add_weather", refusing)
     monkeypatch.setattr(listening.Pace, "is_due", lambda *_: False)
     with listener_on(mosquitto, tmp_path, weather_topic="weather") as listener:
         publish(mosquitto, [telemetry("a", 0), Publish("weather", b"[]"), telemetry("a", 1)])
