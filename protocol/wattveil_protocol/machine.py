@@ -99,7 +99,8 @@ def packet_bytes(topic: str, payload: bytes) -> int:
 
 def earliest(times: Iterable[float | None]) -> float | None:
     """The earliest of the times that are not None."""
-    return min((time for time in times if time is not None), default=None)
+    known = [time for time in times if time is not None]
+    return min(known) if known else None
 
 
 def log_dropped(what: str, count: int) -> list[LogMessage]:

@@ -13,7 +13,8 @@ class Turns:
     def __init__(self, at_once: int, names: Iterable[str] = ()) -> None:
         self._at_once = at_once
         self._waiting = OrderedDict.fromkeys(names)
-        self._ends_at: dict[str, float] = {}
+        # In the order of time.
+        self._ends_at = OrderedDict[str, float]()
 
     @property
     def has_waiting(self) -> bool:
@@ -29,8 +30,8 @@ class Turns:
 
     def begin(self, now: float) -> Iterator[str]:
         """The gateways whose turn begins now."""
-        if self._waiting:
-            self._ends_at = {name: end for name, end in self._ends_at.items() if end > now}
+        while self._ends_at and self._first_end <= now:
+            self._ends_at.popitem(last=False)
         while self._waiting and len(self._ends_at) < self._at_once:
             name, _ = self._waiting.popitem(last=False)
             self._ends_at[name] = now + _TURN_S
@@ -39,4 +40,8 @@ class Turns:
     def next_wake(self) -> float | None:
         if not self._waiting:
             return None
-        return min(self._ends_at.values()) if len(self._ends_at) >= self._at_once else 0.0
+        return self._first_end if len(self._ends_at) >= self._at_once else 0.0
+
+    @property
+    def _first_end(self) -> float:
+        return next(iter(self._ends_at.values()))
