@@ -1,6 +1,7 @@
 """What a meter file's numbers are: their kind and their unit."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -8,7 +9,10 @@ from typing import Any, cast
 import numpy as np
 
 from wattveil_edge.readings.intervals import RegisterWatch
-from wattveil_edge.readings.units import FACTORS
+from wattveil_edge.readings.meters.layout import Layout
+from wattveil_edge.readings.tables.header import stated_unit
+from wattveil_edge.readings.tables.vocabulary import has_word
+from wattveil_edge.readings.units import FACTORS, unit_in
 from wattveil_protocol.arrays import Doubles
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.data import Data
@@ -75,3 +79,21 @@ def check_level(
             f"{path}: read as {unit}, the usual meter uses {usual:.4g} kWh a day. Set data.unit to what the "
             f"values are in ({', '.join(FACTORS)}), and data.values to register if they are running totals"
         )
+
+
+def with_unit(layout: Layout, texts: Sequence[str]) -> Layout:
+    """The layout with its kind and unit: the owner's, or else those that these texts or its titles state."""
+    path, data = layout.source.path, layout.settings
+    units = set(map(unit_in, texts)) - {None} or {stated_unit(layout.table.titles)}
+    if len(units) > 1 and layout.channel_columns:  # Each row is then read in its own unit.
+        units = {min(units, key=lambda unit: (not str(unit).endswith("h"), not str(unit).startswith("k")))}
+    if data.unit == "auto" and units == {None} and layout.is_long:
+        if data.values == "auto" and re.search("(?i)power|demand", texts[0]):
+            raise InputError(f"{path}: {texts[0]!r} names no unit. Set data.unit to kW, W, kWh or Wh")
+        volumes = [text for text in texts if has_word(text, "volume")]
+        if volumes and not layout.has_meter_columns:
+            raise InputError(
+                f"{path}: {volumes[0][:40]!r} is not in kWh, Wh, kW or W. "
+                "Convert the values or, to take them as they are, set data.unit to kWh"
+            )
+    return replace(layout, settings=with_quantity(path, data, units), is_unit_stated=units != {None})

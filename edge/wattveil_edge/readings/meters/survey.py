@@ -12,16 +12,16 @@ from wattveil_edge.readings.formats import EntryFormat, first_accepted, open_fil
 from wattveil_edge.readings.meters import long_columns
 from wattveil_edge.readings.meters.channels import MAX_TARIFFS, is_left_out
 from wattveil_edge.readings.meters.layout import Layout
-from wattveil_edge.readings.meters.quantities import with_quantity
+from wattveil_edge.readings.meters.quantities import with_quantity, with_unit
 from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.columns import Columns, plain, sample_rows, take_id_column
 from wattveil_edge.readings.tables.dates import DateError, DateOrder, find_date_order, parse_day
-from wattveil_edge.readings.tables.header import is_twin, stated_unit
+from wattveil_edge.readings.tables.header import is_twin
 from wattveil_edge.readings.tables.numbers import parse_number
 from wattveil_edge.readings.tables.table import MAX_COLUMNS, Table
 from wattveil_edge.readings.tables.time_columns import take_time_columns, with_time_form
 from wattveil_edge.readings.tables.times import has_dashed_ranges, is_timestamp, serial_time, start_of
-from wattveil_edge.readings.tables.vocabulary import has_word, is_heading
+from wattveil_edge.readings.tables.vocabulary import is_heading
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.readings.units import unit_in
 from wattveil_protocol.errors import InputError
@@ -140,30 +140,12 @@ def _headed_days(columns: Columns, data: Data) -> tuple[DateOrder, dict[int, dat
     return order, days
 
 
-def _with_unit(layout: Layout, texts: Sequence[str]) -> Layout:
-    """The layout with its kind and unit: the owner's, or else those that these texts or its titles state."""
-    path, data = layout.source.path, layout.settings
-    units = set(map(unit_in, texts)) - {None} or {stated_unit(layout.table.titles)}
-    if len(units) > 1 and layout.channel_columns:  # Each row is then read in its own unit.
-        units = {min(units, key=lambda unit: (not str(unit).endswith("h"), not str(unit).startswith("k")))}
-    if data.unit == "auto" and units == {None} and layout.is_long:
-        if data.values == "auto" and re.search("(?i)power|demand", texts[0]):
-            raise InputError(f"{path}: {texts[0]!r} names no unit. Set data.unit to kW, W, kWh or Wh")
-        volumes = [text for text in texts if has_word(text, "volume")]
-        if volumes and not layout.has_meter_columns:
-            raise InputError(
-                f"{path}: {volumes[0][:40]!r} is not in kWh, Wh, kW or W. "
-                "Convert the values or, to take them as they are, set data.unit to kWh"
-            )
-    return replace(layout, settings=with_quantity(path, data, units), is_unit_stated=units != {None})
-
-
 def _wide(layout: Layout, columns: Columns, days: dict[int, date]) -> Layout:
     """A row for each household, and a column for each time."""
     values = columns.take(_by_date(columns.table, days))
     settings = replace(layout.settings, layout="readings")
     layout = replace(layout, settings=settings, values=values, days=tuple(sorted(days.values())))
-    layout = _with_unit(layout, [columns.table.header[column] for column in values])
+    layout = with_unit(layout, [columns.table.header[column] for column in values])
     columns.take(columns.headed("total", "time"))
     if layout.id_column is None:
         return replace(layout, id_column=_only_id(columns, list(columns.free)))
@@ -230,7 +212,7 @@ def _column_for_each_meter(layout: Layout, meters: dict[int, str]) -> Layout:
     for name in filter(is_twin, meters.values()):
         raise InputError(f"{path} has two columns named {name.rpartition(' ')[0]!r}: rename one")
     layout = replace(layout, values=tuple(meters), settings=replace(layout.settings, layout="columns"))
-    return _with_unit(layout, list(meters.values()))
+    return with_unit(layout, list(meters.values()))
 
 
 def _row_for_each_reading(layout: Layout, columns: Columns) -> Layout:
@@ -280,7 +262,7 @@ def _with_rows_unit(layout: Layout, columns: Columns) -> Layout:
     kept = [each for each, _ in channels.most_common() if not is_left_out(each)] or list(channels)
     if layout.source.gathers_faults:
         kept = kept[:1]
-    layout = _with_unit(layout, [*(header[at] for at in layout.values), *itertools.chain(*kept)])
+    layout = with_unit(layout, [*(header[at] for at in layout.values), *itertools.chain(*kept)])
     for column in () if is_given else set(range(len(header))) - layout.used:
         stated = set(map(unit_in, columns.cells(column)))
         if len(stated) == 1 and stated - {None, layout.unit}:
