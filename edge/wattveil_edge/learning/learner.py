@@ -34,8 +34,9 @@ class Outcome:
 
 
 class Learner:
-    """A device's training state for one study: its data split, private head and cold-start stage. It starts
-    afresh if no `memory` is given.
+    """A device's training state for one study: its data split, private head and cold-start stage.
+
+    It starts afresh if no `memory` is given.
     """
 
     def __init__(
@@ -130,9 +131,8 @@ class Learner:
             trained = train(job, split.training.take(np.arange(0)))
             self._validation_error_w(job.model, trained)
             return trained
-        shared = np.arange(job.model.weights.size) < (
-            0 if cold_start.is_frozen(newcomer, rules) else head.start
-        )
+        shared_size = 0 if cold_start.is_frozen(newcomer, rules) else head.start
+        shared = np.arange(job.model.weights.size) < shared_size
         objective = cold_start.cold_objective(job.objective, head, newcomer, guide, rules)
         trained = train(
             replace(job, objective=objective, before_clipping=lambda update: np.where(shared, update, 0.0)),
@@ -151,9 +151,8 @@ class Learner:
         if not (self._histories and self._settings.cold_start.least_days and trained.fitted):
             return math.nan
         weights = np.nan_to_num(with_head(trained.fitted.weights, trained.fitted.head))
-        return self._histories.errors(replace(model, weights=weights), self._validation, self._settings)[
-            "mae_w"
-        ]
+        errors = self._histories.errors(replace(model, weights=weights), self._validation, self._settings)
+        return errors["mae_w"]
 
 
 def _or_zeros(values: Floats, size: int) -> Floats:
