@@ -190,7 +190,9 @@ def answer_a_second_list_of_survivors(patch):
 )
 def test_breaking_a_guard_fails_the_audit(sabotage, fault, monkeypatch):
     sabotage(monkeypatch)
-    assert any(fault in scheduled(seed).faults() for seed in range(150) if not with_custodian(seed))
+    # Schedules 68 and 18 are short, and have a server's restart and a dropout. They spare a search.
+    seeds = (68, 18, *range(150))
+    assert any(fault in scheduled(seed).faults() for seed in seeds if not with_custodian(seed))
 
 
 def let_the_server_list_uploads_uncharged(patch):
@@ -261,8 +263,9 @@ def let_a_device_store_its_upload_without_the_charge(patch):
 )
 def test_breaking_a_guard_of_the_custodians_sum_fails_the_audit(sabotage, fault, monkeypatch):
     sabotage(monkeypatch)
-    # In schedule 280 the custodian loses power at its one write, which is rare.
-    assert any(fault in scheduled(seed).faults() for seed in (280, *range(300)) if with_custodian(seed))
+    # In schedule 214 the custodian loses power at its one write, which is rare. If a change to the
+    # protocol moves that, the search takes up to a minute: put the seed that it finds here.
+    assert any(fault in scheduled(seed).faults() for seed in (214, *range(300)) if with_custodian(seed))
 
 
 def test_a_sparser_graph_fails_the_audit(monkeypatch):

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from tests.wattveil.interface import commands_page
+from tests.rigs.interface import commands_page
 from wattveil_edge.gateway.settings import DeviceSettings, OwnersPolicy
 from wattveil_protocol.settings.table import flattened
 from wattveil_protocol.settings.toml_file import load_settings

@@ -15,8 +15,8 @@ import pytest
 
 import wattveil
 from tests.rigs.brokers import free_port
+from tests.rigs.interface import promises
 from tests.rigs.trials import replace_in
-from tests.wattveil.interface import promises
 from wattveil.cli import main
 from wattveil_edge.gateway.ledger import DeviceLedger
 from wattveil_edge.learning.site_folder import read_account
