@@ -221,7 +221,7 @@ def throttling() -> list[str] | None:
         return None
     bits = int(match[0], 16)
     return [
-        name + " earlier" * (not bits >> at & 1)
+        name if bits >> at & 1 else f"{name} earlier"
         for at, name in enumerate(_THROTTLING)
         if bits >> at & 0x10001
     ]

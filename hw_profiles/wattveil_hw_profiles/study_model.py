@@ -33,5 +33,5 @@ def model_study(study: StudyView) -> Modelled | None:
     devices = max(study.devices, settings.rounds.cohort or 0, settings.rounds.least_cohort)
     traffic = model_traffic(settings, trainer, declared, devices).total(TrainingRound.kind)
     flops = training_flops(model.widths, rows_trained(rows, declared.rows, settings))
-    where = board.name + f" with {rows:,} rows" * (not is_counted)
+    where = board.name if is_counted else f"{board.name} with {rows:,} rows"
     return Modelled(traffic.up, traffic.down, flops * board.cores.value / board.flops_per_s.value, where)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from wattveil.api.unused import warn_of_unused
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.toml_file import load_settings, read_toml
 from wattveil_protocol.storage.model_file import load_model
+from wattveil_protocol.unused_settings import warn_of_unused
 
 PathLike: TypeAlias = str | os.PathLike[str]
 # Settings by their dotted names, such as {"privacy.epsilon": 1.0}.

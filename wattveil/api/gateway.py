@@ -6,7 +6,6 @@ from pathlib import Path
 
 from wattveil.api.arguments import Overrides, PathLike, Progress, never, silent
 from wattveil.api.results import returns_json
-from wattveil.api.unused import warn
 from wattveil_edge.custodian.service import run_custodian
 from wattveil_edge.gateway.erasure import Erasure, forget_household
 from wattveil_edge.gateway.folder import open_device_folder
@@ -14,6 +13,7 @@ from wattveil_edge.gateway.service import run_device
 from wattveil_protocol.identity import check_name
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.folders import whole_folder
+from wattveil_protocol.unused_settings import warn
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from wattveil.api.arguments import Overrides, PathLike
 from wattveil.api.results import returns_json
-from wattveil.api.unused import warn
 from wattveil_edge.gateway.settings import DeviceSettings
 from wattveil_firmware_sim.replay import publish_all, stream_of
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.table import from_table, nested
+from wattveil_protocol.unused_settings import warn
 
 
 @dataclass(frozen=True)

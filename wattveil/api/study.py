@@ -17,8 +17,8 @@ from wattveil.api.arguments import (
     silent,
 )
 from wattveil.api.results import returns_json
-from wattveil.api.unused import warn_of_unused
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.unused_settings import warn_of_unused
 
 if TYPE_CHECKING:
     from wattveil_studies.results import ExperimentResult

@@ -17,11 +17,11 @@ from wattveil.api.arguments import (
 )
 from wattveil.api.report import report
 from wattveil.api.results import returns_json
-from wattveil.api.unused import warn_of_unused
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.storage import enrolment
 from wattveil_protocol.storage.enrolment import Request
 from wattveil_protocol.storage.log import ServiceLogger
+from wattveil_protocol.unused_settings import warn_of_unused
 from wattveil_server import create, promotion, serving
 from wattveil_server.fleet import membership, mosquitto
 from wattveil_server.fleet.authority import DEFAULT_DAYS

@@ -79,6 +79,5 @@ def too_short(path: Path) -> InputError:
 
 def some_names(names: list[str]) -> str:
     """The first few of these meters, for a warning."""
-    return ", ".join(repr(name[:64]) for name in names[:5]) + f" and {len(names) - 5:,} more" * (
-        len(names) > 5
-    )
+    shown = ", ".join(repr(name[:64]) for name in names[:5])
+    return f"{shown} and {len(names) - 5:,} more" if len(names) > 5 else shown

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from wattveil_protocol.settings.study import Settings
-from wattveil_protocol.settings.table import flattened
 from wattveil_protocol.settings.tasks import DATA_KINDS
 from wattveil_protocol.sums.choice import sum_scheme
 
@@ -105,34 +104,49 @@ def warn(name: str, why: str) -> None:
     _LOG.warning("the setting %s has no effect, as %s", name, why)
 
 
+def _idle_for_task(command: str, task: str) -> Iterator[str]:
+    """The settings that this task makes no use of."""
+    yield from (f"{other}.*" for other in DATA_KINDS if other != task)
+    if task not in DATA_KINDS:
+        return
+    if DATA_KINDS[task] != "meters":
+        yield from _OF_METERS
+    if task == "theft":
+        yield from (*_OF_BUILDINGS, "site.validation", "site.candidates", "site.steps")
+    if task != "load":
+        yield from ("data.weather", "data.holidays")
+    if (command == "predict" and task != "theft") or (command == "inspect" and task != "hvac"):
+        yield from _DAYS
+
+
 def _idle(command: str, settings: Settings) -> Iterator[tuple[Iterable[str], str]]:
     """The settings that other settings make idle, and why."""
-    task, noise = settings.task, settings.privacy.noise
-    of_task = f"the task is {task}"
-    yield [f"{other}.*" for other in DATA_KINDS if other != task], of_task
-    if task in DATA_KINDS:
-        yield _OF_METERS * (DATA_KINDS[task] != "meters") + _OF_BUILDINGS * (task == "theft"), of_task
-        yield ("data.weather", "data.holidays") * (task != "load"), of_task
-        yield _DAYS * (command == "predict" and task != "theft"), of_task
-        yield _DAYS * (command == "inspect" and task != "hvac"), of_task
-        yield ("site.validation", "site.candidates", "site.steps") * (task == "theft"), of_task
-    if command not in ("train", "study"):  # Training on pooled data has batches too.
-        yield _OF_DEVICE_UNIT * (settings.privacy.unit != "device"), "privacy.unit is household"
-    yield ("data.classes",) * (not settings.paper_a.on), "paper_a.on is false"
-    if command not in ("budget", "study"):  # They compare the two.
-        yield ("privacy.epsilon",) * settings.paper_a.on, "paper_a.noise_multiplier takes its place"
-    yield ("cold_start.[!li]*",) * (not settings.cold_start.least_days), "cold_start.least_days is 0"
-    yield ("simulation.alpha",) * (settings.simulation.partition == "iid"), "simulation.partition is iid"
-    yield ("faults.wake_period_s",) * (settings.faults.awake_share == 1), "faults.awake_share is 1"
-    yield ("privacy.epsilon", "privacy.accountant") * (noise == "none"), "privacy.noise is none"
-    yield (
-        ("secure_sum.*_rate",) * sum_scheme(settings.privacy).needs_custodian,
-        "a custodian's sum needs no such limit",
-    )
-    yield ("attack.[!k]*",) * (settings.attack.kind == "none"), "attack.kind is none"
-    yield ("groups.[!s]*", "groups.suspect_share") * (not settings.groups.size), "groups.size is not set"
-    yield ("gate.[!r]*", "gate.ratio_limit") * (settings.gate.rule == "off"), "gate.rule is off"
-    yield ("theft.focal_*",) * (flattened(settings).get("theft.loss") != "focal"), "theft.loss is not focal"
+    yield list(_idle_for_task(command, settings.task)), f"the task is {settings.task}"
+    # Training on pooled data has batches too.
+    if settings.privacy.unit != "device" and command not in ("train", "study"):
+        yield _OF_DEVICE_UNIT, "privacy.unit is household"
+    if not settings.paper_a.on:
+        yield ["data.classes"], "paper_a.on is false"
+    elif command not in ("budget", "study"):  # They compare the two.
+        yield ["privacy.epsilon"], "paper_a.noise_multiplier takes its place"
+    if not settings.cold_start.least_days:
+        yield ["cold_start.[!li]*"], "cold_start.least_days is 0"
+    if settings.simulation.partition == "iid":
+        yield ["simulation.alpha"], "simulation.partition is iid"
+    if settings.faults.awake_share == 1:
+        yield ["faults.wake_period_s"], "faults.awake_share is 1"
+    if settings.privacy.noise == "none":
+        yield ["privacy.epsilon", "privacy.accountant"], "privacy.noise is none"
+    if sum_scheme(settings.privacy).needs_custodian:
+        yield ["secure_sum.*_rate"], "a custodian's sum needs no such limit"
+    if settings.attack.kind == "none":
+        yield ["attack.[!k]*"], "attack.kind is none"
+    if not settings.groups.size:
+        yield ["groups.combine", "groups.suspect_share"], "groups.size is not set"
+    if settings.gate.rule == "off":
+        yield ["gate.[!r]*", "gate.ratio_limit"], "gate.rule is off"
+    if settings.theft.loss != "focal":
+        yield ["theft.focal_*"], "theft.loss is not focal"
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
