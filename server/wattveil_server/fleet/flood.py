@@ -59,7 +59,7 @@ class FloodGuard:
         ]
 
     def next_wake(self) -> float | None:
-        return min(self.muted_until.values(), default=None)
+        return min(self.muted_until.values()) if self.muted_until else None
 
     def wake(self, now: float) -> None:
         if any(until <= now for until in self.muted_until.values()):

@@ -104,8 +104,10 @@ class FleetMachine:
     def next_wake(self) -> float | None:
         if self._new_enrolment is not None and self._may_enrol:
             return 0.0
-        own = (self.fleet.guard.next_wake(), self.fleet.channels.next_wake(), self.delivery.next_wake())
-        return earliest([*own, self._plugin.next_wake() if self._plugin else None])
+        times = [self.fleet.guard.next_wake(), self.fleet.channels.next_wake(), self.delivery.next_wake()]
+        if self._plugin:
+            times.append(self._plugin.next_wake())
+        return earliest(times)
 
     def wake(self, now: float) -> Sequence[Effect]:
         self.fleet.guard.wake(now)

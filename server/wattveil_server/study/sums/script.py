@@ -100,7 +100,8 @@ class ScriptDriver(Driver):
     def advance(self, now: float) -> list[Effect]:
         effects: list[Effect] = []
         while self.outcome is None:
-            effects += self._ask_more(now)
+            if self._turns.has_waiting:
+                effects += self._ask_more(now)
             # Nobody waits for a gateway that floods: the server is not listening to it.
             if muted := [name for name in self._fleet.guard.muted_until if name in self._awaited]:
                 self._give_up_on(muted)
