@@ -39,8 +39,9 @@ from wattveil_server.promotion import adopt_old_model
 from wattveil_server.record.store import open_record
 
 _HEADING = """\
-# To change a setting, take the # from its line. Once a round has run, only [rounds], [link],
-# secure_sum.dropout_rate and secure_sum.ring_bits may change. The manual's page on tuning has more settings.
+# To change a setting, take the # from its line. For one from docs/reference/tuning.md, add its line
+# under its section, and that section's heading if it is not here. Once a round has run, only [rounds],
+# [link], secure_sum.dropout_rate and secure_sum.ring_bits may change.
 
 """
 _HOST = re.compile(r"[\w.-]+|[0-9a-fA-F:.]+")

@@ -1,9 +1,9 @@
 """A study's settings: a preset, overridden by a TOML file, overridden by single assignments."""
 
+import functools
 import logging
 import tomllib
 from collections.abc import Mapping
-from functools import reduce
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,7 +29,7 @@ def load_settings(
     """A study's settings: the preset or the task's, then the file at `path`, then the `overrides`."""
     written, removed = without_removed(read_toml(path) if path else {})
     for name in removed:
-        _LOG.warning("%s: %s is no longer a setting, and has no effect: delete its line", path, name)
+        _warn_once(f"{path}: {name} is no longer a setting, and has no effect: delete its line")
     named = written.pop("preset", None)
     chosen = merged(written, nested(overrides or {}))
     base = _preset(preset or named or task or chosen.get("task", Settings.task))
@@ -38,12 +38,18 @@ def load_settings(
     privacy = merged(base, chosen).get("privacy")
     unit = privacy.get("unit") if isinstance(privacy, dict) else None
     try:
-        settings = from_table(Settings, reduce(merged, [base, for_unit.get(str(unit), {}), chosen]))
+        settings = from_table(Settings, functools.reduce(merged, [base, for_unit.get(str(unit), {}), chosen]))
     except InputError as error:
         raise InputError(f"{path}: {error}" if path and not overrides else str(error)) from None
     if task and settings.task != task:
         raise InputError(f"these settings are for the task {settings.task}, not {task}: change --task")
     return settings
+
+
+@functools.cache
+def _warn_once(text: str) -> None:
+    """A command may load one file several times."""
+    _LOG.warning("%s", text)
 
 
 def read_toml(path: Path) -> Table:

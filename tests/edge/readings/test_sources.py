@@ -102,3 +102,10 @@ def test_a_new_kind_of_file_is_one_function_and_one_row(tmp_path, monkeypatch):
     (tmp_path / "m.toy").write_text("\n".join(["TOY", *(f"a {hour.isoformat()} 0.5" for hour in HOURS)]))
     (batch,) = Meters(Source(tmp_path)).batches()
     assert (batch.ids, batch.values.tolist()) == (["a"], [[12, 12]])
+
+
+@pytest.mark.parametrize(("name", "value"), [("unit", "Wh"), ("values", "register")])
+def test_a_file_that_states_its_own_unit_is_not_scaled_again(tmp_path, name, value):
+    (path := tmp_path / "meters.nem12").write_text(FILES["meters.nem12"])
+    with pytest.raises(wattveil.InputError, match=f"leave data.{name} unset"):
+        wattveil.inspect(path, settings={f"data.{name}": value})

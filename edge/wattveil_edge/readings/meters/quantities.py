@@ -39,7 +39,7 @@ def without_failures(values: Doubles, unit: str) -> Doubles:
     return np.where(is_mark & (values < 2 * lowest), np.nan, values)
 
 
-def with_quantity(path: Path, data: Data, stated: set[str | None]) -> Data:
+def _with_quantity(path: Path, data: Data, stated: set[str | None]) -> Data:
     """The settings with the values' kind and unit: the owner's, or else from the units that a file states."""
     units = {each for each in stated if each} if data.unit == "auto" else {data.unit}
     if len(units) > 1 or units - FACTORS.keys():
@@ -96,4 +96,4 @@ def with_unit(layout: Layout, texts: Sequence[str]) -> Layout:
                 f"{path}: {volumes[0][:40]!r} is not in kWh, Wh, kW or W. "
                 "Convert the values or, to take them as they are, set data.unit to kWh"
             )
-    return replace(layout, settings=with_quantity(path, data, units), is_unit_stated=units != {None})
+    return replace(layout, settings=_with_quantity(path, data, units), is_unit_stated=units != {None})

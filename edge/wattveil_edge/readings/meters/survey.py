@@ -12,7 +12,7 @@ from wattveil_edge.readings.formats import EntryFormat, first_accepted, open_fil
 from wattveil_edge.readings.meters import long_columns
 from wattveil_edge.readings.meters.channels import MAX_TARIFFS, is_left_out
 from wattveil_edge.readings.meters.layout import Layout
-from wattveil_edge.readings.meters.quantities import with_quantity, with_unit
+from wattveil_edge.readings.meters.quantities import with_unit
 from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.columns import Columns, plain, sample_rows, take_id_column
 from wattveil_edge.readings.tables.dates import DateError, DateOrder, find_date_order, parse_day
@@ -101,11 +101,13 @@ def _of_entries(source: Source, data: Data, kind: EntryFormat, file: IO[bytes]) 
         value_column=("kWh",),
         channel_column=("tariff",) if kind.has_tariffs else (),
         decimal="point",
+        values="energy",
+        unit="kWh",
     )
     for name, given in vars(data).items():
         if given not in ("auto", "", ()) and plain(str(given)) != plain(str(getattr(own, name))):
             raise InputError(f"{source.path} says for itself which value is which: leave data.{name} unset")
-    return Layout(source, with_quantity(source.path, own, {"kWh"}), kind)
+    return Layout(source, own, kind)
 
 
 def _with_plain_dates(table: Table, columns: list[int]) -> Table:
