@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from wattveil_edge.tasks.theft import features, table_features
 
-pytestmark = pytest.mark.filterwarnings("error")
+# The garbage collector may close another test's file while one of these runs.
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 
 MONDAY = date(2024, 1, 1).toordinal()
 GAP = math.nan
