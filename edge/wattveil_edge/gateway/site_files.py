@@ -93,6 +93,8 @@ class SiteFiles:
         """The rows for a study, and what is declared to it. The first call for a study pins that."""
         settings, stored = settings.with_data(self._site.data), self._store.pinned(study)
         task = task_named(settings.task_key)
+        may_grow = study in self._may_grow
+        self._may_grow.discard(study)
         pin = stored or self._survey(task, settings)
         try:
             if pin.seats is None:
@@ -111,7 +113,7 @@ class SiteFiles:
                 )
             pin = replace(pin, span_days=max(pin.span_days, examples.span_days))
             if settings.privacy.unit == "household":
-                if study in self._may_grow:
+                if may_grow:
                     pin = self._grown(study, pin, task, settings, examples)
                 size = pin.declaration.rows
                 # Without ids the first places have the seats, whether their rows are blank or not.
@@ -145,7 +147,6 @@ class SiteFiles:
 
     def _grown(self, study: bytes, pin: Pin, task: TaskPlugin, settings: Settings, examples: Examples) -> Pin:
         """Only ids count, and never a reading. A study's settings change no household's id."""
-        self._may_grow.remove(study)
         if task.trainer.histories:  # Its rows are times, which the study's window chooses.
             examples = self._read_whole(task, settings, pin.data)
         if (rows := self._count(examples)) <= pin.declaration.rows:

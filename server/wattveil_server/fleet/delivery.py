@@ -115,6 +115,12 @@ class Delivery:
         self._to_check[name] = None
         return []
 
+    def take_farewell(self, name: str) -> None:
+        """Takes the news that a gateway has gone, perhaps just after its last answer."""
+        if name in self._to_check and not self._next_errand(name):
+            self.pending.discard(name)
+        self.withdraw(name)
+
     def withdraw(self, name: str) -> None:
         """Stops asking a gateway, until it next says Hello. The number of its request is not used again."""
         self._to_check.pop(name, None)

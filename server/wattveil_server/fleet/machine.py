@@ -167,7 +167,7 @@ class FleetMachine:
         if name in self.fleet.members:
             self.fleet.take_news(name, message, now)
         if isinstance(message, Farewell):
-            self.delivery.withdraw(name)
+            self.delivery.take_farewell(name)
             return [LogMessage(f"{name} is offline")]
         if self.delivery.wants(name, label):
             return self.delivery.take(name, message)

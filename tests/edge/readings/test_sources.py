@@ -15,6 +15,7 @@ from wattveil_edge.readings.formats.entries import MeterEntry
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.signals import SIGNALS
 from wattveil_edge.readings.source import Source
+from wattveil_protocol.settings.data import Data
 
 HOURS = [datetime(2024, 5, 13) + timedelta(hours=at) for at in range(48)]
 FILES = {
@@ -109,3 +110,18 @@ def test_a_file_that_states_its_own_unit_is_not_scaled_again(tmp_path, name, val
     (path := tmp_path / "meters.nem12").write_text(FILES["meters.nem12"])
     with pytest.raises(wattveil.InputError, match=f"leave data.{name} unset"):
         wattveil.inspect(path, settings={f"data.{name}": value})
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_of_any_kind_is_refused_past_the_limit_on_its_length(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("wattveil_edge.readings.tables.files.MAX_CHARACTERS", 100)
+    content = FILES[name].encode()
+    (path := tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    with pytest.raises(wattveil.InputError, match="more than 100 characters"):
+        wattveil.inspect(path)
+
+
+def test_a_nem12_file_with_respelt_dates_follows_the_owners_order(tmp_path):
+    (path := tmp_path / "meters.nem12").write_text(FILES["meters.nem12"].replace("20240513", "03/05/2024"))
+    (batch,) = Meters(Source(path, Data(date_order="day-first"))).batches()
+    assert (batch.first_day, batch.values.tolist()) == (datetime(2024, 5, 3).toordinal(), [[12.0]])

@@ -245,3 +245,21 @@ def test_a_gateway_that_has_paid_for_very_many_windows_still_reports_its_total()
     budget = watched.watch.fleet.members["gw0"].report.budget
     assert budget.spent == pytest.approx((MAX_SPANS + 50) / 100**2)
     assert all(budget.spent_on_a_day((day, day)) > 0.99e-4 for day in (1, 51, 52, MAX_SPANS + 50))
+
+
+def test_a_gateway_whose_farewell_comes_right_behind_its_answer_is_up_to_date():
+    gateway = Gateway("gw0", 2)
+    watched = Watched([gateway], 2, REQUEST)
+    receive = watched.watch.receive
+
+    def with_farewell(topic, payload, now):
+        effects = [*receive(topic, payload, now)]
+        if watched.shortlists.by_gateway:
+            farewell = gateway.device.farewell()
+            effects += receive(farewell.topic, farewell.payload, now)
+            watched.watch.receive = lambda *_: []
+        return effects
+
+    watched.watch.receive = with_farewell
+    watched.run(60)
+    assert (list(watched.shortlists.by_gateway), watched.delivery.pending) == (["gw0"], set())

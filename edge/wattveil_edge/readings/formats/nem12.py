@@ -11,7 +11,7 @@ from typing import IO
 
 from wattveil_edge.readings.formats.entries import MeterEntry
 from wattveil_edge.readings.source import Fault, Source
-from wattveil_edge.readings.tables.dates import find_date_order, parse_day
+from wattveil_edge.readings.tables.dates import DateOrder, find_date_order, parse_day
 from wattveil_edge.readings.tables.files import open_text
 from wattveil_edge.readings.tables.zones import DAY_MINUTES
 
@@ -28,6 +28,7 @@ _MAX_LINE = 100_000
 def read_entries(source: Source, file: IO[bytes]) -> Iterator[MeterEntry]:
     """The imported energy of each interval, with a tariff for each channel."""
     channel, day, date, has_ended = list[str](), list[MeterEntry](), "", False
+    order = source.settings.date_order
     for number, record in enumerate(_records(file), 2):
         if not any(record):
             continue
@@ -46,10 +47,10 @@ def read_entries(source: Source, file: IO[bytes]) -> Iterator[MeterEntry]:
                 nulls = slice(int(cells[0]) - 1, int(cells[1]))
                 day[nulls] = [each._replace(kwh=math.nan) for each in day[nulls]]
             elif kind == "300" and _is_import(channel):
-                day = _day(channel, cells)
+                day = _day(channel, cells, order)
         except (ValueError, LookupError, ArithmeticError):
             fault = Fault(f"{source.path}, record {number}", "this is not valid NEM12", "Export it again")
-            yield MeterEntry("".join(channel[:1]), _midnight(date), math.nan, fault=fault)
+            yield MeterEntry("".join(channel[:1]), _midnight(date, order), math.nan, fault=fault)
     yield from day
 
 
@@ -62,9 +63,9 @@ def _records(file: IO[bytes]) -> Iterator[list[str]]:
         yield from ([cell.strip('" \r\n') for cell in line.split(separator)] for line in lines)
 
 
-def _midnight(date: str) -> datetime | None:
+def _midnight(date: str, order: DateOrder) -> datetime | None:
     try:
-        day = parse_day(date, find_date_order([date]))
+        day = parse_day(date, find_date_order([date]) if order == "auto" else order)
     except ValueError:
         return None
     return datetime.combine(day, time()) if day else None
@@ -82,10 +83,10 @@ def _is_import(channel: list[str]) -> bool:
     return False
 
 
-def _day(channel: list[str], cells: list[str]) -> list[MeterEntry]:
+def _day(channel: list[str], cells: list[str], order: DateOrder) -> list[MeterEntry]:
     factor, minutes = _KWH[channel[6].lower()], int(channel[7])
     date, *values, quality = cells[: 2 + DAY_MINUTES // minutes]
-    midnight, step = _midnight(date), timedelta(minutes=minutes)
+    midnight, step = _midnight(date, order), timedelta(minutes=minutes)
     if midnight is None or len(values) * minutes != DAY_MINUTES or not quality[0].isalpha():
         raise ValueError("the day has no date, or the wrong number of intervals")
     is_null = quality[0].upper() == _NULL

@@ -17,7 +17,7 @@ from wattveil_edge.readings.meters.layout import Layout
 from wattveil_edge.readings.meters.spool import FAULT, RECORD, Records
 from wattveil_edge.readings.source import Fault, Source
 from wattveil_edge.readings.tables.blocks import Distinct, RowBlock
-from wattveil_edge.readings.tables.files import open_bytes
+from wattveil_edge.readings.tables.files import check_length, open_bytes
 from wattveil_edge.readings.tables.header import stated_id
 from wattveil_edge.readings.tables.output import from_text
 from wattveil_edge.readings.tables.time_columns import stamp_of
@@ -29,6 +29,8 @@ from wattveil_protocol.errors import InputError
 MAX_HOUSEHOLDS = 5_000_000
 _NOBODY = -1
 _LARGEST_VALUE = 1e15
+# An entry counts toward the limit on a file's length as a row of a long file would.
+_ENTRY_CHARACTERS = 40
 _ENTRIES_AT_ONCE = 2000
 _STAMP, _MAX_KNOWN_STAMPS = struct.Struct("4q"), 40_000
 
@@ -90,8 +92,10 @@ class FileRecords:
         source, content = self.layout.source, self.layout.content
         if isinstance(content, EntryFormat):
             with open_bytes(source.path) as file:
-                entries = content.read_entries(source, file)
+                entries, count = content.read_entries(source, file), 0
                 while part := list(itertools.islice(entries, _ENTRIES_AT_ONCE)):
+                    count += len(part)
+                    check_length(source.path, _ENTRY_CHARACTERS * count)
                     yield self._of_entries(part)
             return
         self._name = from_text(stated_id(content.titles)) or self._name
