@@ -76,7 +76,7 @@ class Attacker(TaskContributor):
         self._oracle = oracle
 
     def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:
-        attack, honest = job.settings.attack, job.before_clipping
+        attack, honest = self.participant.settings.attack, job.before_clipping
         if not attack.is_on(job.model.trained_rounds + 1):
             return super().train(job, examples, stream)
         job = replace(job, before_clipping=lambda update: poisoned(honest(update), attack, self._oracle))

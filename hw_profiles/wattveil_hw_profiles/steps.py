@@ -11,7 +11,7 @@ import numpy as np
 from wattveil_edge.engine import privatize
 from wattveil_edge.learning.local_training import LocalSchedule, Objective, fit
 from wattveil_edge.learning.network import Network
-from wattveil_edge.learning.privacy_units import UNITS, TrainingJob
+from wattveil_edge.learning.privacy_units import TrainingJob, privacy_unit
 from wattveil_edge.learning.task import TaskTrainer
 from wattveil_export.exporting import Export
 from wattveil_export.runtimes import runtime_for
@@ -109,8 +109,8 @@ class Steps:
         def train(network: Network) -> None:
             loss = self._task.loss(plan.model, settings, 0.0)
             declared_rows = self._study.contributor.participant.declaration.rows
-            job = TrainingJob(network, plan.model, loss, plan.kept(), 1.0, settings, declared_rows)
-            UNITS[settings.privacy.unit].train(job, self.rows, self._randomness("count"))
+            job = TrainingJob(network, plan.model, loss, plan.kept(), 1.0, declared_rows)
+            privacy_unit(settings).train(job, self.rows, self._randomness("count"))
 
         steps = {"inference": self.infer, "epoch": self.epoch, "train_and_clip": train}
         return {name: count_flops(self.network, step) for name, step in steps.items()}

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from wattveil_accounting.owner_budget import OwnerBudget
-from wattveil_edge.learning.privacy_units import UNITS
 from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol import RELEASE, codec, messages
 from wattveil_protocol.fleet_messages import GatewayReport
@@ -118,7 +117,7 @@ def model_traffic(
     }
     scheme, units_each = (
         sum_scheme(settings.privacy),
-        1 if UNITS[settings.privacy.unit].whole_device else declared.rows,
+        1 if settings.privacy.unit == "device" else declared.rows,
     )
     rosters = {
         kind: roster_sizes(len(plan.cohort) or devices, settings.groups) for kind, plan in plans.items()

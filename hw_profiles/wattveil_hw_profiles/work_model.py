@@ -36,7 +36,7 @@ def rows_trained(rows: int, declared_rows: int, settings: Settings) -> int:
     """How many rows a device works through in one round, with those that only fill a place."""
     if settings.privacy.unit == "household":
         return declared_rows
-    recipe = local_epochs(rows, settings)
+    recipe = local_epochs(rows, settings.training, settings.has_guarantee)
     in_epoch = recipe.epoch_steps * recipe.batch_size
     return settings.training.local_epochs * (in_epoch if recipe.is_padded else min(rows, in_epoch))
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from wattveil_edge.learning.examples import Examples, Split, joined
-from wattveil_edge.learning.privacy_units import UNITS, sum_of_terms
+from wattveil_edge.learning.privacy_units import PrivacyUnit, privacy_unit, sum_of_terms
 from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
 from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.arrays import Doubles, Floats
@@ -39,9 +39,8 @@ def train_pooled(
     weights, heads = _descend(task, model, parts, settings, progress)
     model = replace(model, weights=weights)
     held_out = [split.held_out for split in splits.values()]
-    model, metrics = task.concluded(
-        model, _totals(task.evaluation(model, settings), held_out, settings), settings
-    )
+    totals = _totals(task.evaluation(model, settings), held_out, privacy_unit(settings))
+    model, metrics = task.concluded(model, totals, settings)
     return Pooled(
         model, dict(zip(splits, heads, strict=True)) if settings.site.residual_head else {}, metrics
     )
@@ -52,12 +51,12 @@ def scaled_start(task: TaskTrainer, parts: list[Examples], settings: Settings) -
     guarantee = Guarantee(None, settings.privacy.delta, settings.privacy.unit, "none", _STATEMENT)
     check_size(task, parts[0].schema, settings)
     model = task.first_model(parts[0].schema, settings, guarantee)
-    return task.calibrated(model, _totals(task.statistics(model, settings), parts, settings), settings)
+    totals = _totals(task.statistics(model, settings), parts, privacy_unit(settings))
+    return task.calibrated(model, totals, settings)
 
 
-def _totals(queries: tuple[SumQuery, ...], parts: list[Examples], settings: Settings) -> dict[str, NoisedSum]:
+def _totals(queries: tuple[SumQuery, ...], parts: list[Examples], unit: PrivacyUnit) -> dict[str, NoisedSum]:
     """What a round with no noise would release."""
-    unit = UNITS[settings.privacy.unit]
 
     def term(query: SumQuery, part: Examples) -> Doubles:
         return sum_of_terms(query, part) if math.isinf(query.bound) else unit.query(query, query.bound, part)

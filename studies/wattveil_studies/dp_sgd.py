@@ -36,11 +36,7 @@ def train_dp_sgd(task: TaskTrainer, examples: Examples, settings: Settings) -> t
     steps, memory = math.ceil(training.pooled_epochs / rate), dict[str, Floats]()
     for _ in range(steps):
         batch = examples.where(stream.chances((rows,), rate))
-        update = (
-            HouseholdUnit()
-            .train(TrainingJob(network, model, loss, None, bound, settings), batch, stream)
-            .update
-        )
+        update = HouseholdUnit().train(TrainingJob(network, model, loss, None, bound), batch, stream).update
         gradient = (multiplier * bound * stream.normal(update.size) - update) / (rate * rows)
         weights, memory = torch_step(
             model.weights, gradient.astype(np.float32), memory, training.learning_rate, training

@@ -229,7 +229,7 @@ def test_uninspected_households_may_be_presumed_honest(tmp_path, presumed, expec
 )
 def test_a_study_stops_only_if_the_counts_show_that_it_cannot_learn(counts, declared, reason):
     found = THEFT.trainer.screening.futility(
-        {"class counts": NoisedSum(np.array(counts, float), 35.0)}, declared, load_settings()
+        {"class counts": NoisedSum(np.array(counts, float), 35.0)}, declared, load_settings().privacy
     )
     assert reason in found if reason else found is None
 

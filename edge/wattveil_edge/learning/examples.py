@@ -9,7 +9,6 @@ import numpy as np
 
 from wattveil_protocol.arrays import Flags, Floats, Integers
 from wattveil_protocol.model import Schema
-from wattveil_protocol.settings.study import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +86,9 @@ class Split:
     held_out: Examples
 
 
-def split_by_id(examples: Examples, settings: Settings) -> Split:
+def split_by_id(examples: Examples, holdout: float, seed: int) -> Split:
     """Splits examples so that a row's id alone decides whether it is held out."""
-    key = f"split {settings.seed}".encode()
+    key = f"split {seed}".encode()
     digests = (hashlib.blake2b(each.encode(), key=key, digest_size=8).digest() for each in examples.ids)
-    held_out = np.frombuffer(b"".join(digests), dtype="<u8") / 2.0**64 < settings.window.holdout
+    held_out = np.frombuffer(b"".join(digests), dtype="<u8") / 2.0**64 < holdout
     return Split(examples.where(~held_out), examples.take(np.arange(0)), examples.where(held_out))

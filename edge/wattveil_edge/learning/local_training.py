@@ -12,7 +12,7 @@ from wattveil_edge.learning.network import Loss, Network
 from wattveil_protocol.arrays import Floats, no_floats
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.learning import Training
 
 _USUAL_BATCHES = 8
 
@@ -63,10 +63,9 @@ class FitResult:
     loss: float
 
 
-def local_epochs(rows: int, settings: Settings) -> LocalSchedule:
+def local_epochs(rows: int, training: Training, has_guarantee: bool) -> LocalSchedule:
     """The schedule for a round's local epochs. Under a guarantee, it is the same for any number of rows."""
-    training = settings.training
-    if settings.has_guarantee:
+    if has_guarantee:
         batches = training.most_batches or _USUAL_BATCHES
     else:
         batches = -(-rows // training.batch_size)
@@ -77,7 +76,7 @@ def local_epochs(rows: int, settings: Settings) -> LocalSchedule:
         training.batch_size,
         training.local_learning_rate,
         adam=training.local_optimizer == "adam",
-        is_padded=settings.has_guarantee,
+        is_padded=has_guarantee,
     )
 
 

@@ -17,7 +17,8 @@ from wattveil_protocol.arrays import Doubles, Flags, Floats
 from wattveil_protocol.messages import GatePlan
 from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
-from wattveil_protocol.settings.privacy import Unit
+from wattveil_protocol.settings.learning import Training
+from wattveil_protocol.settings.rounds import Gate, Sparsity
 from wattveil_protocol.settings.study import Settings
 
 # Under the device unit, a query takes the time of this many rows. Of more, it takes an even sample.
@@ -42,7 +43,6 @@ class TrainingJob:
     loss: Loss
     kept: Flags | None
     bound: float
-    settings: Settings
     declared_rows: int = 0
     # These two are private to a device, and only the device unit may use them.
     objective: Objective | None = None
@@ -71,8 +71,9 @@ class PrivacyUnit(Protocol):
     The work of each method follows from the plan and the declared size alone, as the server can time it.
     """
 
-    # Whether one device's rows are a single unit.
-    whole_device: bool
+    @property
+    def whole_device(self) -> bool:
+        """Whether one device's rows are a single unit."""
 
     def query(self, query: SumQuery, bound: float, examples: Examples, declared_rows: int = 0) -> Doubles:
         """The clipped sum. With no `declared_rows` nobody is timing it, and it saves what work it can."""
@@ -116,9 +117,14 @@ class HouseholdUnit:
         return diagnostics.of_mean_gradient(update, job.network.groups, gate, job.bound, job.declared_rows)
 
 
+@dataclass(frozen=True)
 class DeviceUnit:
     """The device works on all its rows together, and clips the result as a whole."""
 
+    training: Training
+    sparsity: Sparsity
+    gate: Gate
+    has_guarantee: bool
     whole_device = True
 
     def query(self, query: SumQuery, bound: float, examples: Examples, declared_rows: int = 0) -> Doubles:
@@ -127,11 +133,12 @@ class DeviceUnit:
         return clipped_sum(sum_of_terms(query, examples, count)[None] / max(min(rows, count), 1), bound)
 
     def train(self, job: TrainingJob, examples: Examples, stream: Stream) -> TrainingResult:
-        model, settings, rows = job.model, job.settings, len(examples.ids)
-        objective = job.objective or Objective(job.loss, model.weights, pull=settings.training.proximal)
-        fitted = fit(job.network, model, examples, objective, local_epochs(rows, settings), stream)
+        model, rows = job.model, len(examples.ids)
+        objective = job.objective or Objective(job.loss, model.weights, pull=self.training.proximal)
+        schedule = local_epochs(rows, self.training, self.has_guarantee)
+        fitted = fit(job.network, model, examples, objective, schedule, stream)
         raw = job.before_clipping(fitted.weights.astype(np.float64) - model.weights)
-        update = _inside(raw, job.kept) if settings.sparsity.order == "before-clipping" else raw
+        update = _inside(raw, job.kept) if self.sparsity.order == "before-clipping" else raw
         norm = np.linalg.norm(update)
         usable = bool(np.isfinite(norm))
         health = _health_terms(np.array([norm > job.bound]), np.array([fitted.loss], dtype=np.float32))[0]
@@ -139,10 +146,14 @@ class DeviceUnit:
         return TrainingResult(clipped, health * (usable and rows > 0), int(not usable), fitted, raw)
 
     def diagnose(self, job: TrainingJob, update: Doubles, gate: GatePlan) -> BoundedValues:
-        return diagnostics.of_update(update, job.network.groups, gate, job.settings.gate)
+        return diagnostics.of_update(update, job.network.groups, gate, self.gate)
 
 
-UNITS: dict[Unit, PrivacyUnit] = {"household": HouseholdUnit(), "device": DeviceUnit()}
+def privacy_unit(settings: Settings) -> PrivacyUnit:
+    """The unit that a study protects."""
+    if settings.privacy.unit == "household":
+        return HouseholdUnit()
+    return DeviceUnit(settings.training, settings.sparsity, settings.gate, settings.has_guarantee)
 
 
 def sum_of_terms(query: SumQuery, examples: Examples, count: int | None = None) -> Doubles:

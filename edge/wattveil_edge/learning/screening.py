@@ -7,6 +7,7 @@ from typing import Protocol
 from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
 from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.model import DenseModel
+from wattveil_protocol.settings.privacy import Privacy
 from wattveil_protocol.settings.study import Settings
 
 PRESENT = "present model's "
@@ -25,7 +26,7 @@ class PresentModel:
 class Screening(Protocol):
     """What a task adds if its gateways use the shared model as it comes. It sees only released values."""
 
-    def futility(self, totals: Mapping[str, NoisedSum], households: int, settings: Settings) -> str | None:
+    def futility(self, totals: Mapping[str, NoisedSum], households: int, privacy: Privacy) -> str | None:
         """Why the statistics round shows that nothing can be learnt from about this many rows."""
 
     def is_conclusive(self, metrics: Metrics | None) -> bool:

@@ -102,7 +102,7 @@ class TaskTrainer(ABC):
 
     def split(self, examples: Examples, settings: Settings) -> Split:
         """A device's rows, divided for training, validation and testing."""
-        return split_by_id(examples, settings)
+        return split_by_id(examples, settings.window.holdout, settings.seed)
 
     def first_weights(self, widths: tuple[int, ...], seed: int) -> Floats:
         """The weights before any round."""

@@ -20,6 +20,7 @@ from wattveil_edge.tasks.theft.loss import effective_gamma, focal_loss
 from wattveil_edge.tasks.theft.trainer import TheftTrainer
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.model import DenseModel, Schema
+from wattveil_protocol.settings.privacy import Privacy
 from wattveil_protocol.settings.study import Settings
 
 
@@ -92,7 +93,7 @@ class PaperTrainer(TheftTrainer):
         return (SumQuery("scores and classes", 2 * metrics.BINS + classes**2, math.inf, 1.0, terms),)
 
     def score_counts(
-        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], privacy: Privacy
     ) -> metrics.Counts | None:
         counts = metrics.Counts(*totals["scores and classes"].values[: 2 * metrics.BINS].reshape(2, -1))
         return counts if metrics.usable(counts) else None
@@ -100,7 +101,7 @@ class PaperTrainer(TheftTrainer):
     def concluded(
         self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
     ) -> tuple[DenseModel, Metrics | None]:
-        if (counts := self.score_counts(model, totals, settings)) is None:
+        if (counts := self.score_counts(model, totals, settings.privacy)) is None:
             return model, None
         confusion = totals["scores and classes"].values[2 * metrics.BINS :].reshape(model.widths[-1], -1)
         values = metrics.measure(counts, int(np.searchsorted(metrics.EDGES, 0))) | metrics.by_class(confusion)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 
 from wattveil_accounting.ledger import cost
-from wattveil_edge.learning.privacy_units import UNITS
 from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.mechanism import study_cap
@@ -93,7 +92,7 @@ def first_plans(
     )
     scheme, units_each = (
         sum_scheme(settings.privacy),
-        1 if UNITS[settings.privacy.unit].whole_device else rows,
+        1 if settings.privacy.unit == "device" else rows,
     )
     # With no cohort, the server plans for one gateway that answers every plan.
     names = [f"gw{at}" for at in range(fleet if scheme.has_cohort else 1)]
@@ -202,7 +201,7 @@ def estimate_fleet(
     sizing = scheme.sizing(plan, rosters, settings)
     in_sum = sizing.deviation / block.bound
     units: float = cohort
-    if not UNITS[settings.privacy.unit].whole_device:
+    if settings.privacy.unit == "household":
         if households is None:
             raise InputError("the noise depends on the size of the whole fleet: give --households too")
         units = households * (1 - settings.window.holdout) * cohort / devices

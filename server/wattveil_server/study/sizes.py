@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Mapping
 
-from wattveil_edge.learning.privacy_units import UNITS
 from wattveil_protocol.messages import MAX_DECLARED_ROWS, Declaration
 from wattveil_server.fleet.members import Fleet
 
@@ -23,7 +22,7 @@ class DeclaredSizes:
 
     def __init__(self, fleet: Fleet) -> None:
         settings = fleet.study.settings
-        self.is_one_unit_each = UNITS[settings.privacy.unit].whole_device
+        self.is_one_unit_each = settings.privacy.unit == "device"
         self._members, self._trusts_sizes = fleet.members, fleet.study.trusts_sizes
         self._most_rows = settings.rounds.most_rows
 

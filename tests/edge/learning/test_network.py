@@ -7,7 +7,7 @@ import torch
 from tests.rigs.small_studies import small_settings, some_examples
 from wattveil_edge.learning.adam import Adam
 from wattveil_edge.learning.network import Network
-from wattveil_edge.learning.privacy_units import UNITS, TrainingJob
+from wattveil_edge.learning.privacy_units import HouseholdUnit, TrainingJob, privacy_unit
 from wattveil_edge.tasks.theft.first_weights import first_weights
 from wattveil_edge.tasks.theft.loss import effective_gamma, focal_loss
 from wattveil_protocol.model import DenseModel, Guarantee, Schema, count_parameters
@@ -83,8 +83,8 @@ def test_household_clipping_agrees_with_one_torch_gradient_a_row(kept):
     norms = gradients.norm(dim=1)
     bound = float(norms.sort().values[199:201].mean())
     expected = -(gradients * (0.999 * bound / norms).clamp(max=1)[:, None]).sum(0)
-    job = TrainingJob(Network(WIDTHS), MODEL, our_loss(0.0), kept, bound, small_settings())
-    trained = UNITS["household"].train(job, EXAMPLES, RNG)
+    job = TrainingJob(Network(WIDTHS), MODEL, our_loss(0.0), kept, bound)
+    trained = HouseholdUnit().train(job, EXAMPLES, RNG)
     np.testing.assert_allclose(trained.update, expected, atol=1e-4)
     assert trained.health[:2].tolist() == [300, 100 - 300 / 2]
 
@@ -112,8 +112,8 @@ def test_local_epochs_agree_with_torch_and_are_clipped_whole():
             torch_losses(flat, batch, 0).mean().backward()
             adam.step()
     step = flat.detach().numpy() - WEIGHTS
-    job = TrainingJob(Network(WIDTHS), MODEL, our_loss(0.0), None, 0.01, settings)
-    update = UNITS["device"].train(job, EXAMPLES, Stream(bytes(32))).update
+    job = TrainingJob(Network(WIDTHS), MODEL, our_loss(0.0), None, 0.01)
+    update = privacy_unit(settings).train(job, EXAMPLES, Stream(bytes(32))).update
     assert np.linalg.norm(update) == pytest.approx(0.01)
     assert np.linalg.norm(update - 0.01 * step / np.linalg.norm(step)) < 1e-4
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.rigs.buildings import building
 from wattveil_edge.learning.predictions import PredictionRequest
-from wattveil_edge.learning.privacy_units import DeviceUnit
+from wattveil_edge.learning.privacy_units import privacy_unit
 from wattveil_edge.learning.queries import NoisedSum
 from wattveil_edge.readings.signals import POWER
 from wattveil_edge.readings.source import Source
@@ -36,7 +36,7 @@ def released_skill(model, paths):
         task.trainer.split(task.reader.read(Source(path, settings.data), settings), settings).held_out
         for path in paths
     )
-    total = np.sum([DeviceUnit().query(query, query.bound, part) for part in parts], axis=0)
+    total = np.sum([privacy_unit(settings).query(query, query.bound, part) for part in parts], axis=0)
     return task.trainer.concluded(model, {"skill": NoisedSum(total, 0.0)}, settings)[1].values["mean_skill"]
 
 

@@ -135,11 +135,9 @@ def test_a_year(trial):
     # One on wrong labels is measured beside it, and held back.
     # The held-out households keep labels that oppose the others', so that luck cannot pass the model.
     ids = tuple(year.truth)
-    held_out = set(
-        split_by_id(
-            Examples(None, ids, np.zeros(len(ids)), np.zeros(len(ids))), load_settings(overrides=STUDY)
-        ).held_out.ids
-    )
+    settings = load_settings(overrides=STUDY)
+    households = Examples(None, ids, np.zeros(len(ids)), np.zeros(len(ids)))
+    held_out = set(split_by_id(households, settings.window.holdout, settings.seed).held_out.ids)
     year.label({name: label if name in held_out else 1 - label for name, label in year.truth.items()})
     trial.thread("watch", wattveil.serve, spring, watch=True)
     trial.await_log("watch", "watching the fleet")

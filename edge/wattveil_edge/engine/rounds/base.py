@@ -8,10 +8,10 @@ from wattveil_edge.learning.examples import Examples
 from wattveil_edge.learning.learner import Learner
 from wattveil_edge.learning.local_state import LocalStateChanged
 from wattveil_edge.learning.privacy_units import (
-    UNITS,
     PrivacyUnit,
     TrainingJob,
     TrainingResult,
+    privacy_unit,
 )
 from wattveil_edge.learning.queries import BoundedValues
 from wattveil_edge.learning.task import TaskTrainer
@@ -64,7 +64,7 @@ class Participant:
 
     @property
     def unit(self) -> PrivacyUnit:
-        return UNITS[self.settings.privacy.unit]
+        return privacy_unit(self.settings)
 
     def state_to_store(self) -> tuple[Entry, ...]:
         """Only under the device unit does a device carry anything from round to round."""

@@ -39,7 +39,7 @@ class TrainingRound(DeviceRound):
         network = Network(plan.model.widths, settings.model.dropout)
         loss = self.participant.task.loss(plan.model, settings, block.deviation / block.bound)
         declared_rows = self.participant.declaration.rows
-        return TrainingJob(network, plan.model, loss, plan.kept(), block.bound, settings, declared_rows)
+        return TrainingJob(network, plan.model, loss, plan.kept(), block.bound, declared_rows)
 
     def rows(self) -> tuple[Examples, list[str]]:
         """The rows to train on, and a remark for the log if they are not the usual ones."""

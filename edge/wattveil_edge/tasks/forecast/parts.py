@@ -1,12 +1,12 @@
 """The inputs and the loss that a kind of forecast supplies. Its baselines are in `Candidates`."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 from wattveil_edge.learning.examples import Examples, Split
 from wattveil_edge.learning.network import Loss
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.model import DenseModel, Schema
-from wattveil_protocol.settings.study import Settings
 
 
 class ForecastInputs(Protocol):
@@ -15,37 +15,41 @@ class ForecastInputs(Protocol):
     Each row is scaled by its own site's recent readings, so a study needs no statistics round.
     """
 
-    @property
-    def setting(self) -> str | None:
-        """The dotted name of the setting that chooses among several kinds of input, if there is one."""
+    def schema(self) -> Schema:
+        """The kind of rows that it gives."""
 
-    def schema(self, settings: Settings) -> Schema:
-        """The kind of rows that these settings give."""
-
-    def sizes(self, settings: Settings) -> tuple[int, int]:
+    def sizes(self) -> tuple[int, int]:
         """The number of the network's inputs, and of its outputs."""
 
-    def constants(self, settings: Settings) -> dict[str, float]:
+    def constants(self) -> dict[str, float]:
         """What a model must record, so that its inputs can be made without the settings."""
 
-    def split(self, examples: Examples, settings: Settings) -> Split:
-        """The rows divided in time order, the latest held out. The last target of each is its weight."""
+    def split(self, examples: Examples, holdout: float, validation: float) -> Split:
+        """The rows in these shares by time, the latest held out. The last target of each is its weight."""
 
-    def days(self, examples: Examples, settings: Settings) -> int:
+    def days(self, examples: Examples) -> int:
         """The length of the history that gave these rows."""
 
 
 class ForecastLoss(Protocol):
     """A forecast's error: as a loss to train on, and as a site measures it."""
 
-    def for_training(self, settings: Settings) -> Loss:
+    def for_training(self) -> Loss:
         """The loss to train on."""
 
     def row_errors(self, outputs: Floats, targets: Floats) -> Floats:
         """Each row's absolute error, weighted so that a site's mean is its skill."""
 
-    def measure(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
+    def measure(self, model: DenseModel, examples: Examples) -> dict[str, float]:
         """A model's exact errors on these rows. They include `mae_w` and `skill`."""
 
     def last_week(self, model: DenseModel, examples: Examples) -> dict[str, list[float]] | None:
         """The last week's readings and forecasts, for a report. None if there are no rows."""
+
+
+@dataclass(frozen=True)
+class ForecastParts:
+    """A forecast's inputs and loss, as its own section of the settings shapes them."""
+
+    inputs: ForecastInputs
+    loss: ForecastLoss

@@ -40,7 +40,7 @@ class SiteHistory:
         return replace(self.shared, weights=with_head(self.shared.weights, self.head))
 
     def measure(self, model: DenseModel, examples: Examples) -> dict[str, float]:
-        return self.loss.measure(model, examples, self.settings)
+        return self.loss.measure(model, examples)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +128,7 @@ class Candidates(ABC):
         batches = -(-rows // batch_size)
         steps = min(recipe.epochs * batches, recipe.most_steps)
         schedule = LocalSchedule(steps, batches, batch_size, recipe.rate, decays=True)
-        loss, penalty = site.loss.for_training(site.settings), site.settings.site.head_penalty
+        loss, penalty = site.loss.for_training(), site.settings.site.head_penalty
         objective = Objective(
             loss, start.weights, head=recipe.head, head_penalty=penalty, frozen=recipe.frozen
         )

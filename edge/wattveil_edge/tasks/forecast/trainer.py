@@ -1,6 +1,6 @@
 """How a forecast is learnt: a shared model from the study, and from that each site's own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from wattveil_edge.learning.examples import Examples, Split
@@ -8,7 +8,7 @@ from wattveil_edge.learning.histories import Newcomers, SiteModel
 from wattveil_edge.learning.network import Loss, outputs_of
 from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
 from wattveil_edge.learning.task import TaskTrainer
-from wattveil_edge.tasks.forecast.parts import ForecastInputs, ForecastLoss
+from wattveil_edge.tasks.forecast.parts import ForecastParts
 from wattveil_edge.tasks.forecast.site import Candidates, SiteHistory, choose_site_model
 from wattveil_edge.tasks.forecast.skill import mean_skill, skill_query
 from wattveil_protocol.arrays import Floats
@@ -23,20 +23,20 @@ class ForecastTrainer(TaskTrainer):
     def __init__(
         self,
         name: str,
-        inputs: ForecastInputs,
-        loss: ForecastLoss,
+        parts: Callable[[Settings], ForecastParts],
         candidates: type[Candidates],
         newcomers: Newcomers | None = None,
+        layout_setting: str | None = None,
     ) -> None:
-        self.name, self.layout_setting = name, inputs.setting
+        self.name, self.layout_setting = name, layout_setting
         self.histories, self.newcomers = self, newcomers
-        self._inputs, self._loss, self._candidates = inputs, loss, candidates
+        self._parts, self._candidates = parts, candidates
 
     def usual_schema(self, settings: Settings) -> Schema:
-        return self._inputs.schema(settings)
+        return self._parts(settings).inputs.schema()
 
     def widths(self, schema: Schema, settings: Settings) -> tuple[int, ...]:
-        inputs, outputs = self._inputs.sizes(settings)
+        inputs, outputs = self._parts(settings).inputs.sizes()
         return inputs, *settings.model.hidden, outputs
 
     def first_weights(self, widths: tuple[int, ...], seed: int) -> Floats:
@@ -44,17 +44,19 @@ class ForecastTrainer(TaskTrainer):
 
     def first_model(self, schema: Schema, settings: Settings, guarantee: Guarantee) -> DenseModel:
         model = super().first_model(schema, settings, guarantee)
-        return replace(model, constants=self._inputs.constants(settings))
+        return replace(model, constants=self._parts(settings).inputs.constants())
 
     def split(self, examples: Examples, settings: Settings) -> Split:
-        return self._inputs.split(examples, settings)
+        return self._parts(settings).inputs.split(examples, settings.window.holdout, settings.site.validation)
 
     def loss(self, model: DenseModel, settings: Settings, noise_multiplier: float) -> Loss:
-        return self._loss.for_training(settings)
+        return self._parts(settings).loss.for_training()
 
     def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
+        loss = self._parts(settings).loss
+
         def row_errors(features: Floats, targets: Floats) -> Floats:
-            return self._loss.row_errors(outputs_of(model, features), targets)
+            return loss.row_errors(outputs_of(model, features), targets)
 
         return (skill_query(row_errors),)
 
@@ -64,14 +66,13 @@ class ForecastTrainer(TaskTrainer):
         return model, mean_skill(totals)
 
     def days(self, examples: Examples, settings: Settings) -> int:
-        return self._inputs.days(examples, settings)
+        return self._parts(settings).inputs.days(examples)
 
     def errors(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
-        return self._loss.measure(model, examples, settings)
+        return self._parts(settings).loss.measure(model, examples)
 
     def site_model(
         self, shared: DenseModel, head: Floats, split: Split, settings: Settings, stream: Stream
     ) -> SiteModel:
-        return choose_site_model(
-            self._candidates(SiteHistory(shared, head, split, self._loss, settings, stream))
-        )
+        site = SiteHistory(shared, head, split, self._parts(settings).loss, settings, stream)
+        return choose_site_model(self._candidates(site))

@@ -1,5 +1,7 @@
 """A forecast's error, as a loss and in watts."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from wattveil_edge.learning.examples import Examples
@@ -17,7 +19,7 @@ from wattveil_edge.tasks.hvac.windows import (
 )
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.model import DenseModel
-from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.tasks import HvacSettings
 
 
 def absolute_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
@@ -35,18 +37,21 @@ def squared_loss(outputs: Floats, targets: Floats) -> tuple[Floats, Floats]:
 LOSSES = {"absolute": absolute_loss, "squared": squared_loss}
 
 
+@dataclass(frozen=True)
 class PowerLoss:
     """The `ForecastLoss` of the hvac task. Its baseline is persistence: repeating the last reading."""
 
-    def for_training(self, settings: Settings) -> Loss:
-        return LOSSES[settings.hvac.loss]
+    hvac: HvacSettings
+
+    def for_training(self) -> Loss:
+        return LOSSES[self.hvac.loss]
 
     def row_errors(self, outputs: Floats, targets: Floats) -> Floats:
         """Each row's weighted absolute error, once the forecast has the floor that `in_watts` gives it."""
         return absolute_loss(np.maximum(outputs, targets[:, -2:-1]), targets)[0]
 
-    def measure(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
-        return measure(model, examples, settings.hvac.mape_floor_w)
+    def measure(self, model: DenseModel, examples: Examples) -> dict[str, float]:
+        return measure(model, examples, self.hvac.mape_floor_w)
 
     def last_week(self, model: DenseModel, examples: Examples) -> dict[str, list[float]] | None:
         """The last week's power and its forecast one step ahead. Of an owner's buildings, the last one's."""

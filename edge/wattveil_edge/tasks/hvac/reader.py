@@ -58,7 +58,7 @@ class HvacReader(TaskReader):
                     "`wattveil inspect`. List an unreliable one in data.absent, or change hvac.window_steps, "
                     "window.first_day or window.last_day"
                 )
-        days = max(windows.BuildingWindows().days(each, settings) for each in datasets.values())
+        days = max(windows.BuildingWindows(settings.hvac).days(each) for each in datasets.values())
         if days < rules.least_days:
             raise InputError(
                 f"no building in {source} has more than {days} days of windows, so all would stay in "

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from wattveil_edge.tasks.forecast.parts import ForecastParts
 from wattveil_edge.tasks.forecast.trainer import ForecastTrainer
 from wattveil_edge.tasks.hvac.candidates import BuildingCandidates
 from wattveil_edge.tasks.hvac.forecasts import HvacPredictor
@@ -10,9 +11,14 @@ from wattveil_edge.tasks.hvac.newcomers import BuildingNewcomers
 from wattveil_edge.tasks.hvac.reader import HvacReader
 from wattveil_edge.tasks.hvac.windows import BuildingWindows
 from wattveil_edge.tasks.plugin import TaskPlugin
+from wattveil_protocol.settings.study import Settings
 
 if TYPE_CHECKING:
     from wattveil_edge.tasks.report import TaskReport
+
+
+def _parts(settings: Settings) -> ForecastParts:
+    return ForecastParts(BuildingWindows(settings.hvac), PowerLoss(settings.hvac))
 
 
 def _report() -> "TaskReport":
@@ -23,7 +29,7 @@ def _report() -> "TaskReport":
 
 HVAC = TaskPlugin(
     HvacReader(),
-    ForecastTrainer("hvac", BuildingWindows(), PowerLoss(), BuildingCandidates, BuildingNewcomers()),
+    ForecastTrainer("hvac", _parts, BuildingCandidates, BuildingNewcomers(), layout_setting="hvac.inputs"),
     HvacPredictor(),
     load_report=_report,
 )

@@ -1,7 +1,7 @@
 """A building's windows as examples to learn from, and their splits in time order."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -16,6 +16,7 @@ from wattveil_edge.tasks.hvac.features import feature_names, make_windows
 from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.model import DenseModel, Schema
 from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.tasks import HvacSettings
 
 # The columns of `context`. From OWN_INPUTS on they are the inputs that only a site's own network takes.
 # `targets` holds the changes to the next H steps, over the scale. Then come the lowest change that
@@ -24,35 +25,36 @@ SCALE_W, POWER_W, OUTDOOR_C, HEATING_C, COOLING_C, OWN_INPUTS = range(6)
 _CONTEXT_SIGNALS = [signals.POWER, signals.OUTDOOR, signals.HEATING, signals.COOLING]
 
 
+@dataclass(frozen=True)
 class BuildingWindows:
     """The `ForecastInputs` of the hvac task."""
 
-    setting = "hvac.inputs"
+    hvac: HvacSettings
 
-    def schema(self, settings: Settings) -> Schema:
-        return Schema(settings.hvac.inputs)
+    def schema(self) -> Schema:
+        return Schema(self.hvac.inputs)
 
-    def sizes(self, settings: Settings) -> tuple[int, int]:
-        hvac = settings.hvac
+    def sizes(self) -> tuple[int, int]:
+        hvac = self.hvac
         return len(feature_names(hvac.inputs, hvac.window_steps)), hvac.horizon_steps
 
-    def constants(self, settings: Settings) -> dict[str, float]:
-        return {"window_steps": float(settings.hvac.window_steps)}
+    def constants(self) -> dict[str, float]:
+        return {"window_steps": float(self.hvac.window_steps)}
 
-    def split(self, examples: Examples, settings: Settings) -> Split:
-        held_out = latest(examples, settings.window.holdout)
+    def split(self, examples: Examples, holdout: float, validation: float) -> Split:
+        held_out = latest(examples, holdout)
         earlier = examples.where(apart_from(held_out, examples))
-        validation = latest(earlier, settings.site.validation)
-        training = earlier.where(apart_from(validation, earlier))
+        validated = latest(earlier, validation)
+        training = earlier.where(apart_from(validated, earlier))
         return Split(
             weighted(training),
-            weighted(earlier.where(validation)),
+            weighted(earlier.where(validated)),
             weighted(examples.where(held_out), to_score=True),
         )
 
-    def days(self, examples: Examples, settings: Settings) -> int:
+    def days(self, examples: Examples) -> int:
         """Of an owner's buildings, the longest counts."""
-        hvac = settings.hvac
+        hvac = self.hvac
         rows = max((each.stop - each.start for each in buildings_of(examples)), default=0)
         return (rows + hvac.window_steps + hvac.horizon_steps - 1) // DAY_STEPS if rows else 0
 

@@ -20,7 +20,6 @@ from wattveil_edge.tasks.load.rows import (
 )
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.model import DenseModel
-from wattveil_protocol.settings.study import Settings
 
 _OUTPUT_WEIGHTS = np.array([2, 1, 1], np.float32)
 
@@ -28,7 +27,7 @@ _OUTPUT_WEIGHTS = np.array([2, 1, 1], np.float32)
 class EnergyLoss:
     """The `ForecastLoss` of the load task. Its baseline is the same hour last week."""
 
-    def for_training(self, settings: Settings) -> Loss:
+    def for_training(self) -> Loss:
         return pinball_loss
 
     def row_errors(self, outputs: Floats, targets: Floats) -> Floats:
@@ -36,7 +35,7 @@ class EnergyLoss:
         actual, lowest, weights = targets.T
         return np.asarray(np.abs(np.maximum(outputs[:, 0], lowest) - actual) * weights)
 
-    def measure(self, model: DenseModel, examples: Examples, settings: Settings) -> dict[str, float]:
+    def measure(self, model: DenseModel, examples: Examples) -> dict[str, float]:
         """Exact errors a day ahead. `skill` is the MAE over that of the same hour last week."""
         scored = examples.where(is_scored(examples))
         if not scored.ids:

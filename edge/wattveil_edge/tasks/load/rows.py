@@ -10,7 +10,6 @@ from wattveil_edge.readings.tables.zones import DAY_MINUTES
 from wattveil_edge.tasks.load.features import DAY, FEATURE_NAMES, WEEK, Timeline, make_inputs
 from wattveil_protocol.arrays import Doubles, Flags, Integers
 from wattveil_protocol.model import Schema
-from wattveil_protocol.settings.study import Settings
 
 SCHEMA = Schema("hourly")
 # The network's outputs: the forecast, and the two ends of the 80% band.
@@ -32,23 +31,21 @@ NO_ROWS = Examples(
 class MeterHours:
     """The `ForecastInputs` of the load task."""
 
-    setting = None
-
-    def schema(self, settings: Settings) -> Schema:
+    def schema(self) -> Schema:
         return SCHEMA
 
-    def sizes(self, settings: Settings) -> tuple[int, int]:
+    def sizes(self) -> tuple[int, int]:
         return len(FEATURE_NAMES), QUANTILES.size
 
-    def constants(self, settings: Settings) -> dict[str, float]:
+    def constants(self) -> dict[str, float]:
         return {}
 
-    def split(self, examples: Examples, settings: Settings) -> Split:
+    def split(self, examples: Examples, holdout: float, validation: float) -> Split:
         """The latest whole days are held out, less the rows that cannot be scored."""
         days = times_of(examples) // DAY_MINUTES
         dates = np.unique(days)
-        tested = dates.size - min(round(dates.size * settings.window.holdout), max(dates.size - 1, 0))
-        trained = tested - min(round(tested * settings.site.validation), max(tested - 1, 0))
+        tested = dates.size - min(round(dates.size * holdout), max(dates.size - 1, 0))
+        trained = tested - min(round(tested * validation), max(tested - 1, 0))
         ranks = np.searchsorted(dates, days)
         return Split(
             weighted(examples.where(ranks < trained)),
@@ -56,7 +53,7 @@ class MeterHours:
             _weighted_to_score(examples.where((ranks >= tested) & is_scored(examples))),
         )
 
-    def days(self, examples: Examples, settings: Settings) -> int:
+    def days(self, examples: Examples) -> int:
         """Those with rows, and the week that the first of them looks back over."""
         return np.unique(times_of(examples) // DAY_MINUTES).size + 7 if examples.ids else 0
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from wattveil_edge.tasks.forecast.parts import ForecastParts
 from wattveil_edge.tasks.forecast.trainer import ForecastTrainer
 from wattveil_edge.tasks.load.candidates import MeterCandidates
 from wattveil_edge.tasks.load.forecasts import LoadPredictor
@@ -9,9 +10,14 @@ from wattveil_edge.tasks.load.loss import EnergyLoss
 from wattveil_edge.tasks.load.reader import LoadReader
 from wattveil_edge.tasks.load.rows import MeterHours
 from wattveil_edge.tasks.plugin import TaskPlugin
+from wattveil_protocol.settings.study import Settings
 
 if TYPE_CHECKING:
     from wattveil_edge.tasks.report import TaskReport
+
+
+def _parts(settings: Settings) -> ForecastParts:
+    return ForecastParts(MeterHours(), EnergyLoss())
 
 
 def _report() -> "TaskReport":
@@ -22,7 +28,7 @@ def _report() -> "TaskReport":
 
 LOAD = TaskPlugin(
     LoadReader(),
-    ForecastTrainer("load", MeterHours(), EnergyLoss(), MeterCandidates),
+    ForecastTrainer("load", _parts, MeterCandidates),
     LoadPredictor(),
     load_report=_report,
 )

@@ -25,7 +25,8 @@ class TheftReport(TaskReport):
         self._trainer = trainer
 
     def shared_model(self, evaluation: Evaluation, accounts: Accounts) -> tuple[str | None, list[Panel]]:
-        if counts := self._trainer.score_counts(evaluation.model, evaluation.totals, evaluation.settings):
+        privacy = evaluation.settings.privacy
+        if counts := self._trainer.score_counts(evaluation.model, evaluation.totals, privacy):
             sentence, panels = _ranking(counts, evaluation.metrics)
             if self.caveat(evaluation.settings):
                 sentence += " Only households already found stealing count as thieves here."

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from wattveil_edge.learning.queries import Metrics, NoisedSum
 from wattveil_edge.tasks.theft.metrics import INTERVAL_DEVIATIONS
+from wattveil_protocol.settings.privacy import Privacy
 from wattveil_protocol.settings.study import Settings
 
 # A model must beat chance by this many deviations of its AUC, kept within these margins. So a rough
@@ -26,9 +27,9 @@ _NO_LABELS = (
 class TheftScreening:
     """The `Screening` of the theft task."""
 
-    def futility(self, totals: Mapping[str, NoisedSum], households: int, settings: Settings) -> str | None:
+    def futility(self, totals: Mapping[str, NoisedSum], households: int, privacy: Privacy) -> str | None:
         """Under the device unit the counts are of devices, and too noisy to show anything."""
-        if settings.privacy.unit != "household":
+        if privacy.unit != "household":
             return None
         counts = totals["class counts"]
         (honest, thieves), deviation = counts.values.tolist(), max(counts.deviation, 0.25)

@@ -18,6 +18,7 @@ from wattveil_edge.tasks.theft.scoring import logits, to_score
 from wattveil_edge.tasks.theft.screening import TheftScreening
 from wattveil_protocol.arrays import Doubles, Floats
 from wattveil_protocol.model import DenseModel, Schema
+from wattveil_protocol.settings.privacy import Privacy
 from wattveil_protocol.settings.study import Settings
 
 # By default the honest households together weigh this many times as much as the thieves together.
@@ -69,7 +70,7 @@ class TheftTrainer(TaskTrainer):
         return bool(targets.min() != targets.max())
 
     def evaluation(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
-        weights = _histogram_weights(model, settings)
+        weights = _histogram_weights(model, settings.privacy)
 
         def terms(features: Floats, labels: Floats) -> Doubles:
             classes = labels.astype(np.int64)
@@ -82,10 +83,10 @@ class TheftTrainer(TaskTrainer):
         return (SumQuery("score histograms", 2 * metrics.BINS, bound, 1.0, terms),)
 
     def score_counts(
-        self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
+        self, model: DenseModel, totals: Mapping[str, NoisedSum], privacy: Privacy
     ) -> metrics.Counts | None:
         """The denoised histograms of scores. None if the noise alone could account for the thieves."""
-        total, weights = totals["score histograms"], _histogram_weights(model, settings)
+        total, weights = totals["score histograms"], _histogram_weights(model, privacy)
         deviations = (total.deviation / weights).tolist()
         released = metrics.Counts(*total.values.reshape(2, metrics.BINS) / weights[:, None])
         counts = metrics.denoise(released, *deviations)
@@ -94,10 +95,10 @@ class TheftTrainer(TaskTrainer):
     def concluded(
         self, model: DenseModel, totals: Mapping[str, NoisedSum], settings: Settings
     ) -> tuple[DenseModel, Metrics | None]:
-        if (counts := self.score_counts(model, totals, settings)) is None:
+        if (counts := self.score_counts(model, totals, settings.privacy)) is None:
             return model, None
         total = totals["score histograms"]
-        deviations = (total.deviation / _histogram_weights(model, settings)).tolist()
+        deviations = (total.deviation / _histogram_weights(model, settings.privacy)).tolist()
         edge = metrics.choose_edge(counts, settings.theft.alarm_share)
         model = replace(
             model, constants=model.constants | {"threshold": float(to_score(metrics.EDGES[edge]))}
@@ -116,7 +117,7 @@ def _class_weights(model: DenseModel) -> Floats:
     return np.array([min(1 / weight, 1.0), min(weight, 1.0)], dtype=np.float32)
 
 
-def _histogram_weights(model: DenseModel, settings: Settings) -> Doubles:
+def _histogram_weights(model: DenseModel, privacy: Privacy) -> Doubles:
     """Under the device unit a few thieves would drown in the noise, and raising them costs little norm."""
     boost = 1 / math.sqrt(max(model.constants.get("thief_share", 1.0), 0.01))
-    return np.array([1.0, boost if settings.privacy.unit == "device" else 1.0])
+    return np.array([1.0, boost if privacy.unit == "device" else 1.0])

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, TypeAlias
 
-from wattveil_edge.learning.privacy_units import UNITS
 from wattveil_edge.learning.queries import NoisedSum
 from wattveil_edge.learning.task import TaskTrainer
 from wattveil_protocol.arrays import Floats
@@ -72,7 +71,7 @@ class ServerRound(ABC):
 
     def __init__(self, settings: Settings, task: TaskTrainer, optimizer: Optimizer) -> None:
         self.settings, self.task, self.optimizer = settings, task, optimizer
-        self.whole_device = UNITS[settings.privacy.unit].whole_device
+        self.whole_device = settings.privacy.unit == "device"
         self.mechanism = MECHANISMS[settings.privacy.noise]
 
     @abstractmethod

@@ -58,7 +58,7 @@ class StatisticsRound(QueryRound):
         state, screening = replace(state, model=model, calibrated=True), self.task.screening
         # A device rounds its size up to the next hundred.
         households = released.declared - 100 * released.survivors
-        if screening and (why := screening.futility(released.totals, households, self.settings)):
+        if screening and (why := screening.futility(released.totals, households, self.settings.privacy)):
             state = replace(state, futility=why, evaluated=True)
         return state, None
 

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from wattveil_edge.learning.network import Network
-from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES, LOSS_LIMIT, UNITS
+from wattveil_edge.learning.privacy_units import HEALTH_BOUND, HEALTH_VALUES, LOSS_LIMIT
 from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.messages import GatePlan, Plan
@@ -203,7 +203,7 @@ def gate_noise(settings: Settings, mu_squared: float, rows: int) -> float:
 
 
 def _direction_noise(settings: Settings, multiplier: float, rows: int) -> float:
-    return multiplier * (1.0 if UNITS[settings.privacy.unit].whole_device else 0.5 / rows)
+    return multiplier * (1.0 if settings.privacy.unit == "device" else 0.5 / rows)
 
 
 def _stratified(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
