@@ -114,10 +114,10 @@ def test_a_file_that_states_its_own_unit_is_not_scaled_again(tmp_path, name, val
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_of_any_kind_is_refused_past_the_limit_on_its_length(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("wattveil_edge.readings.tables.files.MAX_CHARACTERS", 100)
+    monkeypatch.setattr("wattveil_edge.readings.tables.files.MAX_CHARACTERS", 20)
     content = FILES[name].encode()
     (path := tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-    with pytest.raises(wattveil.InputError, match="more than 100 characters"):
+    with pytest.raises(wattveil.InputError, match="more than 20 characters"):
         wattveil.inspect(path)
 
 
