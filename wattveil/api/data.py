@@ -5,8 +5,8 @@ from pathlib import Path
 
 from wattveil.api.arguments import Overrides, PathLike, resolve
 from wattveil.api.results import returns_json
+from wattveil_edge.learning.inspection import FileInspection
 from wattveil_edge.tasks.table import task_named
-from wattveil_edge.views.inspection import FileInspection, view_inspection
 
 
 @returns_json
@@ -19,7 +19,7 @@ def inspect(
 ) -> FileInspection:
     """How a file is read: its layout, rows, dates, gaps and labels."""
     resolved = resolve(task, None, study, settings, "inspect")
-    return view_inspection(task_named(resolved.task_key).reader.inspect(Path(data), resolved))
+    return task_named(resolved.task_key).reader.inspect(Path(data), resolved)
 
 
 def features(

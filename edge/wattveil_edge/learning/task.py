@@ -6,12 +6,13 @@ Whatever a method computes for one row must depend only on that row and on its o
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wattveil_edge.learning.examples import Examples, Split, split_by_id
 from wattveil_edge.learning.histories import Histories, Newcomers
+from wattveil_edge.learning.inspection import FileInspection, RowCounts
 from wattveil_edge.learning.network import Loss
 from wattveil_edge.learning.predictions import PredictionRequest, Predictions
 from wattveil_edge.learning.queries import Metrics, NoisedSum, SumQuery
@@ -45,10 +46,10 @@ class TaskReader(ABC):
     def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
         """A header, then the inputs that a file gives, for `wattveil features`."""
 
-    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+    def inspect(self, path: Path, settings: Settings) -> FileInspection:
         """How a file is read, for `wattveil inspect`."""
         examples = self.read(Source(path, settings.data), settings)
-        return {"rows": len(examples.ids), "unlabelled": int((~examples.usable).sum())}
+        return FileInspection(RowCounts(len(examples.ids), unlabelled=int((~examples.usable).sum())))
 
     def pinned(self, source: Source) -> Data:
         """Settings under which this file is read as it is now, whatever its rows come to hold.

@@ -1,12 +1,12 @@
 """How a building's file was read, and the inputs that it gives a model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from wattveil_edge.learning.inspection import Facts, FileInspection, TableFormat
 from wattveil_edge.readings.buildings.series import STEP_MINUTES, read_building, whole_steps
 from wattveil_edge.readings.buildings.stored import read_series
 from wattveil_edge.readings.series import Series
@@ -14,63 +14,98 @@ from wattveil_edge.readings.signals import POWER, SIGNALS
 from wattveil_edge.readings.source import Source, is_store
 from wattveil_edge.tasks.hvac.features import feature_names, make_windows
 from wattveil_edge.tasks.hvac.windows import make_examples
+from wattveil_protocol.as_json import Inline
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.settings.writing import data_section
 
 
-def inspect_file(path: Path, settings: Settings) -> dict[str, Any]:
-    """How a building's file was read.
+@dataclass(frozen=True)
+class StepFacts(Facts):
+    """A building's steps. `gaps` counts those that lack a signal, and `windows` can be trained on."""
 
-    `gaps` counts steps that lack a signal, and `windows` those that can be trained on.
-    """
+    first_time: str
+    last_time: str
+    steps: int
+    gaps: int
+    gaps_by_signal: dict[str, int]
+    windows: int
+    windows_discarded: int
+    mean_power_w: float | None
+    energy_kwh: float
+
+
+@dataclass(frozen=True)
+class BuildingTable(Facts):
+    """The columns and rows of a building's file. `signals` names the columns that each is read from."""
+
+    format: Inline[TableFormat]
+    time_column: str
+    signals: dict[str, str | None]
+    left_out: list[str]
+    rows: int
+    repeated_rows: int
+    interval_minutes: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildingFacts(Facts):
+    """What a building's data holds. A store of live readings has no `table`."""
+
+    layout: str = "building"
+    table: Inline[BuildingTable | None] = None
+    series: Inline[StepFacts]
+
+    def shown(self) -> dict[str, object]:
+        names = self.table.left_out if self.table else []
+        return super().shown() | {"left_out": ", ".join(map(repr, names)) or None}
+
+
+def inspect_file(path: Path, settings: Settings) -> FileInspection:
+    """How a building's file was read."""
     if is_store(path):
         series, _ = read_series(Source(path, settings.data))
-        return {"layout": "building", **_of_series(series, settings)}
+        return FileInspection(BuildingFacts(series=_step_facts(series, settings)))
     reading = read_building(Source(path, settings.data))
     layout, header = reading.layout, reading.layout.table.header
-    return {
-        "layout": "building",
-        "separator": layout.table.separator,
-        "decimal": layout.decimal,
-        "header_line": layout.table.header_line,
-        "time_column": " ".join(header[column] for column in layout.time_columns),
-        "signals": {
+    used = (*layout.columns, *layout.time_columns)
+    table = BuildingTable(
+        format=TableFormat(layout.table.separator, layout.decimal, layout.table.header_line),
+        time_column=" ".join(header[column] for column in layout.time_columns),
+        signals={
             signal.name: " + ".join(f"{header[each.column]} [{each.unit}]" for each in sensors) or None
             for signal, sensors in zip(SIGNALS, layout.sensors, strict=True)
         },
-        "left_out": [
-            name for at, name in enumerate(header) if at not in (*layout.columns, *layout.time_columns)
-        ],
-        "rows": reading.times.instants.size,
-        "repeated_rows": reading.repeats,
-        "interval_minutes": reading.interval_minutes,
-        **_of_series(reading.series, settings),
-        "settings": data_section(replace(layout.settings, date_order=reading.times.date_order)),
-    }
+        left_out=[name for at, name in enumerate(header) if at not in used],
+        rows=reading.times.instants.size,
+        repeated_rows=reading.repeats,
+        interval_minutes=reading.interval_minutes,
+    )
+    facts = BuildingFacts(table=table, series=_step_facts(reading.series, settings))
+    return FileInspection(facts, data_section(replace(layout.settings, date_order=reading.times.date_order)))
 
 
-def _of_series(series: Series, settings: Settings) -> dict[str, Any]:
+def _step_facts(series: Series, settings: Settings) -> StepFacts:
     steps, hvac = len(series.values), settings.hvac
     windows = len(make_examples(series, "", settings).ids)
     first, last = series.stamps(np.array([0, steps - 1], dtype=np.int64))
     power_w = series.values[:, POWER][~np.isnan(series.values[:, POWER])]
-    return {
-        "first_time": first,
-        "last_time": last,
-        "steps": steps,
-        "gaps": int((~whole_steps(series)).sum()),
-        "gaps_by_signal": {
+    return StepFacts(
+        first_time=first,
+        last_time=last,
+        steps=steps,
+        gaps=int((~whole_steps(series)).sum()),
+        gaps_by_signal={
             signal.name: int(count)
             for signal, count, measured in zip(
                 SIGNALS, np.isnan(series.values).sum(axis=0), series.measured, strict=True
             )
             if count and measured
         },
-        "windows": windows,
-        "windows_discarded": max(steps - hvac.window_steps - hvac.horizon_steps + 1, 0) - windows,
-        "mean_power_w": round(float(power_w.mean()), 1) if power_w.size else None,
-        "energy_kwh": round(float(power_w.sum()) * STEP_MINUTES / 60_000, 6),
-    }
+        windows=windows,
+        windows_discarded=max(steps - hvac.window_steps - hvac.horizon_steps + 1, 0) - windows,
+        mean_power_w=round(float(power_w.mean()), 1) if power_w.size else None,
+        energy_kwh=round(float(power_w.sum()) * STEP_MINUTES / 60_000, 6),
+    )
 
 
 def feature_rows(path: Path, settings: Settings) -> Iterator[Sequence[str]]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from wattveil_edge.learning.examples import Examples, joined
+from wattveil_edge.learning.inspection import FileInspection
 from wattveil_edge.learning.task import TaskReader
 from wattveil_edge.readings.buildings.series import STEP_MINUTES, buildings_at
 from wattveil_edge.readings.buildings.stored import pin_building, read_series
@@ -42,7 +42,7 @@ class HvacReader(TaskReader):
     def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
         return inspection.feature_rows(path, settings)
 
-    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+    def inspect(self, path: Path, settings: Settings) -> FileInspection:
         return inspection.inspect_file(path, settings)
 
     def pinned(self, source: Source) -> Data:

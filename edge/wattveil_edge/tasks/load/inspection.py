@@ -1,11 +1,12 @@
 """How meters' hours were read, and the inputs that they give a model."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from wattveil_edge.learning.inspection import Facts, FileInspection
 from wattveil_edge.readings.series import HOUR_MINUTES
 from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.output import as_text
@@ -16,11 +17,27 @@ from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.writing import data_section
 
 
-def inspect_path(path: Path, data: Data) -> dict[str, Any]:
-    """How the meters at a path were read.
+@dataclass(frozen=True)
+class HourFacts(Facts):
+    """What meters' hours hold. `gaps` counts the missing hours between a meter's first and last."""
 
-    `gaps` counts the missing hours between a meter's first and last.
-    """
+    layout: str
+    meters: int
+    meters_without_hours: int
+    first_time: str | None
+    last_time: str | None
+    hours: int
+    gaps: int
+    energy_kwh: float
+    hours_with_weather: int
+    holidays: int
+
+    def shown(self) -> dict[str, object]:
+        return super().shown() | {"left_out": None}
+
+
+def inspect_path(path: Path, data: Data) -> FileInspection:
+    """How the meters at a path were read."""
     sources = Sources(Source(path, data))
     read = [each for each in sources.hours.values() if each.values.size]
     ends = sorted(
@@ -29,19 +46,19 @@ def inspect_path(path: Path, data: Data) -> dict[str, Any]:
         for at in (0, each.values.size - 1)
     )
     temperatures = (sources.weather.at(each.instants, each.offsets) for each in read)
-    return {
-        "layout": sources.settings.layout,
-        "meters": len(sources.hours),
-        "meters_without_hours": len(sources.hours) - len(read),
-        "first_time": ends[0][1] if ends else None,
-        "last_time": ends[-1][1] if ends else None,
-        "hours": sum(each.values.size for each in read),
-        "gaps": sum(int(np.isnan(each.values).sum()) for each in read),
-        "energy_kwh": round(sum(float(np.nansum(each.values)) for each in read), 6),
-        "hours_with_weather": sum(int((~np.isnan(each)).sum()) for each in temperatures),
-        "holidays": sources.holidays.size,
-        "settings": data_section(sources.settings),
-    }
+    facts = HourFacts(
+        layout=sources.settings.layout,
+        meters=len(sources.hours),
+        meters_without_hours=len(sources.hours) - len(read),
+        first_time=ends[0][1] if ends else None,
+        last_time=ends[-1][1] if ends else None,
+        hours=sum(each.values.size for each in read),
+        gaps=sum(int(np.isnan(each.values).sum()) for each in read),
+        energy_kwh=round(sum(float(np.nansum(each.values)) for each in read), 6),
+        hours_with_weather=sum(int((~np.isnan(each)).sum()) for each in temperatures),
+        holidays=sources.holidays.size,
+    )
+    return FileInspection(facts, data_section(sources.settings))
 
 
 def feature_rows(path: Path, data: Data) -> Iterator[Sequence[str]]:

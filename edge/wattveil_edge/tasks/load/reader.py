@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from wattveil_edge.learning.examples import Examples, joined
+from wattveil_edge.learning.inspection import FileInspection
 from wattveil_edge.learning.task import TaskReader
 from wattveil_edge.readings.meters.households import pin_meters
 from wattveil_edge.readings.source import Source
@@ -66,7 +66,7 @@ class LoadReader(TaskReader):
     def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
         return inspection.feature_rows(path, settings.data)
 
-    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+    def inspect(self, path: Path, settings: Settings) -> FileInspection:
         return inspection.inspect_path(path, settings.data)
 
     def pinned(self, source: Source) -> Data:

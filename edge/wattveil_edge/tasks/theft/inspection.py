@@ -2,27 +2,81 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from wattveil_edge.learning.inspection import Facts, FileInspection, TableFormat
 from wattveil_edge.readings.meters.households import Meters
 from wattveil_edge.readings.meters.layout import Layout
 from wattveil_edge.readings.source import Source
 from wattveil_edge.readings.tables.output import as_text
 from wattveil_edge.readings.tables.table import Table
 from wattveil_edge.tasks.theft.inputs import feature_names, features_of
+from wattveil_protocol.as_json import Inline, Omittable
 from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.writing import data_section
 
 
-def inspect_file(path: Path, data: Data) -> dict[str, Any]:
-    """How the meter data at a path was read.
+@dataclass(frozen=True)
+class ReadingKind:
+    """How a file's readings are arranged, and what they measure."""
+
+    shape: str
+    values: str
+    unit: str
+
+
+@dataclass(frozen=True)
+class MeterTable(Facts):
+    """The columns of a meter file. A table of features has no `readings`."""
+
+    format: Inline[TableFormat]
+    id_column: str | None
+    label_column: str | None
+    time_column: Omittable[str]
+    value_column: Omittable[str]
+    readings: Inline[ReadingKind | None]
+
+
+@dataclass(frozen=True)
+class MeterFacts(Facts):
+    """What meter data holds. `table` describes its first file, which a store of live readings lacks.
 
     `rows` counts households, and `gaps` their days with no value. `energy_kwh` is the total as read.
     """
+
+    layout: str
+    files: int
+    table: Inline[MeterTable | None]
+    left_out: list[str]
+    left_out_because: dict[str, str]
+    rows: int
+    columns: int
+    meters_by_interval: dict[str, int]
+    first_day: str | None
+    last_day: str | None
+    days_without_column: int
+    gaps: int
+    energy_kwh: float | None
+    # What only some forms of file give cause to count, such as a register's rollovers.
+    reading_counts: Inline[dict[str, int]]
+    empty_rows: int
+    negative_values: int
+    thieves: int
+    honest: int
+    unlabelled: int
+
+    def shown(self) -> dict[str, object]:
+        shown = super().shown()
+        shown["left_out"] = shown.pop("left_out_because")
+        return shown
+
+
+def inspect_file(path: Path, data: Data) -> FileInspection:
+    """How the meter data at a path was read."""
     meters, counts, days = Meters(Source(path, data)), Counter[str](), list[int]()
     total_kwh = 0.0
     for batch in meters.filled_batches():
@@ -45,46 +99,44 @@ def inspect_file(path: Path, data: Data) -> dict[str, Any]:
     if findings.read_kwh is not None:
         total_kwh = findings.read_kwh
     left_out = {name: why for each in layouts for name, why in each.left_out.items()} | meters.rows_left_out
-    return {
-        "layout": meters.schema.layout,
-        "files": len(layouts),
-        **(_described(layouts[0]) if layouts else {}),
-        "left_out": sorted(left_out, key=str.casefold),
-        "left_out_because": left_out,
-        "rows": counts["rows"],
-        "columns": columns,
-        "meters_by_interval": {
+    facts = MeterFacts(
+        layout=meters.schema.layout,
+        files=len(layouts),
+        table=_described(layouts[0]) if layouts else None,
+        left_out=sorted(left_out, key=str.casefold),
+        left_out_because=left_out,
+        rows=counts["rows"],
+        columns=columns,
+        meters_by_interval={
             f"{minutes:g} minutes": count for minutes, count in findings.intervals.most_common(9)
         },
-        "first_day": date.fromordinal(days[0]).isoformat() if days else None,
-        "last_day": date.fromordinal(days[-1]).isoformat() if days else None,
-        "days_without_column": max(span - columns, 0),
-        "gaps": counts["rows"] * columns - counts.pop("values"),
-        "energy_kwh": round(total_kwh, 6) if days else None,
-        **findings.counts,
-        **counts,
-        "unlabelled": counts["rows"] - counts["thieves"] - counts["honest"],
-        "settings": data_section(findings.settings),
-    }
+        first_day=date.fromordinal(days[0]).isoformat() if days else None,
+        last_day=date.fromordinal(days[-1]).isoformat() if days else None,
+        days_without_column=max(span - columns, 0),
+        gaps=counts["rows"] * columns - counts["values"],
+        energy_kwh=round(total_kwh, 6) if days else None,
+        reading_counts=dict(findings.counts),
+        empty_rows=counts["empty_rows"],
+        negative_values=counts["negative_values"],
+        thieves=counts["thieves"],
+        honest=counts["honest"],
+        unlabelled=counts["rows"] - counts["thieves"] - counts["honest"],
+    )
+    return FileInspection(facts, data_section(findings.settings))
 
 
-def _described(layout: Layout) -> dict[str, Any]:
-    pinned, table = layout.settings, layout.content if isinstance(layout.content, Table) else None
-    readings = {
-        "shape": pinned.layout if layout.is_long else "wide",
-        "values": pinned.values,
-        "unit": layout.unit,
-    }
-    return {
-        "separator": table.separator if table else ",",
-        "decimal": layout.decimal,
-        "header_line": table.header_line if table else 1,
-        "id_column": pinned.id_column or None,
-        "label_column": pinned.label_column or None,
-        **({"time_column": " ".join(pinned.time_column)} if layout.is_long else {}),
-        **({"value_column": " + ".join(pinned.value_column)} if pinned.value_column else {}),
-        **(readings if layout.schema.layout == "readings" else {}),
-    }
+def _described(layout: Layout) -> MeterTable:
+    pinned, content = layout.settings, layout.content
+    separator, line = (content.separator, content.header_line) if isinstance(content, Table) else (",", 1)
+    readings = ReadingKind(pinned.layout if layout.is_long else "wide", pinned.values, layout.unit)
+    return MeterTable(
+        format=TableFormat(separator, layout.decimal, line),
+        id_column=pinned.id_column or None,
+        label_column=pinned.label_column or None,
+        time_column=" ".join(pinned.time_column) if layout.is_long else None,
+        value_column=" + ".join(pinned.value_column) if pinned.value_column else None,
+        readings=readings if layout.schema.layout == "readings" else None,
+    )
 
 
 def feature_rows(path: Path, data: Data) -> Iterator[Sequence[str]]:

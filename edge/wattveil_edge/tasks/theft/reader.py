@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from wattveil_edge.learning.examples import Examples, no_rows
+from wattveil_edge.learning.inspection import FileInspection
 from wattveil_edge.learning.task import TaskReader
 from wattveil_edge.readings.labels import Labels, read_labels
 from wattveil_edge.readings.meters.households import Meters, pin_meters
@@ -54,7 +54,7 @@ class TheftReader(TaskReader):
     def feature_rows(self, path: Path, settings: Settings) -> Iterator[Sequence[str]]:
         return inspection.feature_rows(path, settings.data)
 
-    def inspect(self, path: Path, settings: Settings) -> dict[str, Any]:
+    def inspect(self, path: Path, settings: Settings) -> FileInspection:
         return inspection.inspect_file(path, settings.data)
 
     def pinned(self, source: Source) -> Data:
