@@ -20,7 +20,7 @@ from wattveil_edge.learning.examples import Split
 from wattveil_edge.learning.metric_figures import MetricFigures, describe_metrics
 from wattveil_edge.learning.site_folder import write_site
 from wattveil_edge.tasks.plugin import TaskPlugin
-from wattveil_edge.tasks.table import task_named
+from wattveil_edge.tasks.table import report_for, task_named
 from wattveil_protocol.arrays import Floats
 from wattveil_protocol.errors import InputError
 from wattveil_protocol.settings.study import Settings
@@ -39,6 +39,11 @@ class TrainedModel:
     metrics: MetricFigures | None
     guarantee: str
     seconds: float
+
+    @property
+    def baseline_error(self) -> str | None:
+        """The task's words for the error against which its skill is measured."""
+        return report_for(self.task).baseline_error
 
 
 @returns_json

@@ -27,8 +27,8 @@ def print_summary(summary: "Summary") -> None:
     print_table([*_quality_rows(summary), *_privacy_rows(summary.privacy), *_run_rows(summary)])
 
 
-def metric_rows(metrics: "MetricFigures | None", task: str, model: str = "model") -> Iterator[Row]:
-    """The table's rows for a model's metrics."""
+def metric_rows(metrics: "MetricFigures | None", baseline: str | None, model: str = "model") -> Iterator[Row]:
+    """The table's rows for a model's metrics. A skill is the MAE over the `baseline` error."""
     if metrics is None:
         yield "held-out metrics", "none: the evaluation was lost, or its noise hid what was held out"
         return
@@ -40,8 +40,7 @@ def metric_rows(metrics: "MetricFigures | None", task: str, model: str = "model"
             "held-out metrics",
             "noised; ± is the noise's deviation" if metrics.kind == "noised" else "exact",
         )
-    if "mean_skill" in values:
-        baseline = "that of the same hour last week" if task == "load" else "persistence's"
+    if baseline and "mean_skill" in values:
         yield f"{model}'s mean skill", f"{text('mean_skill')} (MAE over {baseline}; lower is better)"
     elif "auc" in values:
         yield "thieves in the top 1%", text("precision_top_1_percent")
@@ -61,7 +60,7 @@ def _quality_rows(summary: "Summary") -> Iterator[Row]:
     if summary.stopped_early:
         yield "held-out metrics", "none: the study stopped after its statistics round"
     else:
-        yield from metric_rows(summary.metrics, summary.task, "shared model")
+        yield from metric_rows(summary.metrics, summary.baseline_error, "shared model")
         if summary.run.sites:
             yield from _site_rows(summary.run.sites)
         if summary.metrics and not summary.held_back:

@@ -27,7 +27,8 @@ def train(as_json: bool, **arguments: Any) -> None:
     if as_json:
         print_json(result)
         return
-    rows = [*metric_rows(result.metrics, result.task), ("ε", result.guarantee), ("model", result.model)]
+    rows = list(metric_rows(result.metrics, result.baseline_error))
+    rows += [("ε", result.guarantee), ("model", result.model)]
     if result.sites:
         rows.append(("sites' models", f"{len(result.sites)}, such as {result.sites[0]}"))
     print_table(rows)

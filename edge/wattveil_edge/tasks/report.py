@@ -28,6 +28,9 @@ class Evaluation:
 class TaskReport:
     """A task's sentences and panels. It overrides those that it has, and a plain sentence serves for None."""
 
+    # What a summary says that its skill is the MAE over, if it has a skill.
+    baseline_error: str | None = None
+
     def shared_model(self, evaluation: Evaluation, accounts: Accounts) -> tuple[str | None, list[Panel]]:
         """How good a study's model is."""
         return None, []

@@ -90,6 +90,11 @@ class Summary:
     warnings: list[str]
     settings: Table
 
+    @property
+    def baseline_error(self) -> str | None:
+        """The task's words for the error against which its skill is measured."""
+        return report_for(self.task).baseline_error
+
 
 @dataclass(frozen=True)
 class StoredSummary:

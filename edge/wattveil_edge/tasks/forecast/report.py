@@ -24,6 +24,7 @@ class ForecastReport(TaskReport):
     draw_week: Callable[[Week], Chart]
     week_caption: str
     has_band: bool = False
+    baseline_error: str | None = None
 
     def shared_model(self, evaluation: Evaluation, accounts: Accounts) -> tuple[str | None, list[Panel]]:
         metrics = evaluation.metrics

@@ -19,4 +19,5 @@ REPORT = ForecastReport(
     "persistence (repeating the last reading)",
     _draw_week,
     "This is the last week, which no model was trained on.",
+    baseline_error="persistence's",
 )

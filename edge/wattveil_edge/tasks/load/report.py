@@ -16,4 +16,5 @@ REPORT = ForecastReport(
     _draw_week,
     "These are the last held-out days, each forecast at its midnight.",
     has_band=True,
+    baseline_error="that of the same hour last week",
 )
