@@ -30,11 +30,10 @@ class Oracle:
     training_round: int = 0
 
 
-def choose_attackers(names: list[str], settings: Settings) -> list[str]:
+def choose_attackers(names: list[str], attack: Attack, seed: int) -> list[str]:
     """The devices that attack in this simulation, chosen by the seed."""
-    attack = settings.attack
     count = max(round(attack.share * len(names)), 1) if attack.kind != "none" and attack.share else 0
-    return sorted(random.Random(f"{settings.seed}/attackers").sample(sorted(names), count))
+    return sorted(random.Random(f"{seed}/attackers").sample(sorted(names), count))
 
 
 def poisoned(update: Doubles, attack: Attack, oracle: Oracle) -> Doubles:

@@ -49,7 +49,7 @@ class Simulation:
         self, scenario: Scenario, optimizer: Optimizer, record: Record, observe: Callable[[str, Entry], None]
     ) -> None:
         settings, self._scenario, self._observe, self._oracle = scenario.settings, scenario, observe, Oracle()
-        self.attackers = choose_attackers(list(scenario.datasets), settings)
+        self.attackers = choose_attackers(list(scenario.datasets), settings.attack, settings.seed)
         # On the memory link devices train in this order, so attackers know this round's honest norms.
         names = sorted(scenario.datasets, key=lambda name: name in self.attackers)
         self.devices = {name: self._device(name) for name in names}

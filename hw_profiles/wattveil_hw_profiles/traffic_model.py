@@ -10,6 +10,7 @@ from wattveil_protocol import RELEASE, codec, messages
 from wattveil_protocol.fleet_messages import GatewayReport
 from wattveil_protocol.machine import Topics, packet_bytes
 from wattveil_protocol.messages import KINDS, MAX_HEARTBEAT_S, PROTOCOL_VERSION, Declaration, Message, Plan
+from wattveil_protocol.settings.rounds import Link
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.sums.base import MessagePair
 from wattveil_protocol.sums.choice import sum_scheme
@@ -103,7 +104,7 @@ def model_traffic(
     """A device's modelled traffic. With no dropout and nothing sent twice."""
 
     def size(message: Message) -> int:
-        packets = _packets(message, settings)
+        packets = _packets(message, settings.link)
         return sum(each + tls * _RECORD_OVERHEAD * math.ceil(each / _RECORD_BYTES) for each in packets)
 
     def exchanges(pairs: Iterable[MessagePair]) -> list[Exchange]:
@@ -139,7 +140,7 @@ def model_traffic(
     result = messages.Result(training.model, 0.0)
     idle_hello: list[Message] = [hello, messages.Acknowledgement()] if scheme.is_acknowledged else [hello]
     rounds["result"] = exchanges([(result, messages.Kept(1, report)), (messages.Acknowledgement(), None)])
-    turns = training_turns(training, settings, devices)
+    turns = training_turns(training, settings.training, devices)
     counts = {TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES if settings.is_capped else 1}
     return Traffic(
         plans,
@@ -147,18 +148,18 @@ def model_traffic(
         dict.fromkeys(rounds, 1.0) | counts,
         (settings.training.rounds - turns) * rounds[TrainingRound.kind][0].down,
         scheme.sizing(training, rosters[TrainingRound.kind], settings).neighbours,
-        _idle([messages.Call(), *idle_hello, *idle_hello], settings),
+        _idle([messages.Call(), *idle_hello, *idle_hello], settings.link),
     )
 
 
-def _packets(message: Message, settings: Settings) -> list[int]:
-    frames = frame_sizes(len(codec.encode(message)), KINDS[type(message)].signed, settings.link.chunk_bytes)
+def _packets(message: Message, link: Link) -> list[int]:
+    frames = frame_sizes(len(codec.encode(message)), KINDS[type(message)].signed, link.chunk_bytes)
     return [packet_bytes(_TOPIC, bytes(each)) for each in frames]
 
 
-def _idle(hourly: list[Message], settings: Settings) -> Idle:
+def _idle(hourly: list[Message], link: Link) -> Idle:
     """The most, once the gaps have grown to an hour: the device's own Hello, a Call, and a Hello for that."""
-    sizes = [size for message in hourly for size in _packets(message, settings)]
+    sizes = [size for message in hourly for size in _packets(message, link)]
     pings = 2 / _PING_GAP_S
     packets = len(sizes) / MAX_HEARTBEAT_S + pings
     return Idle(

@@ -81,7 +81,7 @@ def rehearse(folder: StudyFolder, options: ServiceOptions) -> Rehearsal:
         record.begin(study.id, settings, service.identity)
         served = _ServedStudy(service, study, record, options, rehearsal_only=True)
         served.run(status, lambda: False)
-        return view_rehearsal(served.coordinator, record, settings)
+        return view_rehearsal(served.coordinator, record, settings.privacy, settings.rounds)
 
 
 def watch(folder: StudyFolder, options: ServiceOptions) -> None:
@@ -166,7 +166,7 @@ class _ServedStudy:
             history,
             Circumstances(service.register.latest_end(), handout.serial if handout else 0, rehearsal_only),
         )
-        self._round_log = RoundLog(study.settings, history.open_round)
+        self._round_log = RoundLog(study.settings.training, history.open_round)
         self._has_told_affordability = history.last_round > 0
         self._written_at: float | None = None
 

@@ -15,6 +15,7 @@ from wattveil_edge.readings.series import Series
 from wattveil_edge.readings.source import Source
 from wattveil_edge.tasks.hvac.windows import make_examples, weighted
 from wattveil_protocol.errors import InputError
+from wattveil_protocol.settings.data import Data
 from wattveil_protocol.settings.study import Settings
 from wattveil_studies.plan import Setup
 
@@ -51,7 +52,7 @@ class Portfolio:
         names = sorted(
             random.Random("buildings").sample(sorted(files), min(setup.buildings or len(files), len(files)))
         )
-        self.buildings = {name: _building(name, files[name], setup, settings) for name in names}
+        self.buildings = {name: _building(name, files[name], setup, settings.data) for name in names}
         rng = random.Random(f"{settings.seed}/portfolio")
         self.newcomers = sorted(rng.sample(names, round(setup.newcomers * len(names))))
         settled = [self.buildings[name] for name in names if name not in self.newcomers]
@@ -91,10 +92,10 @@ def building_files(folder: Path) -> dict[str, Path]:
     return files
 
 
-def _building(name: str, path: Path, setup: Setup, settings: Settings) -> Building:
-    key = path, repr((settings.data, path.stat().st_mtime_ns))
+def _building(name: str, path: Path, setup: Setup, data: Data) -> Building:
+    key = path, repr((data, path.stat().st_mtime_ns))
     if key not in _series:
-        _series[key] = read_building(Source(path, settings.data)).series
+        _series[key] = read_building(Source(path, data)).series
     series = _series[key]
     stop = round(len(series.values) * (1 - TEST_SHARE * setup.tuning))
     series = series.part(max(stop - setup.days * DAY_STEPS, 0) if setup.days else 0, stop)

@@ -67,7 +67,7 @@ def profile(
         raise InputError("--households sizes synthetic meter data: leave it out with --data or another task")
     households = 680 if households is None else households
     check_ranges(households=(households, 20, 1_000_000), threads=(threads, 1, 256), repeat=(repeat, 1, 1000))
-    check_fleet_size(resolved, devices, resolved.rounds.cohort or resolved.rounds.least_cohort)
+    check_fleet_size(resolved.privacy, devices, resolved.rounds.cohort or resolved.rounds.least_cohort)
     check_ranges(radio_w=(radio_w or 0, 0, 1000), studies_a_month=(studies_a_month, 0, 1000))
     request = Request(
         settings=resolved,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from wattveil_protocol.messages import Message, Plan
+from wattveil_protocol.settings.privacy import SecureSum
 from wattveil_protocol.settings.study import Settings
 
 SumName: TypeAlias = Literal["pairwise", "custodian"]
@@ -52,7 +53,7 @@ class SumScheme(ABC):
         return f"a fleet of {devices:,} gateways is over the limit of {self.max_devices:,}"
 
     @abstractmethod
-    def estimated_plan(self, plan: Plan, units_each: int, settings: Settings) -> Plan:
+    def estimated_plan(self, plan: Plan, units_each: int, secure_sum: SecureSum) -> Plan:
         """The plan as it would be sent to its `enrolled` gateways, if each added so many terms."""
 
     @abstractmethod

@@ -7,6 +7,7 @@ from wattveil_protocol.custodian_terms import plan_for
 from wattveil_protocol.messages import Acknowledgement, MaskedUpload, Plan
 from wattveil_protocol.secure_sum.custodian.masks import KEY_BYTES, MAX_FLEET
 from wattveil_protocol.secure_sum.ring import packed_bytes
+from wattveil_protocol.settings.privacy import SecureSum
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.sums.base import MessagePair, SumScheme, SumSizing
 
@@ -23,8 +24,8 @@ class CustodianScheme(SumScheme):
     default_quorum = 0.8
     handout_wait_s = 2 * 86_400.0
 
-    def estimated_plan(self, plan: Plan, units_each: int, settings: Settings) -> Plan:
-        devices, ring_bits = plan.enrolled, settings.secure_sum.ring_bits
+    def estimated_plan(self, plan: Plan, units_each: int, secure_sum: SecureSum) -> Plan:
+        devices, ring_bits = plan.enrolled, secure_sum.ring_bits
         terms = plan_for(plan.blocks, bytes(KEY_BYTES), devices, devices * units_each, ring_bits)
         return replace(plan, cohort=(), custodian=terms)
 

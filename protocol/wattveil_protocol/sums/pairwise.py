@@ -10,6 +10,7 @@ from wattveil_protocol.secure_sum.pairwise.keys import SEALED_SHARES_BYTES, Roun
 from wattveil_protocol.secure_sum.pairwise.shamir import SHARE_BYTES
 from wattveil_protocol.secure_sum.pairwise.sizing import MAX_DEVICES, SumParameters, size_round
 from wattveil_protocol.secure_sum.ring import MAX_BITS, packed_bytes
+from wattveil_protocol.settings.privacy import SecureSum
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.sums.base import MessagePair, SumScheme, SumSizing
 
@@ -54,7 +55,7 @@ class PairwiseScheme(SumScheme):
             "give a real fleet its custodian with `wattveil enrol STUDY --custodian NAME --request FILE`"
         )
 
-    def estimated_plan(self, plan: Plan, units_each: int, settings: Settings) -> Plan:
+    def estimated_plan(self, plan: Plan, units_each: int, secure_sum: SecureSum) -> Plan:
         """Its sizes come later, with each roster."""
         return plan
 

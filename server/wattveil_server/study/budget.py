@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from wattveil_accounting.ledger import Ledger
 from wattveil_protocol.mechanism import study_cap
+from wattveil_protocol.settings.privacy import Privacy
 from wattveil_protocol.settings.study import Settings
 
 EVALUATION_TRIES = 2
@@ -31,10 +32,11 @@ class Allocation:
 class BudgetSchedule:
     """The server's ledger for each device. The server knows whom it picks, so sampling earns no discount."""
 
-    def __init__(self, settings: Settings, spent: Mapping[str, float], min_cohort: int | None = None) -> None:
-        privacy = settings.privacy
-        self._settings, self._min_cohort = settings, min_cohort or settings.rounds.least_cohort
-        self._noised = settings.is_capped
+    def __init__(
+        self, privacy: Privacy, spent: Mapping[str, float], min_cohort: int, *, noised: bool
+    ) -> None:
+        self._evaluation_share, self._min_cohort = privacy.evaluation_share, min_cohort
+        self._noised = noised
         self._cap = study_cap(privacy)
         self._ledgers = {name: Ledger(self._cap, total) for name, total in spent.items() if self._noised}
 
@@ -69,9 +71,7 @@ class BudgetSchedule:
             self._ledgers |= {name: self._ledger(name).charged(mu_squared) for name in cohort}
 
     def _reserved(self, from_reserve: bool) -> float:
-        return (
-            0.0 if from_reserve else EVALUATION_TRIES * (self._settings.privacy.evaluation_share * self._cap)
-        )
+        return 0.0 if from_reserve else EVALUATION_TRIES * (self._evaluation_share * self._cap)
 
     def _ledger(self, name: str) -> Ledger:
         return self._ledgers.get(name) or Ledger(self._cap)

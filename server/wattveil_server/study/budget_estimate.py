@@ -11,6 +11,8 @@ from wattveil_protocol.messages import MAX_DECLARED_ROWS, Declaration, Plan
 from wattveil_protocol.model import Schema
 from wattveil_protocol.randomness import system_randomness
 from wattveil_protocol.round_kinds import RoundKind
+from wattveil_protocol.settings.learning import Training
+from wattveil_protocol.settings.privacy import Privacy
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.study.budget import EVALUATION_TRIES, BudgetSchedule
@@ -69,11 +71,11 @@ class FleetEstimate:
     warning: str | None
 
 
-def check_fleet_size(settings: Settings, devices: int, minimum: int) -> None:
+def check_fleet_size(privacy: Privacy, devices: int, minimum: int) -> None:
     """Raises InputError unless one round can take this many devices."""
     if devices < minimum:
         raise InputError(f"--devices must be at least {minimum}, the smallest cohort")
-    if reason := sum_scheme(settings.privacy).objection_to_fleet(devices):
+    if reason := sum_scheme(privacy).objection_to_fleet(devices):
         raise InputError(reason)
 
 
@@ -97,7 +99,8 @@ def first_plans(
     # With no cohort, the server plans for one gateway that answers every plan.
     names = [f"gw{at}" for at in range(fleet if scheme.has_cohort else 1)]
     planner = _planner(settings, task, schema)
-    budget = BudgetSchedule(settings, {}, min_cohort=None if scheme.has_cohort else 1)
+    min_cohort = settings.rounds.least_cohort if scheme.has_cohort else 1
+    budget = BudgetSchedule(settings.privacy, {}, min_cohort, noised=settings.is_capped)
     state = planner.first_state(schema)
     online = dict.fromkeys(names, Declaration(rows, state.model.schema))
     context, plans = RoundContext(state, budget, names, online, system_randomness("estimate")), {}
@@ -105,13 +108,13 @@ def first_plans(
         if allocation := each.allocate(context):
             plan = replace(each.plan(context, allocation), enrolled=fleet)
             budget.charge(names, cost(plan.releases(settings)))
-            plans[each.kind] = scheme.estimated_plan(plan, units_each, settings)
+            plans[each.kind] = scheme.estimated_plan(plan, units_each, settings.secure_sum)
     return plans
 
 
-def training_turns(plan: Plan, settings: Settings, devices: int) -> float:
+def training_turns(plan: Plan, training: Training, devices: int) -> float:
     """How many training rounds like this one a device is in. A plan with no cohort is open to all."""
-    rounds = settings.training.rounds
+    rounds = training.rounds
     return rounds * len(plan.cohort) / devices if plan.cohort else rounds
 
 
@@ -122,7 +125,7 @@ def estimate_channels(
     cap, plans = study_cap(settings.privacy), first_plans(settings, task, devices, households)
     rounds = settings.training.rounds
     turns = math.ceil(
-        training_turns(plans[TrainingRound.kind], settings, len(plans[EvaluationRound.kind].cohort))
+        training_turns(plans[TrainingRound.kind], settings.training, len(plans[EvaluationRound.kind].cohort))
     )
     counts = {StatisticsRound.kind: 1, TrainingRound.kind: turns, EvaluationRound.kind: EVALUATION_TRIES}
     weights = counts | {TrainingRound.kind: turns / rounds * turns_left(noise_schedule(settings), 0)}

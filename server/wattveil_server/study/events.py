@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from wattveil_protocol.machine import Entry, LogMessage
-from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.learning import Training
 from wattveil_server.fleet.members import listed
 from wattveil_server.study.state import OpenRound, RoundClosed, RoundOpened
 
@@ -30,8 +30,8 @@ def too_few_accept(objections: Mapping[str, str], enrolled: int, needed: int) ->
 class RoundLog:
     """The log lines for each round as it closes. One that is `resumed` was open when the server started."""
 
-    def __init__(self, settings: Settings, resumed: OpenRound | None) -> None:
-        self._settings = settings
+    def __init__(self, training: Training, resumed: OpenRound | None) -> None:
+        self._training = training
         self._opened: RoundOpened | None = None
         self._stored: Sequence[str] = ()
         if resumed:
@@ -42,12 +42,12 @@ class RoundLog:
         if isinstance(entry, RoundOpened):
             self._opened, self._stored = entry, ()
         if isinstance(entry, RoundClosed) and self._opened:
-            return list(_describe(self._opened, entry, self._settings, self._stored))
+            return list(_describe(self._opened, entry, self._training, self._stored))
         return []
 
 
 def _describe(
-    opened: RoundOpened, closed: RoundClosed, settings: Settings, stored: Sequence[str]
+    opened: RoundOpened, closed: RoundClosed, training: Training, stored: Sequence[str]
 ) -> Iterator[LogMessage]:
     """The log lines for a round that has closed. The `stored` answers came before the server restarted."""
     attendance, title = closed.attendance, f"round {closed.number} ({opened.kind})"
@@ -72,6 +72,6 @@ def _describe(
     )
     text = f"{title} is done: {devices} gateways, {closed.time - opened.time:.1f} s"
     if closed.state and closed.health:
-        text += f", trained {closed.state.trained_rounds} of {settings.training.rounds}"
+        text += f", trained {closed.state.trained_rounds} of {training.rounds}"
         text += f", noised loss {closed.health.loss:.3f}"
     yield LogMessage(text)

@@ -124,7 +124,7 @@ def _check(settings: Settings, question: BudgetQuestion, *, compare: bool) -> No
     if devices is not None:
         if variant.noise_multiplier is not None:
             raise InputError(f"{variant.name}'s noise does not follow from its fleet: leave out --devices")
-        check_fleet_size(settings, devices, settings.rounds.least_cohort)
+        check_fleet_size(settings.privacy, devices, settings.rounds.least_cohort)
     elif households is not None:
         raise InputError("the noise depends on how many devices share it: give --devices too")
     if not 0 < question.awake <= 1:

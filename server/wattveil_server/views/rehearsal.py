@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.privacy import Privacy
+from wattveil_protocol.settings.rounds import Rounds
 from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.record.store import Record
 from wattveil_server.study.coordinator import Coordinator
@@ -33,12 +34,12 @@ class Rehearsal:
     devices: dict[str, RehearsedGateway]
 
 
-def view_rehearsal(coordinator: Coordinator, record: Record, settings: Settings) -> Rehearsal:
+def view_rehearsal(coordinator: Coordinator, record: Record, privacy: Privacy, rounds: Rounds) -> Rehearsal:
     """The view of the rehearsal that this coordinator has run."""
     row = next(iter(record.rounds()), None)
     attendance = dict(record.attendance()).get(1, Attendance())
-    steps = sum_scheme(settings.privacy).answers_per_round
-    declares_rows = settings.privacy.unit == "household"
+    steps = sum_scheme(privacy).answers_per_round
+    declares_rows = privacy.unit == "household"
     gateways = {}
     for name, member in coordinator.fleet.members.items():
         answer_s = attendance.answer_s.get(name, [])
@@ -49,7 +50,7 @@ def view_rehearsal(coordinator: Coordinator, record: Record, settings: Settings)
         elif name in coordinator.oversized:
             outcome = f"left out, as {coordinator.oversized[name]}"
         elif name in attendance.silent:
-            outcome = f"no answer within {settings.rounds.deadline_s:g} s (rounds.deadline_s)"
+            outcome = f"no answer within {rounds.deadline_s:g} s (rounds.deadline_s)"
         elif member.declaration is None and member.rejoining:
             outcome = "reached, but it did not join: see its log"
         elif member.declaration is None:
@@ -69,4 +70,4 @@ def view_rehearsal(coordinator: Coordinator, record: Record, settings: Settings)
         )
     succeeded = bool(row and row.completed)
     failure = coordinator.stopped or (row and row.failure) or "it was interrupted"
-    return Rehearsal(succeeded, None if succeeded else failure, settings.rounds.deadline_s, gateways)
+    return Rehearsal(succeeded, None if succeeded else failure, rounds.deadline_s, gateways)

@@ -78,7 +78,8 @@ def test_the_papers_three_attacks_by_hand():
         hvac_settings({"attack.kind": "sign-flip", "attack.share": share, "attack.first_round": 1})
         for share in (0.05, 0.1, 0.2)
     ]
-    assert [len(choose_attackers(list(map(str, range(42))), each)) for each in settings] == [2, 4, 8]
+    names = list(map(str, range(42)))
+    assert [len(choose_attackers(names, each.attack, each.seed)) for each in settings] == [2, 4, 8]
 
 
 def test_the_default_gate_defers_flippers_of_the_linear_model():

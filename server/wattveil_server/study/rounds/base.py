@@ -15,6 +15,7 @@ from wattveil_protocol.model import DenseModel
 from wattveil_protocol.randomness import Stream
 from wattveil_protocol.round_kinds import RoundKind
 from wattveil_protocol.settings.learning import Training
+from wattveil_protocol.settings.rounds import Link
 from wattveil_protocol.settings.study import Settings
 from wattveil_server.study.budget import Allocation, BudgetSchedule
 from wattveil_server.study.gate import GateDecision, Reports
@@ -99,6 +100,6 @@ class ServerRound(ABC):
         """The study's state after this release."""
 
 
-def full_weight_bits(settings: Settings) -> int:
+def full_weight_bits(link: Link) -> int:
     """The bits for each weight in a plan that measures the model, and so needs it nearly exact."""
-    return max(settings.link.weight_bits, 16)
+    return max(link.weight_bits, 16)

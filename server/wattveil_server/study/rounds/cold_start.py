@@ -32,7 +32,7 @@ class ColdStartRound(ServerRound):
     """A round that may run between training rounds, for the sake of newcomers."""
 
     def is_due(self, context: RoundContext) -> bool:
-        return is_training(context, self.settings) and sum_scheme(self.settings.privacy).has_cohort
+        return is_training(context, self.settings.training) and sum_scheme(self.settings.privacy).has_cohort
 
     def _is_time_for_neighbours(self, context: RoundContext) -> bool:
         settings = self.settings
@@ -109,7 +109,7 @@ class NeighboursRound(ColdStartRound):
     def plan(self, context: RoundContext, allocation: Allocation) -> Plan:
         model = context.state.model
         block = self.mechanism.block("heads", model.head_size, HEAD_BOUND, allocation.mu_squared)
-        bits = full_weight_bits(self.settings)
+        bits = full_weight_bits(self.settings.link)
         return Plan(
             self.kind, allocation.cohort, (block,), model, newcomer=allocation.newcomer, weight_bits=bits
         )

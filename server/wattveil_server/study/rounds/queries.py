@@ -8,7 +8,7 @@ from wattveil_edge.learning.queries import SumQuery
 from wattveil_edge.learning.screening import PRESENT, evaluation_queries
 from wattveil_protocol.messages import Plan
 from wattveil_protocol.model import DenseModel
-from wattveil_protocol.settings.study import Settings
+from wattveil_protocol.settings.learning import Training
 from wattveil_server.study.budget import EVALUATION_TRIES, Allocation
 from wattveil_server.study.rounds.base import ReleasedSum, RoundContext, ServerRound, full_weight_bits
 from wattveil_server.study.state import Health, StoredTotal, StudyState
@@ -75,7 +75,7 @@ class EvaluationRound(QueryRound):
         return replace(super().plan(context, allocation), present=context.present)
 
     def weight_bits(self) -> int:
-        return full_weight_bits(self.settings)
+        return full_weight_bits(self.settings.link)
 
     def is_due(self, context: RoundContext) -> bool:
         return context.state.calibrated
@@ -109,8 +109,8 @@ def has_concluded(state: StudyState, opened: Counter[str]) -> bool:
     return state.evaluated or opened[EvaluationRound.kind] >= EVALUATION_TRIES
 
 
-def is_training(context: RoundContext, settings: Settings) -> bool:
+def is_training(context: RoundContext, training: Training) -> bool:
     """Whether the study is past its statistics, has training rounds left, and has not begun to evaluate."""
     state = context.state
-    has_rounds_left = state.trained_rounds < settings.training.rounds
+    has_rounds_left = state.trained_rounds < training.rounds
     return state.calibrated and has_rounds_left and not context.opened[EvaluationRound.kind]

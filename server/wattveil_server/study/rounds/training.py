@@ -15,7 +15,7 @@ from wattveil_edge.learning.queries import NoisedSum
 from wattveil_protocol.arrays import Flags, Floats
 from wattveil_protocol.messages import GatePlan, Plan
 from wattveil_protocol.settings.learning import DIAGNOSTICS, Training
-from wattveil_protocol.settings.privacy import Clip
+from wattveil_protocol.settings.privacy import Clip, Privacy
 from wattveil_protocol.settings.study import Settings
 from wattveil_protocol.sums.choice import sum_scheme
 from wattveil_server.study import gate, sparsity
@@ -36,7 +36,7 @@ class TrainingRound(ServerRound):
     kind = "training"
 
     def is_due(self, context: RoundContext) -> bool:
-        return is_training(context, self.settings)
+        return is_training(context, self.settings.training)
 
     def allocate(self, context: RoundContext) -> Allocation | None:
         """What is left is spread over the rounds that each device can expect to be in."""
@@ -95,7 +95,8 @@ class TrainingRound(ServerRound):
         rules, training_round = self.settings.gate, state.trained_rounds + 1
         if rules.rule == "majority" or plan.gate is None:
             return GateDecision(gate.by_majority(reports, rules, training_round))
-        noise = {name: _direction_noise(self.settings, plan.gate.multiplier, units[name]) for name in reports}
+        privacy = self.settings.privacy
+        noise = {name: _direction_noise(privacy, plan.gate.multiplier, units[name]) for name in reports}
         least = self.settings.rounds.least_cohort
         return gate.weigh_evidence(reports, noise, state.suspicion, rules, training_round, least)
 
@@ -199,11 +200,13 @@ def _next_bound(bound: float, clipped_share: float, clip: Clip) -> float:
 
 def gate_noise(settings: Settings, mu_squared: float, rows: int) -> float:
     """The deviation that the gate's share of a round of this cost leaves on one device's direction."""
-    return _direction_noise(settings, math.sqrt(DIAGNOSTICS / (settings.gate.share * mu_squared)), rows)
+    return _direction_noise(
+        settings.privacy, math.sqrt(DIAGNOSTICS / (settings.gate.share * mu_squared)), rows
+    )
 
 
-def _direction_noise(settings: Settings, multiplier: float, rows: int) -> float:
-    return multiplier * (1.0 if settings.privacy.unit == "device" else 0.5 / rows)
+def _direction_noise(privacy: Privacy, multiplier: float, rows: int) -> float:
+    return multiplier * (1.0 if privacy.unit == "device" else 0.5 / rows)
 
 
 def _stratified(names: Sequence[str], patterns: Sequence[str]) -> list[str]:

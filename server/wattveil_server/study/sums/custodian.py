@@ -39,7 +39,8 @@ class CustodianSummation(Summation):
             raise InputError(
                 "this study needs a custodian: enrol one with `wattveil enrol STUDY --custodian NAME`"
             )
-        self.budget = BudgetSchedule(self._settings, history.spent, min_cohort=1)
+        settings = self._settings
+        self.budget = BudgetSchedule(settings.privacy, history.spent, 1, noised=settings.is_capped)
         self._custodian, self._took_part = fleet.study.custodian, set(history.took_part)
         self._known_units: list[int] = []
 

@@ -22,7 +22,8 @@ class PairwiseSummation(Summation):
 
     def __init__(self, fleet: Fleet, history: History, randomness: Randomness, *, patient: bool) -> None:
         super().__init__(fleet, history, randomness, patient=patient)
-        self.budget = BudgetSchedule(self._settings, history.spent)
+        settings, min_cohort = self._settings, self._settings.rounds.least_cohort
+        self.budget = BudgetSchedule(settings.privacy, history.spent, min_cohort, noised=settings.is_capped)
         self._most_enrolled = history.most_enrolled
 
     def available(self) -> dict[str, Declaration]:

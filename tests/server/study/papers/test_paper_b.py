@@ -120,7 +120,8 @@ def test_a_cohort_draws_on_each_stratum_in_proportion():
         f"{climate}{at}" for climate, count in (("hot", 12), ("cold", 6), ("mild", 6)) for at in range(count)
     ]
     settings = hvac_settings({"rounds.cohort": 8, "rounds.strata": ["hot*", "cold*"], "training.rounds": 3})
-    budget, seen = BudgetSchedule(settings, {}), []
+    budget = BudgetSchedule(settings.privacy, {}, settings.rounds.least_cohort, noised=settings.is_capped)
+    seen = []
     planner = Planner(settings, task := task_named("hvac").trainer, no_step)
     state = planner.first_state(task.usual_schema(settings))
     for trained in range(3):
