@@ -51,7 +51,7 @@ def scaled_start(task: TaskTrainer, parts: list[Examples], settings: Settings) -
     guarantee = Guarantee(None, settings.privacy.delta, settings.privacy.unit, "none", _STATEMENT)
     check_size(task, parts[0].schema, settings)
     model = task.first_model(parts[0].schema, settings, guarantee)
-    totals = _totals(task.statistics(model, settings), parts, privacy_unit(settings))
+    totals = _totals(task.statistics(model), parts, privacy_unit(settings))
     return task.calibrated(model, totals, settings)
 
 

@@ -116,7 +116,7 @@ class TaskTrainer(ABC):
         centre, scale = np.zeros(widths[0], np.float32), np.ones(widths[0], np.float32)
         return DenseModel(self.name, schema, widths, weights, centre, scale, guarantee)
 
-    def statistics(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
+    def statistics(self, model: DenseModel) -> tuple[SumQuery, ...]:
         """The statistics round's sums. Their terms must not use the weights, which it does not send."""
         return ()
 

@@ -41,7 +41,7 @@ class PaperTrainer(TheftTrainer):
         ]
         return np.concatenate(parts).astype(np.float32)
 
-    def statistics(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
+    def statistics(self, model: DenseModel) -> tuple[SumQuery, ...]:
         inputs, classes = model.widths[0], model.widths[-1]
 
         def moments(features: Floats, _: Floats) -> Doubles:

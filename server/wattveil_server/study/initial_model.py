@@ -73,7 +73,7 @@ def first_model(
         )
     check_size(task, schema, settings)
     model = task.first_model(schema, settings, guarantee)
-    if bool(task.statistics(model, settings)) != bool(settings.privacy.statistics_share):
+    if bool(task.statistics(model)) != bool(settings.privacy.statistics_share):
         needed = "0" if settings.privacy.statistics_share else "above 0, or a warm start"
         raise InputError(f"the task {settings.task} needs privacy.statistics_share {needed}")
     return model

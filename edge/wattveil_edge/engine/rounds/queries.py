@@ -34,7 +34,7 @@ class StatisticsRound(QueryRound):
     """The first round, over the training rows."""
 
     def queries(self, plan: Plan) -> tuple[SumQuery, ...]:
-        return self.participant.task.statistics(plan.model, self.participant.settings)
+        return self.participant.task.statistics(plan.model)
 
     def rows(self) -> Examples:
         return self.participant.learner.split.training

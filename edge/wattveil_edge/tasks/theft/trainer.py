@@ -44,7 +44,7 @@ class TheftTrainer(TaskTrainer):
     def first_weights(self, widths: tuple[int, ...], seed: int) -> Floats:
         return first_weights(widths, seed)
 
-    def statistics(self, model: DenseModel, settings: Settings) -> tuple[SumQuery, ...]:
+    def statistics(self, model: DenseModel) -> tuple[SumQuery, ...]:
         return statistics.queries(model.widths[0])
 
     def calibrated(

@@ -38,7 +38,7 @@ class StatisticsRound(QueryRound):
     kind = "statistics"
 
     def queries(self, model: DenseModel, present: DenseModel | None = None) -> tuple[SumQuery, ...]:
-        return self.task.statistics(model, self.settings)
+        return self.task.statistics(model)
 
     def weight_bits(self) -> int:
         return 0

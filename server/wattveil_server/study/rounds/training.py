@@ -200,9 +200,8 @@ def _next_bound(bound: float, clipped_share: float, clip: Clip) -> float:
 
 def gate_noise(settings: Settings, mu_squared: float, rows: int) -> float:
     """The deviation that the gate's share of a round of this cost leaves on one device's direction."""
-    return _direction_noise(
-        settings.privacy, math.sqrt(DIAGNOSTICS / (settings.gate.share * mu_squared)), rows
-    )
+    multiplier = math.sqrt(DIAGNOSTICS / (settings.gate.share * mu_squared))
+    return _direction_noise(settings.privacy, multiplier, rows)
 
 
 def _direction_noise(privacy: Privacy, multiplier: float, rows: int) -> float:
