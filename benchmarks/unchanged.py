@@ -198,7 +198,7 @@ def compare(other, cases):
             old, new = (json.loads(Path(folder, f"{case}.json").read_text()) for folder in (kept, scratch))
             changed = [name for name in old | new if old.get(name) != new.get(name)]
             print(f"{case}: {len(changed)} of {len(old)} values differ")
-            for name in changed[:8]:
+            for name in changed[:20]:
                 print(f"  {name}: {old.get(name)} is now {new.get(name)}")
             are_equal &= not changed
     return are_equal
