@@ -104,7 +104,7 @@ class FileRecords:
                 yield self._of_block(block, labelled=labelled)
 
     def _of_entries(self, entries: list[MeterEntry]) -> Records:
-        households, factor, rows = self._households, FACTORS[self.layout.unit], []
+        households, rows = self._households, []
         for (name, tariff), alike in itertools.groupby(entries, lambda each: (each.household, each.tariff)):
             owner, channel = households.number(from_text(name)), tariff_number(tariff)
             for entry in alike:
@@ -114,7 +114,7 @@ class FileRecords:
                     households.lose_undated(owner)
                 elif owner != _NOBODY:
                     day, clock, offset, second = self.stamps.add(entry.start)
-                    kwh = entry.kwh * factor if abs(entry.kwh) < _LARGEST_VALUE else math.nan
+                    kwh = entry.kwh if abs(entry.kwh) < _LARGEST_VALUE else math.nan
                     rows.append((owner, channel, second, day, clock, offset, FAULT if entry.fault else kwh))
         records = np.array(rows, RECORD)
         self.clocks.update(records["clock"].tolist())
