@@ -150,7 +150,7 @@ class TrainingRound(ServerRound):
         update[where] = last_update[where] = total.values / weight
         last_kept[where] = state.trained_rounds + 1
         if state.control_variate.size:
-            state = _with_control_variate(state, plan, update, health.units)
+            state = _with_control_variate(state, plan.cohort, where, update, health.units)
         if settings.sparsity.order == "before-clipping":
             # A group that is trained in a share of the rounds takes steps that much longer.
             groups = Network(model.widths).groups
@@ -169,13 +169,14 @@ class TrainingRound(ServerRound):
         )
 
 
-def _with_control_variate(state: StudyState, plan: Plan, update: Floats, devices: float) -> StudyState:
+def _with_control_variate(
+    state: StudyState, cohort: Sequence[str], where: Flags | slice, update: Floats, devices: float
+) -> StudyState:
     """The state with SCAFFOLD's new variate.
 
     Each device's variate moves by its update less the fleet's variate, so their mean needs no release.
     """
-    contributors, kept = tuple(sorted({*state.contributors, *plan.cohort})), plan.kept()
-    where: Flags | slice = slice(None) if kept is None else kept
+    contributors = tuple(sorted({*state.contributors, *cohort}))
     variate = state.control_variate.copy()
     variate[where] += devices / len(contributors) * (update[where] - variate[where])
     return replace(state, control_variate=variate, contributors=contributors)
